@@ -1,0 +1,1 @@
+"""From an analysis file to Zarr cubes, on a Dask cluster."""
