@@ -1,0 +1,1 @@
+"""The analysis file: what to read, fit and tabulate."""
