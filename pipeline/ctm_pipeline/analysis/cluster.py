@@ -1,0 +1,98 @@
+"""The [cluster] table: where the work runs. It never changes a result."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ctm_pipeline.analysis.section import Location, Section
+
+MAX_WORKERS = 10_000
+
+Kind = Literal[
+    "local",
+    "slurm",
+    "pbs",
+    "sge",
+    "lsf",
+    "oar",
+    "moab",
+    "htcondor",
+    "jobqueue_local",
+    "kubernetes",
+]
+Count = Annotated[int, Field(ge=1, le=MAX_WORKERS, strict=True)]
+
+
+class Tls(Section):
+    """The PEM files with which the driver proves itself to a scheduler, and checks it."""
+
+    ca: Location
+    cert: Location
+    key: Location
+
+
+class ClusterSpec(Section):
+    """A cluster to start (`kind`), or one that is running (`address`)."""
+
+    kind: Kind = "local"
+    workers: Count | None = None
+    max_workers: Count | None = None
+    threads: Count = 1
+    memory: str | None = None
+    address: str | None = None
+    tls: Tls | None = None
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    # Job prologues and pod environments often hold secrets, so these are never recorded.
+    options: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+
+    @field_validator("memory")
+    @classmethod
+    def _check_memory(cls, memory: str | None) -> str | None:
+        if memory is not None:
+            from dask.utils import parse_bytes  # slow to import, and seldom needed
+
+            if parse_bytes(memory) < 100e6:
+                raise ValueError(f'{memory!r} is too little for a worker; write it as "4 GB"')
+        return memory
+
+    @field_validator("address")
+    @classmethod
+    def _check_address(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        scheme, _, place = address.rpartition("://")
+        host, _, port = place.rpartition(":")
+        if "@" in place:
+            raise ValueError("a scheduler's address holds no user name or password")
+        if scheme not in ("", "tcp", "tls") or not host or not port.isdecimal():
+            raise ValueError(f'{address!r} is not an address such as "tcp://scheduler:8786"')
+        if not 0 < int(port) < 2**16:
+            raise ValueError(f"{port} is not a port number")
+        return address
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.max_workers and self.max_workers < (self.workers or 1):
+            raise ValueError("max_workers is less than workers")
+        if self.address is None:
+            if self.tls:
+                raise ValueError("tls is for a running scheduler; give its address too")
+            return self
+        for name in ("kind", "workers", "max_workers", "threads", "memory", "options"):
+            default = type(self).model_fields[name].get_default(call_default_factory=True)
+            if getattr(self, name) != default:
+                raise ValueError(f"{name} is for a new cluster, and address names a running one")
+        if self.tls and self.address.startswith("tcp://"):
+            raise ValueError('with tls, the address starts with "tls://"')
+        return self
+
+    def overridden(self, workers: int | None = None, address: str | None = None) -> "ClusterSpec":
+        """These settings under the command line's --workers and --address."""
+        if address is not None:
+            tls = None if address.startswith("tcp://") else self.tls
+            return ClusterSpec(address=address, workers=workers, tls=tls, timeout=self.timeout)
+        if workers is None:
+            return self
+        if self.address is not None:
+            return ClusterSpec(workers=workers)
+        return ClusterSpec(**{**dict(self), "workers": workers, "max_workers": None})
