@@ -1,0 +1,55 @@
+"""The errors and warnings that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_ROWS_NAMED = 5
+
+
+class InputError(ValueError):
+    """The data or settings cannot be used, for the reason in the message."""
+
+
+class RowError(InputError):
+    """An `InputError` that is due to certain rows, given as positions from 0."""
+
+    def __init__(self, problem: str, rows: ArrayLike) -> None:
+        self.problem = problem
+        self.rows = _positions(rows)
+        super().__init__(f"{problem} ({describe_rows(self.rows)}, counting from 0)")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, self.rows)
+
+
+class FitWarning(UserWarning):
+    """A result exists, but needs care."""
+
+
+def _positions(rows: ArrayLike) -> np.ndarray:
+    rows = np.asarray(rows)
+    return np.flatnonzero(rows) if rows.dtype == bool else rows
+
+
+def describe_rows(rows: ArrayLike) -> str:
+    """Name the first few rows of a mask or of a list of positions."""
+    rows = _positions(rows)
+    named = ", ".join(map(str, rows[:_ROWS_NAMED]))
+    more = f" and {len(rows) - _ROWS_NAMED:,} more" if len(rows) > _ROWS_NAMED else ""
+    return f"row{'s' if len(rows) > 1 else ''} {named}{more}"
+
+
+def refuse_rows(bad: np.ndarray, problem: str) -> None:
+    """Raise a `RowError` if the mask marks any row."""
+    if bad.any():
+        raise RowError(problem, bad)
+
+
+def suggestion(word: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    close = get_close_matches(str(word), [str(name) for name in known], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,143 @@
+"""What all estimators share: checking input, predicting, refitting and saving."""
+
+import os
+from copy import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import InvalidParameterError, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from ctmcore import persistence
+from ctmcore.distribution import Distribution, Status
+from ctmcore.errors import InputError
+from ctmcore.features import Features
+from ctmcore.sample import Sample, rows_as_given, sampling_weights
+
+
+class DistributionEstimator(RegressorMixin, BaseEstimator):
+    """A subclass supplies `_fit` and `_refit`, which return a model with `predict(values)`."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "unseen": [StrOptions({"error", "missing"})]
+    }
+    _needs_covariates: ClassVar[bool] = True
+    unseen: str = "error"
+    features_: Features
+    model_: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to the rows of `X`.
+
+        `y` holds numbers, or is a `Response`. `sample_weight` holds sampling weights: their scale
+        has no effect, and rows of weight zero are absent. `groups` labels clusters, which
+        subsamples, folds and standard errors then treat as wholes.
+        """
+        sample = self._sample(X, y, sample_weight, groups)
+        with rows_as_given(sample.kept):
+            return self._adopt(sample, self._fit(sample))
+
+    def refit(
+        self, X: Any, y: Any, sample_weight: Any = None, replicate: int = 0, groups: Any = None
+    ) -> Self:
+        """A copy fitted to new responses or weights of the training rows, for a bootstrap.
+
+        It keeps the encoding and every tuned setting, and estimates all else again.
+        """
+        check_is_fitted(self)
+        sample = Sample.build(X, y, sample_weight, groups, lambda _: self.features_)
+        with rows_as_given(sample.kept):
+            return copy(self)._adopt(sample, self._refit(sample, replicate))
+
+    def predict_distribution(self, X: Any) -> Distribution:
+        """The conditional distribution of each row."""
+        values = self._encode(X)
+        distribution: Distribution = self._predict(values)
+        return distribution.flagged(self.features_.outside(values), Status.EXTRAPOLATED)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The conditional median."""
+        return self.predict_distribution(X).quantile(0.5)[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean log-likelihood, which unlike R² exists for every kind of response."""
+        return weighted_mean(self.predict_distribution(X).log_likelihood(y), sample_weight)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `ctmcore.load` opens."""
+        check_is_fitted(self)
+        persistence.write_path(self, path)
+
+    def check_settings(self) -> None:
+        """Raise an `InputError` for an argument that is wrong whatever the data."""
+        try:
+            self._validate_params()
+        except InvalidParameterError as error:
+            raise InputError(str(error)) from None
+
+    def _fit(self, sample: Sample) -> Any:
+        raise NotImplementedError
+
+    def _refit(self, sample: Sample, replicate: int) -> Any:
+        raise NotImplementedError
+
+    def _predict(self, values: np.ndarray) -> Distribution:
+        return self.model_.predict(values)
+
+    def _learn_features(self, X: Any) -> Features:
+        return Features.learn(X)
+
+    def _sample(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Sample:
+        self.check_settings()
+        sample = Sample.build(X, y, sample_weight, groups, self._learn_features)
+        if self._needs_covariates and not sample.features.columns:
+            raise InputError(
+                f"X has 0 feature(s) (shape={sample.values.shape}) while a minimum of 1 is "
+                "required. TransformationModel fits a distribution without covariates."
+            )
+        return sample
+
+    def _encode(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.features_.encode(X, self.unseen, type(self).__name__)
+
+    def _adopt(self, sample: Sample, model: Any) -> Self:
+        self.features_, self.model_ = sample.features, model
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.features_.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.features_.named:
+            raise AttributeError("The model was fitted to columns without names")
+        return np.array(self.features_.names, dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.regressor_tags.poor_score = True  # The checks would read `score` as R².
+        return tags
+
+    def _stored_state(self) -> dict[str, Any]:
+        params = self.get_params(deep=False)
+        if not isinstance(params.get("random_state"), int | np.integer | None):
+            params["random_state"] = None  # The model keeps the seed that was drawn from it.
+        fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        return {"params": params, "fitted": fitted}
+
+    @classmethod
+    def _from_stored_state(cls, state: dict[str, Any]) -> Self:
+        estimator = cls(**state["params"])
+        vars(estimator).update(state["fitted"])
+        return estimator
+
+
+def weighted_mean(values: np.ndarray, sample_weight: Any) -> float:
+    """The mean over the rows of positive weight."""
+    weights = sampling_weights(sample_weight, len(values))
+    return float(np.average(values[weights > 0], weights=weights[weights > 0]))
