@@ -1,0 +1,159 @@
+"""The sections that ask for results: [cubes.NAME], [importance] and [diagnostics]."""
+
+import re
+from decimal import Decimal
+from itertools import pairwise
+from math import isfinite
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Discriminator, Field, Tag, field_validator, model_validator
+
+from ctm_pipeline.analysis.section import Section
+
+MAX_CELLS = 250_000
+MAX_FIGURES = 10_000_000
+"""Cells times quantiles and thresholds, in one cube."""
+MAX_QUERIES = 100_000_000
+"""Rows that one cube may ask the model to predict."""
+
+
+def _plain_value(given: Any) -> Any:
+    if isinstance(given, str | int) or (isinstance(given, float) and isfinite(given)):
+        return given
+    raise ValueError(f"{given} must be a finite number, a string, true or false")
+
+
+def _distinct(values: tuple) -> tuple:
+    if len(set(values)) < len(values):
+        raise ValueError("holds the same value twice")
+    return values
+
+
+def _group_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w-]{0,59}", name):
+        raise ValueError(
+            f"the name {name!r} becomes a folder, so it must start with a letter or digit "
+            "and hold at most 60 letters, digits, '_' and '-'"
+        )
+    return name
+
+
+Value = Annotated[Any, AfterValidator(_plain_value)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Probabilities = Annotated[tuple[Probability, ...], Field(min_length=1), AfterValidator(_distinct)]
+CubeName = Annotated[str, AfterValidator(_group_name)]
+
+
+class Steps(Section):
+    """Evenly spaced values; `stop` is included if a step lands on it."""
+
+    start: float
+    stop: float
+    step: float = Field(default=1, gt=0)
+
+    @model_validator(mode="after")
+    def _has_values(self) -> Self:
+        if self.stop < self.start:
+            raise ValueError(f"stop ({self.stop:g}) is below start ({self.start:g})")
+        if (self.stop - self.start) / self.step >= MAX_CELLS:
+            raise ValueError(f"gives more than {MAX_CELLS:,} values; take a larger step")
+        return self
+
+    def values(self) -> list[float]:
+        # In decimal, 0.1 + 2 * 0.1 is the 0.3 that a user will select.
+        start, stop, step = (Decimal(str(x)) for x in (self.start, self.stop, self.step))
+        return [float(start + i * step) for i in range(int((stop - start) / step) + 1)]
+
+
+class Breaks(Section):
+    """Bands [a, b) of a numeric covariate; the last includes its upper end."""
+
+    breaks: tuple[float, ...] = Field(min_length=2)
+
+    @field_validator("breaks")
+    @classmethod
+    def _increase(cls, breaks: tuple[float, ...]) -> tuple[float, ...]:
+        if any(low >= high for low, high in pairwise(breaks)):
+            raise ValueError("must increase")
+        return breaks
+
+
+def _axis_form(given: Any) -> str | None:
+    if isinstance(given, Breaks) or (isinstance(given, dict) and "breaks" in given):
+        return "bands"
+    if isinstance(given, Steps | dict):
+        return "range"
+    if isinstance(given, list | tuple):
+        return "list"
+    return "all" if given == "levels" else None
+
+
+AxisSpec = Annotated[
+    Annotated[Literal["levels"], Tag("all")]
+    | Annotated[tuple[Value, ...], Field(min_length=1), Tag("list")]
+    | Annotated[Steps, Tag("range")]
+    | Annotated[Breaks, Tag("bands")],
+    Discriminator(
+        _axis_form,
+        custom_error_type="axis",
+        custom_error_message=(
+            'must be "levels", a list of values, { start, stop, step } or { breaks = [...] }'
+        ),
+    ),
+]
+
+
+class CubeSpec(Section):
+    """Figures of the response's distribution over a grid of covariates."""
+
+    kind: Literal["profile", "partial", "domain"] = "partial"
+    over: dict[str, AxisSpec] = Field(default_factory=dict)
+    quantiles: Probabilities = (0.1, 0.25, 0.5, 0.75, 0.9)
+    thresholds: Annotated[tuple[Value, ...], AfterValidator(_distinct)] = ()
+    mean: bool | None = None
+    at: dict[str, Value] = Field(default_factory=dict)
+    rows: int | None = Field(default=None, ge=1)
+    min_rows: float = Field(default=30, ge=0)
+    contrasts: dict[CubeName, dict[str, tuple[Value, Value]]] = Field(default_factory=dict)
+    store_weights: bool = False
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        if self.at and self.kind == "domain":
+            raise ValueError("a domain cube describes rows as they are, so it takes no `at`")
+        if self.rows is not None and self.kind == "profile":
+            raise ValueError("a profile cube averages no rows, so it takes no `rows`")
+        for column, axis in self.over.items():
+            if column in self.at:
+                raise ValueError(f"{column!r} is in both `over` and `at`; keep one")
+            if isinstance(axis, Breaks) and self.kind != "domain":
+                raise ValueError(
+                    f'breaks for {column!r} need kind = "domain"; a {self.kind} cube takes a '
+                    "list of values or { start, stop, step }"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _contrasts_name_one_axis(self) -> Self:
+        for name, contrast in self.contrasts.items():
+            if len(contrast) != 1 or not contrast.keys() <= self.over.keys():
+                raise ValueError(
+                    f"the contrast {name!r} must name one axis of `over` and two of its "
+                    'values, as in { sex = ["male", "female"] }'
+                )
+        return self
+
+
+class ImportanceSpec(Section):
+    """Permutation importance of a forest's covariates, on at most `rows` rows."""
+
+    enabled: bool = True
+    rows: int = Field(default=5_000, ge=2)
+
+
+class DiagnosticsSpec(Section):
+    """Checks of the fit, on at most `rows` rows; `by` names the covariates to group by."""
+
+    rows: int = Field(default=20_000, ge=2)
+    levels: Probabilities = (0.5, 0.8, 0.9, 0.95)
+    by: tuple[str, ...] | None = None

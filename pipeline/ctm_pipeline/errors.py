@@ -1,0 +1,17 @@
+"""Failures that are not the input's fault. Each message says what to do next."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on. Finished blocks are kept, so running it again resumes."""
+
+
+class StorageError(RunError):
+    """The store refused a read or a write, also after retries."""
+
+
+class DamagedBlock(RunError):
+    """A stored block is missing or does not match its checksum."""
+
+
+class RunLocked(RunError):
+    """Another live run holds the directory."""

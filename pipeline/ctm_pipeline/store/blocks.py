@@ -1,0 +1,72 @@
+"""Blocks: the units of finished work. Each is a file and, written after it, its checksum."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from ctm_pipeline.errors import DamagedBlock
+from ctm_pipeline.store.place import Place
+from ctmcore import persistence
+
+MARKER = ".sha256"
+
+
+def content_key(*determinants: Any) -> str:
+    """A digest of JSON-able values. The order of a dictionary's keys does not count."""
+    return hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Block:
+    """Where one value is stored. Small enough to be an argument of any task."""
+
+    place: Place
+
+    @property
+    def marker(self) -> Place:
+        return Place(self.place.url + MARKER)
+
+    def save(self, value: Any) -> None:
+        buffer = io.BytesIO()
+        persistence.write(value, buffer)
+        content = buffer.getvalue()
+        self.place.write(content)
+        self.marker.write(hashlib.sha256(content).hexdigest().encode())
+
+    def load(self) -> Any:
+        try:
+            content = self.place.read()
+        except FileNotFoundError:
+            content = None
+        if content is None or hashlib.sha256(content).hexdigest() != self.checksum():
+            raise DamagedBlock(
+                f"{self.place} is missing or damaged. Run the analysis again to repair it."
+            )
+        return persistence.read(io.BytesIO(content))
+
+    def checksum(self) -> str | None:
+        """The checksum that the block was written with; None if it was never finished."""
+        try:
+            return self.marker.read().decode("latin-1")
+        except FileNotFoundError:
+            return None
+
+    def is_sound(self) -> bool:
+        expected = self.checksum()
+        return expected is not None and self.place.checksum() == expected
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The blocks of one stage, under a name that holds the key of what determines them."""
+
+    place: Place
+
+    def block(self, name: str) -> Block:
+        return Block(self.place / name)
+
+    def folder(self, name: str, *determinants: Any) -> "Folder":
+        suffix = f"-{content_key(*determinants)[:16]}" if determinants else ""
+        return Folder(self.place / f"{name}{suffix}")

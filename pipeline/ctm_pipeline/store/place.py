@@ -1,0 +1,217 @@
+"""Files and folders on a disk or at an fsspec URL, with atomic writes and retries."""
+
+import errno
+import hashlib
+import os
+import posixpath
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from ctm_pipeline.analysis.section import is_url, resolve_location
+from ctm_pipeline.errors import StorageError
+from ctmcore.errors import InputError
+
+T = TypeVar("T")
+
+RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0)
+UNFINISHED = ".ctm-tmp"
+# Other processes write here too, so a remembered listing would be wrong.
+STORAGE_OPTIONS = {"use_listings_cache": False}
+
+_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_LASTING = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
+_READ_SIZE = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Place:
+    """An absolute path or a URL. Names are taken literally, never as patterns."""
+
+    url: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Place":
+        """The place that a user names, which must hold no credential."""
+        try:
+            url = resolve_location(os.fspath(location))
+            if is_url(url):
+                fs, path = fsspec.url_to_fs(url, **STORAGE_OPTIONS)
+                url = path if isinstance(fs, LocalFileSystem) else url.rstrip("/")
+        except (ValueError, ImportError) as error:
+            raise InputError(f"The run's location cannot be used: {error}") from None
+        return cls(url)
+
+    def __truediv__(self, name: str) -> "Place":
+        return Place(posixpath.join(self.url, name))
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return not is_url(self.url)
+
+    @property
+    def storage_options(self) -> dict[str, bool] | None:
+        return None if self.is_local else dict(STORAGE_OPTIONS)
+
+    @property
+    def _fs(self) -> fsspec.AbstractFileSystem:
+        if self.is_local:
+            return LocalFileSystem()
+        return fsspec.url_to_fs(self.url, **STORAGE_OPTIONS)[0]
+
+    @property
+    def _path(self) -> str:
+        return self.url if self.is_local else fsspec.url_to_fs(self.url, **STORAGE_OPTIONS)[1]
+
+    def retrying(self, verb: str, action: Callable[[], T]) -> T:
+        """Do `action`, again after a passing failure. FileNotFoundError is an answer, not one."""
+        delays = iter(RETRY_DELAYS)
+        while True:
+            try:
+                return action()
+            except FileNotFoundError:
+                raise
+            # The clients of object stores raise their own types, which we cannot import.
+            except OSError if self.is_local else Exception as error:
+                code = getattr(error, "errno", None)
+                if code in _FULL:
+                    raise StorageError(
+                        f"There is no space left to {verb} {self}. Finished blocks are kept: "
+                        "free some space and run the same command again."
+                    ) from error
+                lasting = isinstance(error, _LASTING) or code == errno.EROFS
+                if lasting or (delay := next(delays, None)) is None:
+                    raise StorageError(f"Could not {verb} {self}: {error}") from error
+                time.sleep(delay)
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def is_file(self) -> bool:
+        return self._kind() == "file"
+
+    def _kind(self) -> str | None:
+        # fsspec's exists() would answer False to any failure.
+        try:
+            return self.retrying("find", lambda: self._fs.info(self._path))["type"]
+        except FileNotFoundError:
+            return None
+
+    def names(self) -> list[str]:
+        """What lies directly in this folder; nothing if there is no folder."""
+        try:
+            paths = self.retrying("list", lambda: self._fs.ls(self._path, detail=False))
+        except FileNotFoundError:
+            return []
+        inside = {path.rstrip("/") for path in paths} - {self._path}
+        return sorted(posixpath.basename(path) for path in inside)
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each file at any depth in this folder, by relative path."""
+        found = self.retrying("list", lambda: self._fs.find(self._path, detail=True))
+        root = self._path
+        return {
+            posixpath.relpath(path, root): found[path]["size"]
+            for path in sorted(found)
+            if posixpath.relpath(path, root) != "."
+        }
+
+    def read(self) -> bytes:
+        return self.retrying("read", lambda: self._fs.cat_file(self._path))
+
+    def checksum(self) -> str | None:
+        """The file's SHA-256, or None if there is no such file."""
+
+        def digest() -> str:
+            running = hashlib.sha256()
+            with self._fs.open(self._path, "rb") as file:
+                while piece := file.read(_READ_SIZE):
+                    running.update(piece)
+            return running.hexdigest()
+
+        try:
+            return self.retrying("read", digest)
+        except FileNotFoundError:
+            return None
+
+    def write(self, content: bytes) -> None:
+        """Replace the file in one step: a reader sees all of the old or all of the new."""
+        if self.is_local:
+            self._replace_locally(lambda temporary: temporary.write_bytes(content))
+        else:
+            self._writing(lambda: self._fs.pipe_file(self._path, content))
+
+    def copy_to(self, target: "Place") -> None:
+        """Copy a file within one store, without bringing it to this machine."""
+        if self.is_local:
+            target._replace_locally(lambda temporary: shutil.copyfile(self.url, temporary))
+        else:
+            target._writing(lambda: self._fs.cp_file(self._path, target._path))
+
+    def _replace_locally(self, fill: Callable[[Path], object]) -> None:
+        path = Path(self.url)
+
+        def replace() -> None:
+            temporary = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                fill(temporary)
+                with temporary.open("rb+") as file:
+                    os.fsync(file.fileno())
+                temporary.replace(path)
+            finally:
+                temporary.unlink(missing_ok=True)
+
+        self._writing(replace)
+
+    def _writing(self, action: Callable[[], object]) -> None:
+        try:
+            self.retrying("write", action)
+        except FileNotFoundError as error:
+            raise StorageError(f"Could not write {self}: {error}") from error
+
+    def move_to(self, target: "Place") -> None:
+        """Move a file or folder. Only a file may replace what is there."""
+        if self.is_local:
+            target._writing(lambda: os.replace(self.url, target.url))
+            return
+        if self.is_file():
+            self.copy_to(target)
+        # Deepest first, so that a Zarr group's own metadata appears after all of its arrays.
+        for name in sorted(self.sizes(), key=_depth, reverse=True):
+            (self / name).copy_to(target / name)
+        self.remove()
+
+    def remove(self) -> None:
+        """Delete the file or folder, if there is one."""
+        # Shallowest first, so that a Zarr group stops opening before it loses a chunk.
+        for name in sorted(self.sizes(), key=_depth):
+            (self / name)._remove_file()
+        if self.is_local and os.path.isdir(self.url):
+            self.retrying("remove", lambda: shutil.rmtree(self.url))
+        else:
+            self._remove_file()
+
+    def _remove_file(self) -> None:
+        try:
+            self.retrying("remove", lambda: self._fs.rm_file(self._path))
+        except FileNotFoundError:
+            return
+
+
+def _depth(name: str) -> int:
+    return name.count("/")
