@@ -1,0 +1,123 @@
+"""Componentwise boosting: the steps that lower the integrated risk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ctmcore._kernels.boosting import Counts, Grid, LossTable, add_rows, risk_and_gradient
+from ctmcore._kernels.jit import as_input
+from ctmcore.boosting.bases import Design, TermBasis
+from ctmcore.boosting.grid import ResponseGrid
+from ctmcore.boosting.learners import Learners
+from ctmcore.boosting.losses import loss_table
+from ctmcore.boosting.model import Settings, Structure, rearranged
+
+_MAX_HALVINGS = 40
+_RECOVERY = 1.05
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """Rows collapsed into distinct covariate patterns, with weights that sum to 1."""
+
+    design: Design
+    counts: Counts
+    weights: np.ndarray
+
+    @classmethod
+    def collapse(
+        cls, terms: Sequence[TermBasis], values: np.ndarray, first: np.ndarray, weights: np.ndarray
+    ) -> "Patterns":
+        """`first` holds each row's first grid point with Y <= v."""
+        pattern = np.zeros(len(values), dtype=np.int64)
+        for position in sorted({margin.position for term in terms for margin in term.margins}):
+            codes, distinct = pd.factorize(values[:, position], use_na_sentinel=False)
+            pattern = pd.factorize(pattern * len(distinct) + codes)[0]
+        examples = np.unique(pattern, return_index=True)[1]
+        span, weights = first.max() + 1, weights / weights.sum()
+        entries, entry = np.unique(pattern * span + first, return_inverse=True)
+        counts = Counts(
+            as_input(np.searchsorted(entries, np.arange(len(examples) + 1) * span), np.int64),
+            as_input(entries % span, np.int64),
+            as_input(np.bincount(entry, weights)),
+        )
+        return cls(Design.of(terms, values[examples]), counts, np.bincount(pattern, weights))
+
+
+class RunningFit:
+    """The transformations of some patterns, as steps are added to them."""
+
+    def __init__(
+        self, patterns: Patterns, grid: ResponseGrid, loss: LossTable, start: np.ndarray
+    ) -> None:
+        self._patterns, self._loss = patterns, loss
+        self._state = np.tile(start, (len(patterns.weights), 1))
+        basis = grid.basis
+        n_points, size = basis.shape
+        room = np.empty(n_points), np.empty(n_points), np.empty(size)
+        self._grid = Grid(as_input(basis), as_input(basis.T), *room)
+
+    def add(self, term: int, step: np.ndarray) -> None:
+        design = self._patterns.design
+        add_rows(self._state, design.rows, *design.slots(term), as_input(step))
+
+    def risk(self, gradient: np.ndarray | None = None) -> float:
+        """The risk. Its negative gradient in the coefficients is written to `gradient`."""
+        out = np.empty((0, 0)) if gradient is None else gradient
+        counts, rows = self._patterns.counts, self._patterns.design.rows
+        return risk_and_gradient(self._state, self._grid, counts, self._loss, rows, out)
+
+
+class Descent:
+    """Boosting in progress, from the unconditional distribution `start`."""
+
+    def __init__(self, structure: Structure, settings: Settings, patterns: Patterns) -> None:
+        grid, design = structure.grid, patterns.design
+        self.start = unconditional(grid, patterns)
+        self.coefficients = np.zeros((design.column_bounds[-1], len(self.start)))
+        self.chosen: list[int] = []
+        self._learners = Learners(
+            structure.terms, structure.smoothing, grid.roughness, design, patterns.weights
+        )
+        loss = loss_table(settings.loss, grid.family.link)
+        self._fit = RunningFit(patterns, grid, loss, self.start)
+        self._gradient = np.empty_like(self.coefficients)
+        self._rate = self._full_rate = settings.learning_rate
+        self.risk = [self._fit.risk(self._gradient)]
+
+    def step(self) -> tuple[int, np.ndarray]:
+        """Add the best base learner, times the learning rate; return the term and its change."""
+        term, direction = self._learners.best(self._gradient)
+        step = self._rate * direction
+        self._fit.add(term, step)
+        risk = self._fit.risk(self._gradient)
+        # The extreme-value links have gradients without bound, so any fixed rate can overshoot.
+        for _ in range(_MAX_HALVINGS):
+            if risk <= self.risk[-1] * (1 + 1e-9):
+                break
+            step, self._rate = step / 2, self._rate / 2
+            self._fit.add(term, -step)
+            risk = self._fit.risk(self._gradient)
+        self._rate = min(self._rate * _RECOVERY, self._full_rate)
+        self.coefficients += step
+        self.chosen.append(term)
+        self.risk.append(risk)
+        return term, step
+
+
+def unconditional(grid: ResponseGrid, patterns: Patterns) -> np.ndarray:
+    """The increasing h, in the response basis, that best matches the empirical CDF."""
+    link, basis, counts = grid.family.link, grid.basis, patterns.counts
+    cdf = np.cumsum(np.bincount(counts.first, counts.weight, len(basis) + 1))[:-1]
+    margin = min(
+        0.01, np.min(cdf[cdf > 1e-9], initial=1), np.min(1 - cdf[cdf < 1 - 1e-9], initial=1)
+    )
+    cdf = np.clip(cdf, margin / 2, 1 - margin / 2)
+    h = link.quantile(cdf)
+    information = np.exp(2 * link.log_pdf(h)) / (cdf * (1 - cdf)) / len(basis)
+    normal = basis.T @ (information[:, None] * basis) + np.diag(1e-5 * grid.roughness)
+    theta = np.linalg.solve(normal, basis.T @ (information * h)) @ grid.to_theta
+    theta = rearranged(theta, np.full(len(theta) - 1, 0.1 / len(theta)))
+    return np.linalg.solve(grid.to_theta.T, theta)

@@ -1,0 +1,59 @@
+"""Losses of the probability F(h) for the event Y <= v, tabulated for the kernel.
+
+A table lookup is several times as fast as a normal CDF, and lets one kernel serve every loss
+and link. The cubics reproduce the derivatives to about 1e-8.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from ctmcore._kernels.boosting import LossTable
+from ctmcore.links import Link
+
+LOSSES = ("binomial", "brier", "absolute")
+
+_REACH = 16
+_RESOLUTION = 128
+
+
+@cache
+def loss_table(loss: str, link: Link) -> LossTable:
+    """Hermite interpolation of the loss for |h| <= 16, continued by its tangents."""
+    h = np.arange(-_REACH * _RESOLUTION, _REACH * _RESOLUTION + 1) / _RESOLUTION
+    value, derivative = _loss_and_derivative(loss, link, h)
+    slope = derivative / _RESOLUTION
+    rise, left, right = np.diff(value, axis=0), slope[:-1], slope[1:]
+    cubics = np.zeros((len(h) + 1, 2, 4))
+    cubics[1:, :, 0], cubics[1:, :, 1] = value, slope
+    cubics[1:-1, :, 2] = 3 * rise - 2 * left - right
+    cubics[1:-1, :, 3] = left + right - 2 * rise
+    cubics[0, :, 0], cubics[0, :, 1] = value[0] - slope[0], slope[0]
+    return LossTable(cubics, _REACH * _RESOLUTION + 1.0, float(_RESOLUTION))
+
+
+def natural_rate(loss: str, link: Link) -> float:
+    """A learning rate that makes steps of like size for every loss and link.
+
+    It is the inverse of the largest expected curvature of the loss in h: a full Newton step
+    where the risk bends most, and a shorter one everywhere else.
+    """
+    h = np.linspace(-3, 3, 601)
+    density = np.exp(link.log_pdf(h))
+    if loss == "binomial":
+        return float(1 / np.max(density**2 / (link.cdf(h) * link.sf(h))))
+    # The absolute loss has no minimum to measure at; its gradient is about twice Brier's.
+    return float(1 / np.max(density**2)) / (1 if loss == "brier" else 2)
+
+
+def _loss_and_derivative(loss: str, link: Link, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both are [len(h), 2]: if Y <= v, and if Y > v."""
+    direction = np.array([-1.0, 1.0])
+    log_density = link.log_pdf(h)[:, None]
+    if loss == "binomial":
+        log_hit = np.column_stack([link.log_cdf(h), link.log_sf(h)])
+        return -log_hit, direction * np.exp(log_density - log_hit)
+    miss = np.column_stack([link.sf(h), link.cdf(h)])
+    if loss == "brier":
+        return miss**2 / 2, direction * miss * np.exp(log_density)
+    return miss, direction * np.exp(log_density)

@@ -1,0 +1,218 @@
+"""The boosted conditional transformation model as a scikit-learn estimator."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from ctmcore.boosting.grid import MAX_GRID, ResponseGrid, prefers_log
+from ctmcore.boosting.layout import default_terms, features_for, term_bases
+from ctmcore.boosting.losses import LOSSES, natural_rate
+from ctmcore.boosting.model import BoostedModel, Settings
+from ctmcore.boosting.plan import BoostingPlan
+from ctmcore.boosting.terms import RESPONSE_BASES, Term
+from ctmcore.columns import as_numbers
+from ctmcore.errors import InputError
+from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.features import Features
+from ctmcore.links import Link
+from ctmcore.persistence import stored
+from ctmcore.randomness import RandomState, resolve_seed
+from ctmcore.sample import Sample, rows_as_given
+
+MAX_ITERATIONS = 1_000_000
+MAX_FOLDS = 100
+_AUTO = StrOptions({"auto"})
+
+
+@stored("BoostedCTM")
+class BoostedCTM(DistributionEstimator):
+    """P(Y <= v | x) = F(Σ_j h_j(v | x)), by componentwise boosting over a grid of v.
+
+    Parameters
+    ----------
+    terms : list of ctmcore.boosting terms, optional
+        The default is one per column: a spline for numbers, a line for two values, else a factor.
+    link : {"normal", "logistic", "min_extreme", "max_extreme"}
+    loss : {"binomial", "brier", "absolute"}
+        The loss of F(h) for the event Y <= v. The absolute loss is not a proper scoring rule.
+    n_iter : int or "auto"
+        The number of steps; "auto" takes that of the least cross-validated risk.
+    learning_rate : float or "auto"
+        The step size ν; "auto" suits it to the loss and link. A step that would raise the
+        training risk is halved.
+    response_basis : {"spline", "linear", "constant"}
+        For terms that do not name their own: whether a covariate may change the whole shape, the
+        mean and variance, or only shift h. If all are linear, so is h, and Y is normal under the
+        normal link.
+    df : float
+        The degrees of freedom of one step, for terms that do not name their own.
+    grid : int or sequence of float
+        The grid points, or their number. An ordinal response has one between each two levels.
+    log : bool or "auto"
+        Whether h is a function of log y; "auto" chooses that for a positive, skewed response,
+        unless h is linear.
+    max_iter, cv : int
+        The most steps that "auto" tries, and its number of folds.
+    unseen : {"error", "missing"}
+        What a level is that training did not have.
+    random_state : int, optional
+        Seeds the folds.
+    n_jobs : int, optional
+        Threads for the folds; -1 is one per core. The result does not depend on it.
+
+    Attributes
+    ----------
+    n_iter_ : int
+    grid_ : ndarray
+    settings_ : the resolved choices
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **DistributionEstimator._parameter_constraints,
+        "terms": [list, tuple, None],
+        "link": [StrOptions({link.label for link in Link})],
+        "loss": [StrOptions(set(LOSSES))],
+        "n_iter": [Interval(Integral, 0, MAX_ITERATIONS, closed="both"), _AUTO],
+        "learning_rate": [Interval(Real, 0, 100, closed="right"), _AUTO],
+        "response_basis": [StrOptions(set(RESPONSE_BASES))],
+        "df": [Interval(Real, 0, None, closed="neither")],
+        "grid": [Interval(Integral, 2, MAX_GRID, closed="both"), "array-like"],
+        "log": ["boolean", _AUTO],
+        "max_iter": [Interval(Integral, 1, MAX_ITERATIONS, closed="both")],
+        "cv": [Interval(Integral, 2, MAX_FOLDS, closed="both")],
+        "random_state": ["random_state", np.random.Generator],
+        "n_jobs": [Integral, None],
+    }
+    model_: BoostedModel
+
+    def __init__(
+        self,
+        terms: Sequence[Term] | None = None,
+        *,
+        link: str = "normal",
+        loss: str = "binomial",
+        n_iter: int | str = "auto",
+        learning_rate: float | str = "auto",
+        response_basis: str = "spline",
+        df: float = 16.0,
+        grid: int | Sequence[float] = 50,
+        log: bool | str = "auto",
+        max_iter: int = 3000,
+        cv: int = 5,
+        unseen: str = "error",
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.terms = terms
+        self.link = link
+        self.loss = loss
+        self.n_iter = n_iter
+        self.learning_rate = learning_rate
+        self.response_basis = response_basis
+        self.df = df
+        self.grid = grid
+        self.log = log
+        self.max_iter = max_iter
+        self.cv = cv
+        self.unseen = unseen
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def importance(self) -> pd.DataFrame:
+        """By term: the fall in training risk that its steps made, its share, and their number."""
+        check_is_fitted(self)
+        return self.model_.importance()
+
+    def risk_path(self) -> pd.DataFrame:
+        """By iteration: the `training` and `held_out` risk, and the `term` that was chosen."""
+        check_is_fitted(self)
+        return self.model_.risk_path()
+
+    def partial_transformation(self, term: str, X: Any, v: Any) -> np.ndarray:
+        """h_j(v | x) of the term with this name: rows × len(v).
+
+        With the term "(baseline)", these add up to h as it was before being made monotone.
+        """
+        values = self._encode(X)
+        numbers = self.model_.structure.grid.family.numbers(v)
+        return self.model_.partial_transformation(term, values, numbers)
+
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> BoostingPlan:
+        """Check and prepare a fit, for a caller that runs the plan's blocks itself."""
+        sample = self._sample(X, y, sample_weight, groups)
+        with rows_as_given(sample.kept):
+            return self._plan(sample)
+
+    def assemble(self, plan: BoostingPlan, model: BoostedModel) -> Self:
+        """Become fitted with the result of `plan.fit`."""
+        return self._adopt(plan.sample, model)
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.terms is not None and not (
+            self.terms and all(isinstance(term, Term) for term in self.terms)
+        ):
+            raise InputError(
+                f"terms must list one or more terms of ctmcore.boosting, such as Spline('age'), "
+                f"not {self.terms!r}"
+            )
+        self._grid()
+
+    @property
+    def settings_(self) -> Settings:
+        return self.model_.settings
+
+    @property
+    def n_iter_(self) -> int:
+        return self.model_.n_iter
+
+    @property
+    def grid_(self) -> np.ndarray:
+        grid = self.model_.structure.grid
+        return grid.family.labeled(grid.points)
+
+    def _learn_features(self, X: Any) -> Features:
+        return features_for(self.terms or (), X)
+
+    def _fit(self, sample: Sample) -> BoostedModel:
+        plan = self._plan(sample)
+        threads = Parallel(self.n_jobs, require="sharedmem")
+        return plan.fit(threads(delayed(plan.fold_risk)(fold) for fold in plan.folds))
+
+    def _refit(self, sample: Sample, replicate: int) -> BoostedModel:
+        return BoostingPlan(self.model_.settings, self.model_.structure, sample).fit()
+
+    def _plan(self, sample: Sample) -> BoostingPlan:
+        terms = self.terms or default_terms(sample)
+        link = Link.named(self.link)
+        curved = any((term.response_basis or self.response_basis) != "linear" for term in terms)
+        log = curved and prefers_log(sample.response) if self.log == "auto" else bool(self.log)
+        grid = ResponseGrid.learn(sample.response, link, log, self._grid(), curved)
+        automatic = self.learning_rate == "auto"
+        settings = Settings(
+            link=link.label,
+            loss=self.loss,
+            log=grid.family.log,
+            learning_rate=natural_rate(self.loss, link) if automatic else float(self.learning_rate),
+            n_iter=None if self.n_iter == "auto" else int(self.n_iter),
+            max_iter=int(self.max_iter),
+            cv=int(self.cv),
+            seed=resolve_seed(self.random_state),
+        )
+        size = grid.family.size if curved else min(2, grid.family.size)
+        bases = term_bases(terms, sample, self.response_basis, float(self.df), size)
+        return BoostingPlan.build(settings, grid, bases, sample)
+
+    def _grid(self) -> int | np.ndarray:
+        if isinstance(self.grid, int | np.integer):
+            return int(self.grid)
+        points = np.unique(as_numbers(self.grid, "grid"))
+        if not (2 <= len(points) <= MAX_GRID and np.isfinite(points).all()):
+            raise InputError(f"grid must hold 2 to {MAX_GRID:,} distinct, finite values")
+        return points

@@ -1,0 +1,76 @@
+"""`[[model.terms]]`: the terms of a boosted model."""
+
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ctm_pipeline.analysis.section import Location, Section
+from ctmcore.errors import InputError
+
+if TYPE_CHECKING:
+    from ctmcore import boosting
+
+# The keys that each kind needs, then those that it may have.
+_KEYS = {
+    "linear": ({"column"}, {"transform"}),
+    "spline": ({"column"}, {"transform", "knots"}),
+    "factor": ({"column"}, set()),
+    "graph": ({"column", "edges"}, set()),
+    "product": ({"of"}, set()),
+}
+_COMMON_KEYS = {"kind", "response_basis", "df", "name"}
+
+
+class Term(Section):
+    """The keys are the arguments of the term of that kind in `ctmcore.boosting`."""
+
+    kind: Literal["linear", "spline", "factor", "graph", "product"]
+    column: str | None = None
+    transform: Literal["log", "log1p", "sqrt", "cbrt"] | None = None
+    knots: int | None = Field(None, ge=0)
+    edges: Location | None = None
+    of: tuple["Term", ...] | None = Field(None, min_length=2)
+    response_basis: Literal["spline", "linear", "constant"] | None = None
+    df: float | None = Field(None, gt=0)
+    name: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_the_keys_of_its_kind(self) -> Self:
+        given = {key for key, value in self if value is not None}
+        needed, optional = _KEYS[self.kind]
+        if absent := needed - given:
+            raise ValueError(f"a {self.kind} term needs {' and '.join(sorted(absent))}")
+        if foreign := given - needed - optional - _COMMON_KEYS:
+            raise ValueError(f"a {self.kind} term takes no {' or '.join(sorted(foreign))}")
+        return self
+
+    @property
+    def margins(self) -> tuple["Term", ...]:
+        """The terms of one column each whose product this is."""
+        return tuple(leaf for part in self.of for leaf in part.margins) if self.of else (self,)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(str(margin.column) for margin in self.margins)
+
+    @property
+    def edge_files(self) -> tuple[str, ...]:
+        return tuple(margin.edges for margin in self.margins if margin.edges)
+
+    def build(self) -> "boosting.Term":
+        """The core's term. A graph's edges are read now."""
+        # Imported here, so that checking an analysis file needs no numerical library.
+        from ctm_pipeline.tables import read_table
+        from ctmcore import boosting
+
+        options = self.model_dump(exclude={"kind", "of", "edges"}, exclude_none=True)
+        if self.of:
+            return boosting.Product(*(part.build() for part in self.of), **options)
+        if self.edges:
+            edges = read_table(self.edges, text=True)
+            try:
+                return boosting.Graph(edges=edges, **options)
+            except InputError as error:
+                raise InputError(f"{self.edges}: {error}") from None
+        kinds = {"linear": boosting.Linear, "spline": boosting.Spline, "factor": boosting.Factor}
+        return kinds[self.kind](**options)
