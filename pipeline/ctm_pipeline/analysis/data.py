@@ -1,0 +1,94 @@
+"""`[data]`: the table, the part that each column plays, and the rows to analyze."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+
+from ctm_pipeline.analysis.reading import Column, Reading, Values, as_list, check_distinct
+from ctm_pipeline.analysis.response import ResponseSpec
+from ctm_pipeline.analysis.section import Location, Section
+
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+
+
+class Range(Section):
+    """Values from `min` to `max`, both included."""
+
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs `min`, `max` or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`")
+        return self
+
+
+Condition = Annotated[
+    Annotated[Range, Tag("range")] | Annotated[Values, Tag("values")],
+    Discriminator(lambda given: "range" if isinstance(given, dict | Range) else "values"),
+]
+
+
+class DataSpec(Reading):
+    path: Location
+    response: ResponseSpec
+    covariates: Names
+    weights: str | None = None
+    strata: str | None = None
+    psu: str | None = None
+    replicate_weights: Names = ()
+    subpopulation: dict[str, Condition] = Field(default_factory=dict)
+    complete_cases: bool = False
+    hold_out: Literal["rows", "psu"] = "rows"
+
+    _distinct_names = field_validator("covariates", "replicate_weights")(check_distinct)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_bare_response(cls, given: Any) -> Any:
+        """`response = "bmi"` is an exact response, or an ordinal one if declared ordered."""
+        if not (isinstance(given, dict) and isinstance(name := given.get("response"), str)):
+            return given
+        columns = given.get("columns")
+        column = columns.get(name) if isinstance(columns, dict) else None
+        ordered = isinstance(column, dict) and column.get("type") == "ordered"
+        return given | {"response": {"kind": "ordinal" if ordered else "exact", "value": name}}
+
+    @field_validator("subpopulation", mode="before")
+    @classmethod
+    def _refuse_expression(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError(
+                'is a table of conditions, such as { sex = "female", age = { min = 40 } }'
+            )
+        return given
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        for name in self.response.outcome_columns:
+            if name in self.covariates:
+                raise ValueError(f"{name!r} is part of the response, so it cannot be a covariate")
+            if name == self.weights:
+                raise ValueError(f"{name!r} is part of the response, so it cannot be the weights")
+        if self.hold_out == "psu" and self.psu is None:
+            raise ValueError('`hold_out = "psu"` needs `psu`')
+        if self.replicate_weights and self.weights is None:
+            raise ValueError("`replicate_weights` needs `weights`, the full-sample weights")
+        return self
+
+    def column(self, name: str) -> Column:
+        """A column's settings, with the levels that an ordinal response lists for it."""
+        column, response = super().column(name), self.response
+        if response.levels and name == response.value:
+            return column.model_copy(update={"levels": response.levels})
+        return column
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        """The columns to read, apart from the replicate weights, which may be patterns."""
+        design = (name for name in (self.weights, self.strata, self.psu) if name is not None)
+        names = (*self.response.columns, *self.covariates, *design, *self.subpopulation)
+        return tuple(dict.fromkeys(names))

@@ -1,0 +1,89 @@
+"""`[model]`: the kind of model, then the arguments of its estimator."""
+
+import inspect
+import json
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, field_validator, model_validator
+
+import ctmcore
+from ctm_pipeline.analysis.reading import as_list
+from ctm_pipeline.analysis.section import Section, suggestion
+from ctm_pipeline.analysis.terms import Term
+
+_ESTIMATORS = {
+    "forest": "TransformationForest",
+    "tree": "TransformationTree",
+    "linear": "TransformationModel",
+    "boosting": "BoostedCTM",
+}
+
+
+def _estimator_class(kind: str) -> Any:
+    return getattr(ctmcore, _ESTIMATORS[kind])
+
+
+def _argument_names(kind: str) -> list[str]:
+    return list(inspect.signature(_estimator_class(kind)).parameters)
+
+
+class ModelSpec(Section):
+    # The estimators' signatures are the one list of their arguments.
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["forest", "tree", "linear", "boosting"] = "forest"
+    terms: tuple[Term, ...] | None = None
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _check_kind(cls, kind: Any) -> Any:
+        if not isinstance(kind, str) or kind not in _ESTIMATORS:
+            raise ValueError(
+                f"{kind!r} is not a kind of model. {suggestion(str(kind), _ESTIMATORS)}"
+            )
+        return kind
+
+    @model_validator(mode="after")
+    def _check_arguments(self) -> Self:
+        given = [*self.arguments, *(["terms"] if self.terms is not None else [])]
+        problems = [self._refusal(key) for key in given if key not in _argument_names(self.kind)]
+        for key, value in self.arguments.items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                problems.append(f"`{key}` should hold finite numbers, text, true or false")
+        if problems:
+            raise ValueError("\n".join(problems))
+        return self
+
+    def _refusal(self, key: str) -> str:
+        if others := [repr(kind) for kind in _ESTIMATORS if key in _argument_names(kind)]:
+            return f"`{key}` is for kind {' or '.join(others)}, and this model is {self.kind!r}"
+        return f"unknown key {key!r}. {suggestion(key, ['kind', *_argument_names(self.kind)])}"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The estimator's own arguments as written, apart from `terms`."""
+        return dict(self.model_extra or {})
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The covariates that these settings name, by key."""
+        named = {
+            key: [str(name) for name in as_list(self.arguments[key])]
+            for key in ("shift", "strata")
+            if self.arguments.get(key)
+        }
+        return named | {"terms": [name for term in self.terms or () for name in term.columns]}
+
+    @property
+    def files(self) -> list[str]:
+        """The files that the model reads beside the data: the edges of its graphs."""
+        return [file for term in self.terms or () for file in term.edge_files]
+
+    def estimator(self, **overrides: Any) -> Any:
+        """The unfitted estimator."""
+        arguments = self.arguments
+        if self.terms is not None:
+            arguments["terms"] = [term.build() for term in self.terms]
+        return _estimator_class(self.kind)(**(arguments | overrides))

@@ -1,0 +1,100 @@
+"""One column of one file: what is asked of it, what is declared about it, and its values."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctm_pipeline.analysis.reading import Column, Kind
+from ctm_pipeline.tables.info import ColumnInfo
+from ctm_pipeline.tables.source import Declared
+from ctmcore.errors import InputError
+
+
+def toml_text(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_text(name)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.string(), pa.large_string())
+
+
+def is_date(cells: pa.Array) -> bool:
+    return pa.types.is_date(cells.type) or pa.types.is_timestamp(cells.type)
+
+
+def trim(text: pa.Array) -> pa.Array:
+    """Without the spaces around values, or the quotes that a space before them preserved."""
+    trimmed = pc.utf8_trim_whitespace(text)
+    if pc.starts_with(trimmed, '"').true_count:
+        trimmed = pc.utf8_trim_whitespace(
+            pc.replace_substring_regex(text, r'^\s+"(.*)"\s*$', r"\1")
+        )
+    return trimmed
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller knows of a column beforehand."""
+
+    kind: Kind | None = None
+    """What its part in the analysis demands, whatever it looks like."""
+    is_design: bool = False
+    """Weights and design identifiers, in which 9999 is a value like any other."""
+    known: ColumnInfo | None = None
+    """How it was understood when the model was fitted."""
+
+
+@dataclass(frozen=True)
+class Values:
+    data: np.ndarray | pd.Categorical
+    info: ColumnInfo
+
+
+@dataclass
+class Context:
+    """All that bears on reading the column, and the notes that reading it leaves."""
+
+    file: str
+    name: str
+    spec: Column
+    missing: tuple[str, ...]
+    declared: Declared
+    request: Request
+    typed: bool
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Kind | None:
+        """The column's kind, or None where its cells have to tell."""
+        known = self.request.known
+        return known.kind if known else self.request.kind or self.spec.kind
+
+    @property
+    def label(self) -> str:
+        return self.spec.label or self.declared.label or self.name
+
+    @property
+    def table(self) -> str:
+        return f"[data.columns.{toml_key(self.name)}]"
+
+    def error(self, problem: str, row: int | None = None) -> InputError:
+        where = "" if row is None else f", row {row:,}"
+        return InputError(f"{self.file}, column {self.name!r}{where}: {problem}")
+
+    def note(self, sentence: str) -> None:
+        self.notes.append(f"Column {self.name!r} {sentence}.")
+
+    def note_missing(self, counts: Counter[str]) -> None:
+        found = [f"{text!r} in {n:,} row{'s' * (n > 1)}" for text, n in counts.items() if n]
+        if found:
+            self.note(f"has {' and '.join(found)}, read as missing")

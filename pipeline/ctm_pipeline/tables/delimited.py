@@ -1,0 +1,211 @@
+"""CSV, TSV and their kin. Arrow splits the text into cells; it interprets none of them."""
+
+import csv
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from statistics import mode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from ctm_pipeline.tables.header import ROWS_SEARCHED, count_filled, count_matches, find_header
+from ctm_pipeline.tables.source import Cells, Source
+from ctmcore.errors import InputError
+
+_DELIMITERS = ",;\t|"
+_BLOCK_BYTES = 4 << 20
+_LONGEST_LINE = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header: list[str]
+    header_row: int
+    header_lines: int
+    evidence: tuple[int, ...]
+
+
+class DelimitedSource(Source):
+    typed = False
+
+    def _open(self, wanted: Sequence[str]) -> list[str]:
+        self._path = self.file.path
+        lines = self._first_lines((self.reading.header_row or 0) + ROWS_SEARCHED)
+        if not any(line.strip() for line in lines):
+            raise InputError(f"{self.file.name} is empty.")
+        layouts = [
+            layout
+            for delimiter in self.reading.delimiter or _DELIMITERS
+            if (layout := self._layout_with(delimiter, lines, wanted))
+        ]
+        if not layouts:
+            raise InputError(f"{self.file.name} has no header there. Check `header_row` in [data].")
+        self._layout = max(layouts, key=lambda layout: layout.evidence)
+        self.delimiter = self._layout.delimiter
+        return self._layout.header
+
+    def _first_lines(self, count: int) -> list[str]:
+        try:
+            if self.reading.encoding:
+                self._path = self.file.scratch / "utf-8.txt"
+                with (
+                    open(self.file.path, encoding=self.reading.encoding, newline="") as original,
+                    open(self._path, "w", encoding="utf-8", newline="") as copy,
+                ):
+                    shutil.copyfileobj(original, copy)
+            with open(self._path, encoding="utf-8-sig", newline="") as text:
+                lines = list(islice(iter(partial(text.readline, _LONGEST_LINE), ""), count))
+        except UnicodeError:
+            raise self._encoding_error() from None
+        if any("\0" in line for line in lines):
+            raise self._encoding_error()
+        if any(len(line) == _LONGEST_LINE for line in lines):
+            raise InputError(f"{self.file.name} has a line of over a million characters.")
+        return lines
+
+    def _encoding_error(self) -> InputError:
+        return InputError(
+            f"{self.file.name} is not {self.reading.encoding or 'UTF-8'} text. Set `encoding` in "
+            '[data]: "cp1252" for most files from Windows, "utf-16" for Excel\'s "Unicode Text".'
+        )
+
+    def _layout_with(
+        self, delimiter: str, lines: list[str], wanted: Sequence[str]
+    ) -> _Layout | None:
+        """Where the header is if this is the delimiter, and how well the rows bear that out."""
+        reader = csv.reader(lines, delimiter=delimiter)
+        rows, last_lines = [], []
+        try:
+            for row in reader:
+                rows.append(row)
+                last_lines.append(reader.line_num)
+        except csv.Error:
+            pass  # A quote that never closes: reading the rows will say where.
+        if len(rows) < (self.reading.header_row or 1):
+            return None
+        at = self.reading.header_row - 1 if self.reading.header_row else find_header(rows, wanted)
+        header, body = rows[at], [row for row in rows[at + 1 :] if count_filled(row)]
+        if not header:
+            return None
+        width = mode(map(len, body)) if body else len(header)
+        # A delimiter may trail the header alone, or the rows alone.
+        if not any(count_filled(row[min(width, len(header)) :]) for row in (header, *body)):
+            header = (header + [""] * width)[:width]
+        is_regular = len(header) > 1 and width == len(header)
+        evidence = (count_matches(header, wanted), is_regular, -at, len(header))
+        return _Layout(delimiter, header, at + 1, last_lines[at], evidence)
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
+        lines = self._count_lines()
+        odd = _OddRows(self._layout)
+        count = 0
+        try:
+            for batch in self._batches(positions, odd):
+                rows = odd.row_numbers(count, batch.num_rows)
+                count += batch.num_rows
+                yield Cells(batch.columns, rows)
+        except pa.ArrowInvalid as error:
+            if odd.refused is None and "Empty CSV file" in str(error):
+                return
+            raise self._parse_error(error, odd, count) from None
+        for row, text in odd.remarks:
+            if count and row < odd.row_numbers(count - 1, 1)[0]:
+                raise self._ragged_error(row, 1)
+            self.notes.append(f"Row {row:,}, below the table, was skipped: {text[:80]!r}.")
+        swallowed = lines - self._layout.header_lines - count - len(odd.skipped)
+        if swallowed > 0:
+            self.notes.append(
+                f"{swallowed:,} lines of {self.file.name} lie inside quoted values. If no value "
+                'should span lines, a stray " has swallowed those rows.'
+            )
+
+    def _count_lines(self) -> int:
+        """Also proves that all of the file is valid text, which Arrow may then take on trust."""
+        count, last = 0, "\n"
+        try:
+            with open(self._path, encoding="utf-8") as text:
+                for piece in iter(partial(text.read, _BLOCK_BYTES), ""):
+                    count, last = count + piece.count("\n"), piece[-1]
+        except UnicodeError:
+            raise self._encoding_error() from None
+        return count + (last != "\n")
+
+    def _batches(self, positions: Sequence[int], odd: "_OddRows") -> Iterator[pa.RecordBatch]:
+        names = [str(position) for position in range(len(self.names))]
+        with pyarrow.csv.open_csv(
+            pa.OSFile(str(self._path)),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+                skip_rows=self._layout.header_lines,
+                column_names=names,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=odd.handle,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=[names[position] for position in positions],
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        ) as reader:
+            yield from reader
+
+    def _parse_error(self, error: pa.ArrowInvalid, odd: "_OddRows", count: int) -> InputError:
+        if odd.refused:
+            return self._ragged_error(*odd.refused)
+        return InputError(
+            f"{self.file.name} cannot be read beyond row {self._layout.header_row + count:,}. "
+            f'Look there for a " that is never closed. ({error})'
+        )
+
+    def _ragged_error(self, row: int, width: int) -> InputError:
+        return InputError(
+            f"{self.file.name}, row {row:,}: has {width} values, where the header has "
+            f'{len(self.names)}. Look for a stray {self.delimiter!r} or " in that row, or set '
+            "`delimiter` and `header_row` in [data]."
+        )
+
+
+class _OddRows:
+    """Rows of another width than the header: blank ones, remarks below the table, and faults."""
+
+    _MOST_REMARKS = 20
+
+    def __init__(self, layout: _Layout) -> None:
+        self._layout = layout
+        self.skipped: list[int] = []
+        self.remarks: list[tuple[int, str]] = []
+        self.refused: tuple[int, int] | None = None
+
+    def handle(self, row: pyarrow.csv.InvalidRow) -> str:
+        # Arrow counts the lines that it skipped, and from there on it counts rows.
+        index = row.number - self._layout.header_lines - 1
+        number = self._layout.header_row + 1 + index
+        text = row.text.replace(self._layout.delimiter, "").strip().strip("\x1a")
+        if text:
+            is_remark = row.actual_columns == 1 and " " in text and "\n" not in text
+            if not is_remark or len(self.remarks) == self._MOST_REMARKS:
+                self.refused = (
+                    (self.remarks[0][0], 1) if is_remark else (number, row.actual_columns)
+                )
+                return "error"
+            self.remarks.append((number, text))
+        self.skipped.append(index - len(self.skipped))
+        return "skip"
+
+    def row_numbers(self, start: int, count: int) -> np.ndarray:
+        """The numbers that a spreadsheet shows for `count` good rows from the `start`-th on."""
+        good = np.arange(start, start + count)
+        before = np.searchsorted(np.array(self.skipped, dtype=np.int64), good, side="right")
+        return self._layout.header_row + 1 + good + before

@@ -1,0 +1,165 @@
+"""A column of categories. Rows are held as small codes; only distinct texts are looked at."""
+
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.tables import levels
+from ctm_pipeline.tables.column import Context, Values, is_text, toml_text, trim
+from ctm_pipeline.tables.info import ColumnInfo, Spellings, as_number, level_text
+from ctm_pipeline.tables.kinds import kind_of_text
+from ctm_pipeline.tables.numbers import MISSING_WORDS, Marks
+
+
+class FactorColumn:
+    def __init__(
+        self, context: Context, kind: Literal["categorical", "ordered"], marks: Marks
+    ) -> None:
+        self._context = context
+        self._kind = kind
+        self._marks = marks
+        self._texts = {"": 0}
+        self._blocks: list[np.ndarray] = []
+        self._rows: list[np.ndarray] = []
+        self._has_own_order = False
+        self._was_text = False
+
+    def add(self, cells: pa.Array, rows: np.ndarray) -> None:
+        if pa.types.is_dictionary(cells.type):
+            self._has_own_order = cells.type.ordered
+        else:
+            self._was_text = is_text(cells)
+            cells = cells.dictionary_encode()
+        distinct = trim(cells.dictionary) if is_text(cells.dictionary) else cells.dictionary
+        if distinct.type == pa.float32():  # 0.1, not 0.10000000149
+            distinct = distinct.cast(pa.string()).cast(pa.float64())
+        texts = ["" if pd.isna(value) else level_text(value) for value in distinct.to_pylist()]
+        numbered = [self._texts.setdefault(text, len(self._texts)) for text in texts]
+        lookup = np.array([*numbered, 0], np.min_scalar_type(len(self._texts)))
+        self._blocks.append(lookup[cells.indices.cast(pa.int32()).fill_null(-1).to_numpy()])
+        self._rows.append(rows)
+
+    def finish(self) -> Values:
+        context = self._context
+        self._numbered = np.concatenate([np.empty(0, np.uint8), *self._blocks])
+        self._blocks.clear()
+        counts = np.bincount(self._numbered, minlength=len(self._texts))
+        codes = levels.plain_codes(list(self._texts), self._marks.decimal)
+        labels = self._labels()
+        names = levels.relabel(codes, labels)
+        names = self._blank_missing(codes, names, counts)
+        used = [i for i, name in enumerate(names) if name and counts[i]]
+
+        if context.request.known:
+            names, order = self._as_known(names, used, context.request.known)
+        elif context.spec.levels:
+            names, order = self._as_declared(names, used, labels)
+        else:
+            self._check_is_no_number([names[i] for i in used], counts[used])
+            order = self._order([codes[i] for i in used], [names[i] for i in used])
+            for doubt in levels.doubts(order):
+                context.note(f"{doubt} in {context.table}")
+            bare = [name for name in order if as_number(name) is not None] if labels else []
+            if bare := [name for name in bare if name not in labels.values()]:
+                context.note(f"has no label for {', '.join(bare[:8])}")
+
+        position = {level: i for i, level in enumerate(order)}
+        lookup = np.array([position.get(name, -1) for name in names])
+        lookup = lookup.astype(np.min_scalar_type(-len(order) - 1))
+        data = pd.Categorical.from_codes(lookup[self._numbered], order, self._kind == "ordered")
+        info = ColumnInfo(
+            kind=self._kind,
+            label=context.label,
+            levels=tuple(order),
+            labels=labels,
+            missing=int(counts[lookup < 0].sum()),
+        )
+        return Values(data, info)
+
+    def _labels(self) -> dict[str, str]:
+        """The analysis file's labels win over the table's own, and may rename them."""
+        context = self._context
+        own = {level_text(code): level_text(text) for code, text in context.spec.labels.items()}
+        in_file = levels.distinct_labels(context.declared.value_labels)
+        labels = {code: level_text(text) for code, text in in_file.items()}
+        inherited = context.request.known.labels if context.request.known else {}
+        return inherited | {code: own.get(text, text) for code, text in labels.items()} | own
+
+    def _blank_missing(self, codes: list[str], names: list[str], counts: np.ndarray) -> list[str]:
+        context = self._context
+        missing = set(context.missing)
+        known = context.request.known
+        declared = known.levels if known else [level_text(each) for each in context.spec.levels]
+        present = (code for code in codes if code and code not in (*MISSING_WORDS, *missing))
+        if declared or all(as_number(c) is not None or c in ("true", "false") for c in present):
+            missing |= set(MISSING_WORDS) - set(declared)
+        elif not context.typed and not levels.is_abbreviation(codes):
+            missing.add("NA")  # as R writes it
+        if not missing:
+            return names
+        spellings = Spellings(missing)
+        found: Counter[str] = Counter()
+        for i, (code, name) in enumerate(zip(codes, names, strict=True)):
+            if code and (spellings.find(code) or name in missing):
+                found[code] += int(counts[i])
+                names[i] = ""
+        context.note_missing(found)
+        return names
+
+    def _as_known(
+        self, names: list[str], used: list[int], known: ColumnInfo
+    ) -> tuple[list[str], list[str]]:
+        """New levels follow the known ones: the model decides what to do with them."""
+        spellings = Spellings(known.levels)
+        names = [name and (spellings.find(name) or name) for name in names]
+        return names, list(dict.fromkeys([*known.levels, *(names[i] for i in used)]))
+
+    def _as_declared(
+        self, names: list[str], used: list[int], labels: dict[str, str]
+    ) -> tuple[list[str], list[str]]:
+        listed = [level_text(level) for level in self._context.spec.levels]
+        as_labels = (each if each in labels.values() else labels.get(each, each) for each in listed)
+        order = list(dict.fromkeys(as_labels))
+        spellings = Spellings(order)
+        for i in used:
+            if (level := spellings.find(names[i])) is None:
+                raise self._context.error(
+                    f"{names[i][:60]!r} is not among the declared levels. "
+                    f"{suggestion(names[i], order)} Add it to `levels`, `labels` or `missing` in "
+                    f"{self._context.table}.",
+                    self._first_row(i),
+                )
+            names[i] = level
+        return names, order
+
+    def _first_row(self, numbered: int) -> int:
+        return int(np.concatenate(self._rows)[np.argmax(self._numbered == numbered)])
+
+    def _check_is_no_number(self, names: list[str], counts: np.ndarray) -> None:
+        """The kind was judged from the first rows. In a sorted file, those can mislead."""
+        context = self._context
+        if not (self._was_text and names) or context.kind:
+            return
+        if kind_of_text(pa.array(names), counts) != "categorical":
+            raise context.error(
+                f"mixes words such as {names[0][:60]!r} with numbers or dates. In {context.table}, "
+                'list the words under `missing`, or set type = "categorical".'
+            )
+
+    def _order(self, codes: list[str], names: list[str]) -> list[str]:
+        if self._kind == "categorical":
+            return levels.natural_order(set(names))
+        if self._has_own_order or not names:
+            return list(dict.fromkeys(names))
+        if all(as_number(code) is not None or code in ("false", "true") for code in codes):
+            name_of = dict(zip(codes, names, strict=True))
+            return list(dict.fromkeys(name_of[code] for code in levels.natural_order(set(codes))))
+        shown = ", ".join(map(toml_text, sorted(set(names))[:12]))
+        raise self._context.error(
+            f"is ordered, but its order is not known. In {self._context.table}, list the levels "
+            f"from the lowest to the highest: levels = [{shown}]."
+        )

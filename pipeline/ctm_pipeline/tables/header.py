@@ -1,0 +1,60 @@
+"""Finding the header of a table, and a column in it, however people typed them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from ctm_pipeline.analysis.section import suggestion
+from ctmcore.errors import InputError
+
+ROWS_SEARCHED = 200
+
+
+def tidy_name(name: str) -> str:
+    visible = re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFC", name))
+    return " ".join(visible.split()).strip('"')
+
+
+def fold(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or how accents are encoded."""
+    return tidy_name(name.replace("_", " ")).casefold()
+
+
+def count_matches(row: Sequence[str], wanted: Sequence[str]) -> int:
+    return len(set(map(fold, row)) & set(map(fold, wanted)))
+
+
+def count_filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
+    """The row that names most of the wanted columns; among equals, the first that is no title."""
+    widest = max(map(count_filled, rows))
+    return max(
+        range(len(rows)),
+        key=lambda i: (count_matches(rows[i], wanted), 2 * count_filled(rows[i]) > widest, -i),
+    )
+
+
+def find_column(name: str, names: Sequence[str], file: str) -> int | None:
+    """The position of a column. An exact match wins over one in another letter case."""
+    for normal in (tidy_name, fold):
+        found = [i for i, each in enumerate(names) if normal(each) == normal(name)]
+        if len(found) > 1:
+            raise InputError(
+                f"{file}: columns {found[0] + 1} and {found[1] + 1} are both called {name!r}. "
+                "Rename one of them."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def require_column(name: str, names: Sequence[str], file: str) -> int:
+    position = find_column(name, names, file)
+    if position is None:
+        known = [tidy_name(each)[:80] for each in names if each.strip()]
+        hint = " If that is not one column, set `delimiter` in [data]." if len(names) == 1 else ""
+        raise InputError(f"{file} has no column {name!r}. {suggestion(name, known)}{hint}")
+    return position

@@ -1,0 +1,65 @@
+"""How a column was understood. Kept with a run, so that new tables are read the same way."""
+
+import math
+import unicodedata
+from collections.abc import Iterable
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ctm_pipeline.analysis.reading import Kind, spell
+
+
+def level_text(value: object) -> str:
+    return unicodedata.normalize("NFC", spell(value))
+
+
+def as_number(text: str) -> float | None:
+    """The finite number that a level spells, if it does."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in text else None
+
+
+class Spellings:
+    """Finds "1" for "1.0" or "01", and "true" for "TRUE", unless there is an exact match."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = set(known)
+        self._by_meaning: dict[object, str | None] = {}
+        for text in self._known:
+            meaning = _meaning(text)
+            self._by_meaning[meaning] = None if meaning in self._by_meaning else text
+
+    def find(self, text: str) -> str | None:
+        return text if text in self._known else self._by_meaning.get(_meaning(text))
+
+
+def _meaning(text: str) -> object:
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    number = as_number(text)
+    # Beyond 2^53, different identifiers round to the same float.
+    return text if number is None or abs(number) >= 2**53 else number
+
+
+class ColumnInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    kind: Kind
+    label: str
+    levels: tuple[str, ...] = ()
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The level that each labeled code stands for."""
+    missing: int = 0
+
+    @property
+    def is_factor(self) -> bool:
+        return self.kind in ("categorical", "ordered")
+
+    def level(self, value: object) -> str | None:
+        """The level that a user means by a value or by its code, or None."""
+        found = Spellings((*self.levels, *self.labels)).find(level_text(value))
+        level = found if found in self.levels else self.labels.get(found or "")
+        return level if level in self.levels else None

@@ -1,0 +1,63 @@
+"""From the distinct texts of a categorical column to its levels, in their order."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from ctm_pipeline.tables.info import Spellings, as_number
+from ctm_pipeline.tables.numbers import MISSING_WORDS
+
+
+def plain_codes(texts: Sequence[str], decimal: str) -> list[str]:
+    """Undo what writing to text did to a whole column: 1 became "1.0", and true "TRUE"."""
+    present = [text for text in texts if text and text not in MISSING_WORDS]
+    if all(text.lower() in ("true", "false") for text in present):
+        return [text if text in MISSING_WORDS else text.lower() for text in texts]
+    if all(re.fullmatch(rf"-?\d+[{decimal}]\d+", text) for text in present):
+        return [re.sub(r"\.0$", "", text.replace(",", ".")) for text in texts]
+    if all(re.fullmatch(rf"-?\d+([{decimal}]\d*[1-9])?", text) for text in present):
+        return [text.replace(",", ".") for text in texts]
+    return list(texts)
+
+
+def is_abbreviation(codes: Sequence[str]) -> bool:
+    """Among codes such as EU and AS, NA is North America or Namibia."""
+    others = [code for code in codes if code and code != "NA"]
+    return len(others) > 1 and all(re.fullmatch("[A-Z]{2}", code) for code in others)
+
+
+def distinct_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """Codes that a file gives the same label stay apart."""
+    uses = Counter(labels.values())
+    return {code: f"{text} ({code})" if uses[text] > 1 else text for code, text in labels.items()}
+
+
+def relabel(codes: Sequence[str], labels: Mapping[str, str]) -> list[str]:
+    if not labels:
+        return list(codes)
+    spellings = Spellings(labels)
+    return [labels.get(spellings.find(code) or "", code) for code in codes]
+
+
+def natural_order(levels: set[str]) -> list[str]:
+    """Sorted, and so the same whichever format the table came in."""
+    numbers = {level: as_number(level) for level in levels}
+    if None in numbers.values():
+        return sorted(levels)
+    return sorted(levels, key=lambda level: (numbers[level], level))
+
+
+def doubts(levels: Sequence[str]) -> Iterator[str]:
+    """Sentences about levels that are probably not meant as they are."""
+    alike = defaultdict(list)
+    for level in levels:
+        alike[" ".join(level.casefold().split())].append(level)
+    if twins := [each for each in alike.values() if len(each) > 1]:
+        first, second = twins[0][:2]
+        more = f" ({len(twins) - 1:,} more such pairs)" if len(twins) > 1 else ""
+        yield (
+            f"has the level {first!r} beside {second!r}{more}. They are treated as different; "
+            f'if they are the same, set labels = {{ "{first}" = "{second}" }}'
+        )
+    if words := [level for level in levels if level in MISSING_WORDS]:
+        yield f'has the level {words[0]!r}. If it means missing, set missing = ["{words[0]}"]'

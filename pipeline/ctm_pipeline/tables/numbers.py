@@ -1,0 +1,133 @@
+"""Numbers and dates as people write them. What could be read in two ways is not read at all."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING_WORDS = (
+    "NA",
+    "N/A",
+    "n/a",
+    "na",
+    "n.a.",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    ".",
+    "#N/A",
+    "#NULL!",
+)
+"""Missing in a column of numbers or dates. "None" is absent: it may mean zero."""
+
+ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
+_CLOCK = r"([T ,]+\d{1,2}:\d\d.*)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
+OTHER_DATE = (
+    r"^(\d{1,2}/\d{1,2}/(\d\d){1,2}|\d{1,2}-\d{1,2}-(\d\d){1,2}|\d{1,2}\.\d{1,2}\.(\d\d){1,2}"
+    rf"|\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|(19|20)\d\d[-/](0[1-9]|1[0-2])"
+    rf"|\d{{1,2}}[ -]?{_MONTH}[ -]?(\d\d){{1,2}}|(\w+, )?{_MONTH} \d{{1,2}},? \d{{4}}){_CLOCK}$"
+)
+LIKE_NUMBER = r"^[-+−]?([.,]?\d[\d.,'’ \x{a0}\x{202f}]*([eE][-+]?\d+)?|(?i:inf|infinity))$"
+AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+_GROUPING_SPACE = r"['’ \x{a0}\x{202f}\x{2009}]"
+_SECONDS_PER_YEAR = 365.2425 * 86_400
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    found = pc.match_substring_regex(text, pattern)
+    return pc.fill_null(found, False).to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """A file's decimal mark, and whether "1.234" or "1,234" can be trusted to use it."""
+
+    decimal: str = "."
+    thousands: str | None = None
+    certain: bool = True
+
+    @property
+    def other(self) -> str:
+        return "," if self.decimal == "." else "."
+
+
+def find_marks(
+    columns: Iterable[pa.Array], delimiter: str | None, decimal: str | None, thousands: str | None
+) -> Marks:
+    """The decimal mark that was set, or else the one that the unambiguous numbers use."""
+    if decimal or thousands:
+        return Marks(decimal or Marks(thousands or ",").other, thousands)
+    votes: Counter[str] = Counter()
+    for column in columns:
+        text = pc.utf8_trim_whitespace(pc.unique(column))
+        text = text.filter(pa.array(~matches(text, AMBIGUOUS)))
+        for mark, other in (".,", ",."):
+            pattern = rf"^[-+−]?([\d{other}]|{_GROUPING_SPACE})*[{mark}]\d+([eE][-+]?\d+)?$"
+            votes[mark] += int(matches(text, pattern).sum())
+    if votes[","] > votes["."]:
+        return Marks(",")
+    # Semicolons are what spreadsheets write where the comma is the decimal mark.
+    if votes["."] == 0 and delimiter == ";":
+        return Marks(",", certain=False)
+    return Marks(".")
+
+
+def parse_numbers(text: pa.Array, marks: Marks) -> np.ndarray:
+    """Trimmed text as floats; NaN where a cell is null or cannot be read with certainty."""
+    if not marks.certain:
+        text = pc.if_else(pa.array(matches(text, AMBIGUOUS)), None, text)
+    if not pc.match_substring(text, marks.other).true_count:
+        try:
+            return _to_floats(text, marks)
+        except pa.ArrowInvalid:
+            pass
+
+    text = pc.replace_substring_regex(text, "^−", "-")
+    text = _ungroup(text, _GROUPING_SPACE, marks)
+    # "1,234" alone may be a decimal in the wrong notation; "1,234.5" or "1,234,567" cannot be.
+    is_grouped = matches(text, _grouped(f"[{marks.other}]", marks))
+    if marks.thousands or (is_grouped & ~matches(text, AMBIGUOUS)).any():
+        text = _ungroup(text, f"[{marks.other}]", marks)
+    point = f"[{marks.decimal}]"
+    number = rf"^[-+]?((\d+{point}?\d*|{point}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+    return _to_floats(pc.if_else(pa.array(matches(text, number)), text, None), marks)
+
+
+def _to_floats(text: pa.Array, marks: Marks) -> np.ndarray:
+    if marks.decimal == ",":
+        text = pc.replace_substring(text, ",", ".")
+    return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _grouped(separator: str, marks: Marks) -> str:
+    return rf"^[-+]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{marks.decimal}]\d*)?$"
+
+
+def _ungroup(text: pa.Array, separator: str, marks: Marks) -> pa.Array:
+    is_grouped = matches(text, _grouped(separator, marks))
+    if not is_grouped.any():
+        return text
+    return pc.if_else(pa.array(is_grouped), pc.replace_substring_regex(text, separator, ""), text)
+
+
+def parse_years(text: pa.Array, date_format: str | None) -> np.ndarray:
+    """Dates as decimal years; NaN where a cell is null or not in the format (ISO 8601 if None)."""
+    if date_format is None:
+        text = pc.if_else(pa.array(matches(text, ISO_DATE)), text, None)
+    moments = pd.to_datetime(
+        text.to_pandas(), format=date_format or "ISO8601", utc=True, errors="coerce"
+    )
+    return years(pa.array(moments))
+
+
+def years(moments: pa.Array) -> np.ndarray:
+    """Dates or timestamps as decimal years: 1970 plus mean Gregorian years since then."""
+    seconds = pc.cast(moments, pa.timestamp("s"), safe=False).cast(pa.int64())
+    return 1970 + seconds.to_numpy(zero_copy_only=False) / _SECONDS_PER_YEAR

@@ -1,0 +1,50 @@
+"""What every file format gives the reader: names, declarations and blocks of raw cells."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from ctm_pipeline.analysis.reading import Reading
+from ctm_pipeline.tables.files import File
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a file says about one of its columns."""
+
+    label: str | None = None
+    value_labels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some rows of the columns asked for. `rows` are their numbers as the user sees them."""
+
+    columns: list[pa.Array]
+    rows: np.ndarray
+
+
+class Source(ABC):
+    """An open file. `wanted` are column names that help to find the header."""
+
+    typed = True
+    """False where every cell is text, as in CSV, and so `NA` may stand for a missing value."""
+
+    def __init__(self, file: File, reading: Reading, wanted: Sequence[str]) -> None:
+        self.file = file
+        self.reading = reading
+        self.delimiter: str | None = None
+        self.declared: dict[int, Declared] = {}
+        self.notes: list[str] = []
+        self.names = self._open(wanted)
+
+    @abstractmethod
+    def _open(self, wanted: Sequence[str]) -> list[str]:
+        """Read the header, and return the names of all columns as they are written."""
+
+    @abstractmethod
+    def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
+        """The cells of these columns, in the order of the rows."""

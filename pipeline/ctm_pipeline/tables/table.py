@@ -1,0 +1,142 @@
+"""An open table of any format: its columns by name, read whole or in blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from os import PathLike, fspath
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ctm_pipeline.analysis.reading import Reading
+from ctm_pipeline.tables.column import Context, Request, Values, is_text
+from ctm_pipeline.tables.delimited import DelimitedSource
+from ctm_pipeline.tables.excel import ExcelSource
+from ctm_pipeline.tables.files import fetch
+from ctm_pipeline.tables.header import find_column, require_column, tidy_name
+from ctm_pipeline.tables.info import as_number, level_text
+from ctm_pipeline.tables.numbers import Marks, find_marks
+from ctm_pipeline.tables.parquet import ParquetSource
+from ctm_pipeline.tables.reader import ColumnReader
+from ctm_pipeline.tables.source import Declared, Source
+from ctm_pipeline.tables.statistical import StatisticalSource
+from ctmcore.errors import InputError
+
+_SOURCES: dict[str, type[Source]] = {
+    "csv": DelimitedSource,
+    "excel": ExcelSource,
+    "parquet": ParquetSource,
+    **dict.fromkeys(("stata", "spss", "sas", "xpt"), StatisticalSource),
+}
+
+Block = tuple[dict[str, pa.Array], np.ndarray]
+
+
+class Table:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._marks: Marks | None = None
+        self.file = source.file
+        self.typed = source.typed
+        self.notes = source.notes
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that have a name."""
+        return [name for name in map(tidy_name, self._source.names) if name]
+
+    def has(self, name: str) -> bool:
+        return find_column(name, self._source.names, self.file.name) is not None
+
+    def position(self, name: str) -> int:
+        return require_column(name, self._source.names, self.file.name)
+
+    def matching(self, pattern: str) -> list[str]:
+        """The column of this name, or else those that match it, with * and ? as wildcards."""
+        if self.has(pattern):
+            return [pattern]
+        found = [name for name in self.names if fnmatchcase(name.casefold(), pattern.casefold())]
+        if not found:
+            self.position(pattern)
+        return found
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        """The raw cells of these columns, with their row numbers."""
+        positions = {name: self.position(name) for name in names}
+        needed = sorted(set(positions.values()))
+        for block in self._source.blocks(needed):
+            if len(block.rows):
+                cells = dict(zip(needed, block.columns, strict=True))
+                yield {name: cells[at] for name, at in positions.items()}, block.rows
+
+    def readers(
+        self, requests: Mapping[str, Request], first: Mapping[str, pa.Array]
+    ) -> dict[str, ColumnReader]:
+        """A reader for each column. `first` holds cells that show how numbers are written."""
+        reading = self._source.reading
+        contexts = {name: self._context(name, request) for name, request in requests.items()}
+        if self._marks is None or not self._marks.certain:
+            evidence = (
+                cells
+                for name, cells in first.items()
+                if name in contexts and is_text(cells) and contexts[name].kind in (None, "numeric")
+            )
+            self._marks = find_marks(
+                evidence, self._source.delimiter, reading.decimal, reading.thousands
+            )
+        return {name: ColumnReader(context, self._marks) for name, context in contexts.items()}
+
+    def _context(self, name: str, request: Request) -> Context:
+        reading = self._source.reading
+        spec = reading.column(name)
+        everywhere = [level_text(code) for code in reading.missing]
+        if request.is_design:
+            everywhere = [code for code in everywhere if as_number(code) is None]
+        missing = tuple(dict.fromkeys([*everywhere, *map(level_text, spec.missing)]))
+        declared = self._source.declared.get(self.position(name), Declared())
+        return Context(self.file.name, name, spec, missing, declared, request, self.typed)
+
+    def read(self, requests: Mapping[str, Request]) -> tuple[dict[str, Values], np.ndarray]:
+        """Whole columns, and the number of each row in the file."""
+        readers: dict[str, ColumnReader] = {}
+        numbers = []
+        for cells, rows in self.blocks(list(requests)):
+            readers = readers or self.readers(requests, cells)
+            numbers.append(rows.astype(np.uint32))
+            for name, reader in readers.items():
+                reader.add(cells[name], numbers[-1])
+        if not numbers:
+            raise InputError(f"{self.file.name} has a header but no rows.")
+        columns = {}
+        for name in requests:
+            reader = readers.pop(name)
+            columns[name] = reader.finish()
+            self.notes += reader.context.notes
+            pa.default_memory_pool().release_unused()
+        return columns, np.concatenate(numbers)
+
+
+@contextmanager
+def open_table(
+    location: str | PathLike[str], reading: Reading | None = None, wanted: Sequence[str] = ()
+) -> Iterator[Table]:
+    """Open a table. The names in `wanted` help to find its header, delimiter and sheet."""
+    reading = reading or Reading()
+    with fetch(fspath(location), reading.format) as file:
+        yield Table(_SOURCES[file.format](file, reading, wanted))
+
+
+def read_table(
+    location: str | PathLike[str],
+    columns: Sequence[str] | None = None,
+    *,
+    text: bool = False,
+    reading: Reading | None = None,
+) -> pd.DataFrame:
+    """A table as floats and Categoricals, without its empty rows. `text`: all as Categoricals."""
+    with open_table(location, reading, columns or ()) as table:
+        request = Request("categorical" if text else None)
+        values, _ = table.read(dict.fromkeys(columns or table.names, request))
+    frame = pd.DataFrame({name: each.data for name, each in values.items()}, copy=False)
+    return frame.dropna(how="all", ignore_index=True)

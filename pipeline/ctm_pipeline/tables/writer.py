@@ -1,0 +1,176 @@
+"""Writing a table in blocks. The file appears only when complete, and its text stays text."""
+
+import math
+import os
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import TracebackType
+from typing import Any, Self
+
+import fsspec
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.styles import Font
+from openpyxl.utils import get_column_letter
+
+from ctm_pipeline.analysis.section import is_url
+from ctm_pipeline.tables.files import file_name
+from ctmcore.errors import InputError
+
+MAX_EXCEL_ROWS = 1_048_575
+
+_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+_SIGNED_NUMBER = r"^\s*[-+]\d+([.,]\d+)?([eE][-+]?\d+)?\s*$"
+
+
+class TableWriter:
+    """A context manager that writes CSV, TSV, Parquet or Excel, as the name's ending says."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.location = os.fspath(location)
+        self._name = file_name(self.location)
+        if not self._name.lower().endswith(_ENDINGS):
+            raise InputError(f"Cannot write {self._name}: it must end in {', '.join(_ENDINGS)}.")
+        if not is_url(self.location) and Path(self.location).is_dir():
+            raise InputError(f"Cannot write {self.location}: it is a directory.")
+
+    def __enter__(self) -> Self:
+        # On the same file system as the target, so that one rename publishes it.
+        folder = None if is_url(self.location) else Path(self.location).absolute().parent
+        try:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+            self._scratch = TemporaryDirectory(prefix=".ctm-", dir=folder)
+        except OSError as error:
+            raise InputError(f"Cannot write {self.location}: {error.strerror}.") from None
+        self._path = Path(self._scratch.name, self._name.lower())
+        self._path.touch()
+        self._open = ExitStack()
+        self._writer: Any = None
+        self._workbook = _Workbook() if self._path.suffix == ".xlsx" else None
+        return self
+
+    def write(self, frame: pd.DataFrame, sheet: str = "table") -> None:
+        """Add rows. In a workbook, each `sheet` is a table of its own."""
+        table = _plain(frame)
+        if self._workbook:
+            self._workbook.append(table, sheet)
+        elif self._path.suffix == ".parquet":
+            if self._writer is None:
+                writer = pyarrow.parquet.ParquetWriter(self._path, table.schema, compression="zstd")
+                self._writer = self._open.enter_context(writer)
+            self._writer.write_table(table.cast(self._writer.schema))
+        else:
+            options = pyarrow.csv.WriteOptions(
+                include_header=self._writer is None,
+                delimiter="\t" if ".tsv" in self._path.suffixes else ",",
+            )
+            if self._writer is None:
+                self._writer = self._open.enter_context(pa.output_stream(str(self._path)))
+            names = _defused(pa.array(table.column_names, pa.string())).to_pylist()
+            text = pa.table([_for_text_file(column) for column in table.columns], names)
+            pyarrow.csv.write_csv(text, self._writer, options)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        with self._scratch:
+            self._open.close()
+            if self._workbook:
+                self._workbook.book.save(self._path)  # which also removes its temporary files
+            if kind is not None:
+                return
+            if is_url(self.location):
+                filesystem, path = fsspec.url_to_fs(self.location)
+                filesystem.put_file(str(self._path), path)
+            else:
+                os.replace(self._path, self.location)
+
+
+def _plain(frame: pd.DataFrame) -> pa.Table:
+    """With types that do not depend on which values happen to be in this block."""
+    columns = []
+    for column in pa.Table.from_pandas(frame, preserve_index=False).columns:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        is_text = kind in (pa.null(), pa.large_string(), pa.string_view())
+        columns.append(column.cast(pa.string() if is_text else kind))
+    return pa.table(columns, [str(name) for name in frame.columns])
+
+
+def _for_text_file(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        column = pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
+    if column.type == pa.string():
+        return _defused(column)
+    if column.type == pa.float64():
+        # Stata, SPSS and SAS hold identifiers as floats, and 1.2345678901e+10 is no identifier.
+        is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))
+        if pc.all(is_whole).as_py():
+            return column.cast(pa.int64())
+    return column
+
+
+def _defused(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """An apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+    )
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+
+
+class _Workbook:
+    def __init__(self) -> None:
+        self.book = openpyxl.Workbook(write_only=True)
+        self._sheets: dict[str, Any] = {}
+        self._lengths: dict[str, int] = {}
+
+    def append(self, table: pa.Table, name: str) -> None:
+        self._lengths[name] = self._lengths.get(name, 0) + len(table)
+        if self._lengths[name] > MAX_EXCEL_ROWS:
+            raise InputError(
+                f"An Excel sheet holds at most {MAX_EXCEL_ROWS:,} rows. Write CSV or Parquet."
+            )
+        if name not in self._sheets:
+            self._sheets[name] = self._new_sheet(name, table.column_names)
+        sheet = self._sheets[name]
+        for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
+            sheet.append([_cell(sheet, value) for value in row])
+
+    def _new_sheet(self, name: str, columns: list[str]) -> Any:
+        # Excel allows 31 characters; openpyxl adds a number to a title that is taken.
+        sheet = self.book.create_sheet(re.sub(r"[\\/*?:\[\]'\x00-\x1f]", "_", name)[:28])
+        sheet.freeze_panes = "A2"
+        header = [_cell(sheet, column) for column in columns]
+        for number, cell in enumerate(header, 1):
+            cell.font = Font(bold=True)
+            width = min(max(len(cell.value) + 3, 12), 40)
+            sheet.column_dimensions[get_column_letter(number)].width = width
+        sheet.append(header)
+        return sheet
+
+
+def _cell(sheet: Any, value: object) -> Any:
+    # Excel would round a long identifier, and knows no infinity or time zone.
+    is_long = isinstance(value, int) and abs(value) >= 10**15
+    is_infinite = isinstance(value, float) and math.isinf(value)
+    if (
+        is_long
+        or is_infinite
+        or isinstance(value, list | dict | bytes)
+        or getattr(value, "tzinfo", None)
+    ):
+        value = str(value)
+    if not isinstance(value, str):
+        return value
+    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+    cell.data_type = "s"
+    return cell
