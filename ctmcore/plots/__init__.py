@@ -1,0 +1,21 @@
+"""Pictures, with matplotlib. Each function draws on `ax`, or on a new figure, and returns it.
+
+Names of columns and levels appear as typed. Figures look best with `layout="constrained"`.
+"""
+
+from ctmcore.plots.cubes import centiles, dots, figure_size
+from ctmcore.plots.diagnostics import importance, pit_histogram, risk_path, worm
+from ctmcore.plots.distributions import cdfs, densities, survival
+
+__all__ = [
+    "cdfs",
+    "centiles",
+    "densities",
+    "dots",
+    "figure_size",
+    "importance",
+    "pit_histogram",
+    "risk_path",
+    "survival",
+    "worm",
+]

@@ -1,0 +1,130 @@
+"""Pictures of a few rows' distributions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from ctmcore.distribution import Distribution
+from ctmcore.errors import InputError
+from ctmcore.plots import _style
+
+MAX_CURVES = 1_000
+_MAX_POINTS = 300
+_MAX_MARKERS = 60
+
+
+def densities(
+    distribution: Distribution,
+    *,
+    names: Sequence[Any] | None = None,
+    at: Any = None,
+    xlabel: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each row's density or, for counts and levels, its probabilities.
+
+    `names` labels the rows in a legend, and `at` lists the response values to draw at. The point
+    mass at a left limit is a dot, apart from the curve.
+    """
+    ylabel = "Probability" if distribution.family.discrete else "Density"
+    if np.isfinite(distribution.family.floor):
+        ylabel += " (dot: probability of the limit)"
+    ax = _draw(distribution, distribution.pdf, names, at, ax, cumulative=False)
+    ax.set_ylim(bottom=0)
+    _style.name_axes(ax, xlabel or "Response", ylabel)
+    return ax
+
+
+def cdfs(
+    distribution: Distribution,
+    *,
+    names: Sequence[Any] | None = None,
+    at: Any = None,
+    xlabel: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each row's P(Y ≤ v). The arguments are those of `densities`."""
+    ax = _draw(distribution, distribution.cdf, names, at, ax, cumulative=True)
+    _style.name_axes(ax, xlabel or "Response", "Cumulative probability")
+    return ax
+
+
+def survival(
+    distribution: Distribution,
+    *,
+    names: Sequence[Any] | None = None,
+    at: Any = None,
+    xlabel: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each row's P(Y > t), from 0 to the end of the model's support unless `at` is given."""
+    if at is None and not distribution.family.discrete:
+        at = follow_up(distribution)
+    ax = _draw(distribution, distribution.sf, names, at, ax, cumulative=True)
+    _style.name_axes(ax, xlabel or "Time", "Survival probability")
+    return ax
+
+
+def follow_up(distribution: Distribution) -> np.ndarray:
+    start, end = distribution.family.natural(distribution.family.knots[[0, -1]])
+    return np.linspace(min(0.0, start), end, _MAX_POINTS)
+
+
+def central_values(distribution: Distribution, tail: float = 0.002) -> np.ndarray:
+    """Response values (ordinal: codes) that span nearly all of every row's distribution."""
+    family = distribution.family
+    if family.levels:
+        return np.arange(len(family.levels), dtype=float)
+    ends = distribution.quantile([tail, 1 - tail])
+    if np.isnan(ends).all():
+        raise InputError("No row has an estimate to draw")
+    # A heavy tail must not squeeze everything else into a corner.
+    first, last = family.natural(family.knots[[0, -1]])
+    quartiles = distribution.quantile([0.25, 0.75])
+    low = max(np.nanmin(ends), min(first, np.nanmin(quartiles)) - (last - first) / 2)
+    high = min(np.nanmax(ends), max(last, np.nanmax(quartiles)) + (last - first) / 2)
+    values = np.linspace(low, high if high > low else low + 1, _MAX_POINTS)
+    return np.unique(np.round(values)) if family.discrete else values
+
+
+def _draw(
+    distribution: Distribution,
+    function: Callable[[Any], np.ndarray],
+    names: Sequence[Any] | None,
+    at: Any,
+    ax: Axes | None,
+    cumulative: bool,
+) -> Axes:
+    family, count = distribution.family, len(distribution)
+    if not 0 < count <= MAX_CURVES:
+        raise InputError(f"Select 1 to {MAX_CURVES:,} rows to draw, not {count:,}")
+    if names is not None and len(names) != count:
+        raise InputError(f"There are {len(names):,} names for {count:,} distributions")
+    x = central_values(distribution) if at is None else np.sort(family.numbers(at))
+    heights = function(family.labeled(x))
+    ax = _style.prepare(ax)
+    few = count <= len(_style.PALETTE)
+    colors = _style.PALETTE[:count] if few else _style.ordered_colors(count)
+    style: dict[str, Any] = {"linewidth": 1.6 if few else 0.9}
+    if family.discrete and cumulative:
+        style["drawstyle"] = "steps-post"
+    if family.discrete and len(x) <= _MAX_MARKERS:
+        style |= {"marker": "o", "markersize": 4, "linewidth": 1.2 if cumulative else 0.6}
+    is_mass = (x == family.floor) & (not cumulative)
+    handles: list[Artist] = []
+    for height, color in zip(heights, colors, strict=True):
+        handles += ax.plot(x[~is_mass], height[~is_mass], color=color, **style)
+        if is_mass.any():
+            ax.plot(x[is_mass], height[is_mass], "o", color=color)
+    if family.levels:
+        _style.name_levels(ax, list(family.labeled(x)), x)
+    elif family.discrete:
+        ax.locator_params("x", integer=True)
+    if cumulative:
+        ax.set_ylim(-0.02, 1.02)
+    if names is not None:
+        _style.add_legend(ax, handles, [_style.level_text(name) for name in names], outside=True)
+    return ax
