@@ -18,24 +18,36 @@ def content_key(*determinants: Any) -> str:
     return hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()
 
 
+def write_value(place: Place, value: Any) -> str:
+    """Write a value in the format of saved models, and return the file's checksum."""
+    buffer = io.BytesIO()
+    persistence.write(value, buffer)
+    content = buffer.getvalue()
+    place.write(content)
+    return hashlib.sha256(content).hexdigest()
+
+
 @dataclass(frozen=True)
 class Block:
-    """Where one value is stored. Small enough to be an argument of any task."""
+    """Where one value is stored. Small enough to be an argument of any task.
+
+    A published file has no marker beside it: its checksum is `listed` in the run's list.
+    """
 
     place: Place
+    listed: str | None = None
 
     @property
     def marker(self) -> Place:
         return Place(self.place.url + MARKER)
 
     def save(self, value: Any) -> None:
-        buffer = io.BytesIO()
-        persistence.write(value, buffer)
-        content = buffer.getvalue()
-        self.place.write(content)
-        self.marker.write(hashlib.sha256(content).hexdigest().encode())
+        self.marker.write(write_value(self.place, value).encode())
 
     def load(self) -> Any:
+        return persistence.read(io.BytesIO(self.read()))
+
+    def read(self) -> bytes:
         try:
             content = self.place.read()
         except FileNotFoundError:
@@ -44,12 +56,12 @@ class Block:
             raise DamagedBlock(
                 f"{self.place} is missing or damaged. Run the analysis again to repair it."
             )
-        return persistence.read(io.BytesIO(content))
+        return content
 
     def checksum(self) -> str | None:
         """The checksum that the block was written with; None if it was never finished."""
         try:
-            return self.marker.read().decode("latin-1")
+            return self.listed or self.marker.read().decode("latin-1")
         except FileNotFoundError:
             return None
 

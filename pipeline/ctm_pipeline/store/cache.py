@@ -27,7 +27,7 @@ def once(key: Hashable, load: Callable[[], T]) -> T:
 
 
 def load_once(block: Block) -> Any:
-    """A block's value. Its path holds its key, so what is remembered cannot be stale."""
+    """A block's value. A block names its content, so what is remembered cannot be stale."""
     return once(block, block.load)
 
 

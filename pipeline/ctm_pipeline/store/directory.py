@@ -62,6 +62,10 @@ class RunDirectory:
         return self.work / "pending.json"
 
     @property
+    def _locks(self) -> Place:
+        return self.work / "locks"
+
+    @property
     def _seed(self) -> Block:
         return Block(self.work / "seed")
 
@@ -100,14 +104,25 @@ class RunDirectory:
         self.check_usable()
         if not self.sign.exists():
             self.sign.write(_SIGN_TEXT)
-        return Lock(self.work / "locks", str(self))
+        return Lock(self._locks, str(self))
 
     def holder(self) -> Claim | None:
-        return holder(self.work / "locks")
+        return holder(self._locks)
 
     def record(self) -> Record | None:
         """The content of run.json; None if it is missing or unreadable."""
         return _read_record(self.root / RECORD)
+
+    def complete_record(self) -> Record:
+        """The record of the standing results, verified. Raises if there are none."""
+        record = self.record()
+        if record and not record.complete:
+            raise InputError(f"The run in {self} is not complete. Run the analysis to finish it.")
+        if record is None or not self.published(RECORD)[RECORD].is_sound():
+            raise DamagedBlock(
+                f"{self.root / RECORD} is missing or damaged. Run the analysis again to repair it."
+            )
+        return record
 
     def attempt(self) -> Record | None:
         """The record of the latest attempt, which may be newer than the standing results."""
@@ -139,6 +154,20 @@ class RunDirectory:
         checksums = {match[2]: match[1] for match in matches}
         # The record is listed last, so a list that was cut short lacks it.
         return checksums if len(matches) == len(lines) and RECORD in checksums else None
+
+    def published(self, part: str) -> dict[str, Block]:
+        """The files of the standing model or results, by their paths in the directory."""
+        checksums = self.checksums()
+        if checksums is None:
+            raise DamagedBlock(
+                f"{self.root / CHECKSUMS} is missing or damaged. "
+                "Run the analysis again to repair it."
+            )
+        return {
+            name: Block(self.root / name, checksum)
+            for name, checksum in checksums.items()
+            if name.split("/")[0] == part
+        }
 
     def problems(self, *parts: str) -> list[str]:
         """How the files of a complete run differ from those written; `parts` narrows the check."""
@@ -193,7 +222,7 @@ class RunDirectory:
         leftovers = [self.work / name for name in self.work.sizes()]
         for place in leftovers + [self.root / name for name in self.root.names()]:
             # A lock's file may be in the middle of being renewed.
-            if place.name.endswith(UNFINISHED) and not place.url.startswith(f"{self.work}/locks"):
+            if place.name.endswith(UNFINISHED) and place.parent != self._locks:
                 place.remove()
 
     def discard(self) -> None:

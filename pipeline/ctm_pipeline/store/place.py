@@ -24,7 +24,7 @@ T = TypeVar("T")
 RETRY_DELAYS = (0.1, 0.5, 2.0, 5.0)
 UNFINISHED = ".ctm-tmp"
 # Other processes write here too, so a remembered listing would be wrong.
-STORAGE_OPTIONS = {"use_listings_cache": False}
+_OPTIONS = {"use_listings_cache": False}
 
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _LASTING = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
@@ -43,7 +43,7 @@ class Place:
         try:
             url = resolve_location(os.fspath(location))
             if is_url(url):
-                fs, path = fsspec.url_to_fs(url, **STORAGE_OPTIONS)
+                fs, path = fsspec.url_to_fs(url, **_OPTIONS)
                 url = path if isinstance(fs, LocalFileSystem) else url.rstrip("/")
         except (ValueError, ImportError) as error:
             raise InputError(f"The run's location cannot be used: {error}") from None
@@ -60,33 +60,34 @@ class Place:
         return posixpath.basename(self.url)
 
     @property
-    def is_local(self) -> bool:
-        return not is_url(self.url)
+    def parent(self) -> "Place":
+        return Place(posixpath.dirname(self.url))
 
     @property
-    def storage_options(self) -> dict[str, bool] | None:
-        return None if self.is_local else dict(STORAGE_OPTIONS)
+    def is_local(self) -> bool:
+        return not is_url(self.url)
 
     @property
     def _fs(self) -> fsspec.AbstractFileSystem:
         if self.is_local:
             return LocalFileSystem()
-        return fsspec.url_to_fs(self.url, **STORAGE_OPTIONS)[0]
+        return fsspec.url_to_fs(self.url, **_OPTIONS)[0]
 
     @property
     def _path(self) -> str:
-        return self.url if self.is_local else fsspec.url_to_fs(self.url, **STORAGE_OPTIONS)[1]
+        return self.url if self.is_local else fsspec.url_to_fs(self.url, **_OPTIONS)[1]
 
-    def retrying(self, verb: str, action: Callable[[], T]) -> T:
+    def _retrying(self, verb: str, action: Callable[[], T]) -> T:
         """Do `action`, again after a passing failure. FileNotFoundError is an answer, not one."""
         delays = iter(RETRY_DELAYS)
+        # The clients of object stores raise their own types, which we cannot import.
+        failures = OSError if self.is_local else Exception
         while True:
             try:
                 return action()
             except FileNotFoundError:
                 raise
-            # The clients of object stores raise their own types, which we cannot import.
-            except OSError if self.is_local else Exception as error:
+            except failures as error:
                 code = getattr(error, "errno", None)
                 if code in _FULL:
                     raise StorageError(
@@ -107,14 +108,14 @@ class Place:
     def _kind(self) -> str | None:
         # fsspec's exists() would answer False to any failure.
         try:
-            return self.retrying("find", lambda: self._fs.info(self._path))["type"]
+            return self._retrying("find", lambda: self._fs.info(self._path))["type"]
         except FileNotFoundError:
             return None
 
     def names(self) -> list[str]:
         """What lies directly in this folder; nothing if there is no folder."""
         try:
-            paths = self.retrying("list", lambda: self._fs.ls(self._path, detail=False))
+            paths = self._retrying("list", lambda: self._fs.ls(self._path, detail=False))
         except FileNotFoundError:
             return []
         inside = {path.rstrip("/") for path in paths} - {self._path}
@@ -122,7 +123,7 @@ class Place:
 
     def sizes(self) -> dict[str, int]:
         """The bytes of each file at any depth in this folder, by relative path."""
-        found = self.retrying("list", lambda: self._fs.find(self._path, detail=True))
+        found = self._retrying("list", lambda: self._fs.find(self._path, detail=True))
         root = self._path
         return {
             posixpath.relpath(path, root): found[path]["size"]
@@ -131,7 +132,7 @@ class Place:
         }
 
     def read(self) -> bytes:
-        return self.retrying("read", lambda: self._fs.cat_file(self._path))
+        return self._retrying("read", lambda: self._fs.cat_file(self._path))
 
     def checksum(self) -> str | None:
         """The file's SHA-256, or None if there is no such file."""
@@ -144,7 +145,7 @@ class Place:
             return running.hexdigest()
 
         try:
-            return self.retrying("read", digest)
+            return self._retrying("read", digest)
         except FileNotFoundError:
             return None
 
@@ -180,7 +181,7 @@ class Place:
 
     def _writing(self, action: Callable[[], object]) -> None:
         try:
-            self.retrying("write", action)
+            self._retrying("write", action)
         except FileNotFoundError as error:
             raise StorageError(f"Could not write {self}: {error}") from error
 
@@ -202,13 +203,13 @@ class Place:
         for name in sorted(self.sizes(), key=_depth):
             (self / name)._remove_file()
         if self.is_local and os.path.isdir(self.url):
-            self.retrying("remove", lambda: shutil.rmtree(self.url))
+            self._retrying("remove", lambda: shutil.rmtree(self.url))
         else:
             self._remove_file()
 
     def _remove_file(self) -> None:
         try:
-            self.retrying("remove", lambda: self._fs.rm_file(self._path))
+            self._retrying("remove", lambda: self._fs.rm_file(self._path))
         except FileNotFoundError:
             return
 

@@ -1,0 +1,1 @@
+"""Cubes: figures of the response's distribution over a grid of covariates."""

@@ -1,0 +1,113 @@
+"""The axes of a cube: what the analysis file asks for, checked against a covariate."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, Steps
+from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.dataset import Dataset
+from ctmcore.errors import InputError
+
+MAX_NUMERIC_LEVELS = 1_000
+"""More distinct numbers than this are a measurement, of which "levels" is surely a mistake."""
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """`values` holds numbers, a factor's levels or, with `breaks`, the names of the bands."""
+
+    name: str
+    column: str
+    label: str
+    values: np.ndarray
+    breaks: np.ndarray | None = None
+
+    @classmethod
+    def resolve(cls, name: str, column: str, spec: AxisSpec, dataset: Dataset) -> "Axis":
+        data = covariate(column, dataset)
+        label = dataset.columns[column].label
+        if isinstance(spec, Breaks | Steps) and is_factor(data):
+            raise InputError(f'{column!r} is categorical, so it takes "levels" or a list of them')
+        if isinstance(spec, Breaks):
+            return cls(name, column, label, _band_names(spec.breaks), np.array(spec.breaks))
+        values: list[Any]
+        if isinstance(spec, Steps):
+            values = spec.values()
+        elif isinstance(spec, str):
+            values = _all_values(data)
+        else:
+            values = [typed_value(column, given, dataset) for given in spec]
+        if len(set(values)) < len(values):
+            raise InputError(f"the values of {column!r} hold the same one twice")
+        return cls(name, column, label, np.array(values, object if is_factor(data) else float))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def position(self, given: Any, dataset: Dataset) -> int:
+        """Where a value that the user typed lies on this axis. A band goes by its lower end."""
+        names = self.values.tolist()
+        if self.breaks is None:
+            given, choices = typed_value(self.column, given, dataset), names
+        else:
+            choices = names if isinstance(given, str) else self.breaks[:-1].tolist()
+        if given not in choices:
+            hint = suggestion(str(given), map(str, choices))
+            raise InputError(f"{given!r} is not on the axis {self.column!r}. {hint}")
+        return choices.index(given)
+
+    def locate(self, data: pd.Series) -> np.ndarray:
+        """Each row's position on the axis; -1 if it has none."""
+        if self.breaks is None:
+            return pd.Index(self.values).get_indexer(data)
+        numbers = data.to_numpy()
+        bands = np.searchsorted(self.breaks[:-1], numbers, side="right") - 1
+        return np.where(numbers <= self.breaks[-1], bands, -1)
+
+
+def is_factor(data: pd.Series) -> bool:
+    return isinstance(data.dtype, pd.CategoricalDtype)
+
+
+def covariate(column: str, dataset: Dataset) -> pd.Series:
+    if column not in dataset.X:
+        raise InputError(
+            f"{column!r} is not among the covariates in [data]. {suggestion(column, dataset.X)}"
+        )
+    return dataset.X[column]
+
+
+def typed_value(column: str, given: Any, dataset: Dataset) -> str | float:
+    """The level or number of a covariate that the user means."""
+    data = covariate(column, dataset)
+    if not is_factor(data):
+        if isinstance(given, str | bool):
+            raise InputError(f"{column!r} is numeric, and {given!r} is not a number")
+        return float(given)
+    level = dataset.columns[column].level(given)
+    if level is None:
+        hint = suggestion(str(given), data.cat.categories)
+        raise InputError(f"{column!r} has no level {given!r} in the analyzed rows. {hint}")
+    return level
+
+
+def _all_values(data: pd.Series) -> list[Any]:
+    if is_factor(data):
+        return list(data.cat.categories)
+    numbers = np.unique(data.dropna())
+    if not 0 < len(numbers) <= MAX_NUMERIC_LEVELS:
+        raise InputError(
+            f'{data.name!r} is numeric with {len(numbers):,} distinct values; in place of "levels" '
+            "give { start, stop, step }, a list or, in a domain cube, { breaks = [...] }"
+        )
+    return numbers.tolist()
+
+
+def _band_names(breaks: tuple[float, ...]) -> np.ndarray:
+    names = [f"[{low:.15g}, {high:.15g})" for low, high in pairwise(breaks)]
+    names[-1] = names[-1].replace(")", "]")
+    return np.array(names, dtype=object)

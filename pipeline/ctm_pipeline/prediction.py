@@ -1,0 +1,198 @@
+"""Scoring a table of any length with a run's model, in blocks on the cluster."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import Client, Future
+from scipy.special import ndtr
+
+from ctm_pipeline.analysis import parse_analysis
+from ctm_pipeline.analysis.data import DataSpec
+from ctm_pipeline.analysis.reading import Reading
+from ctm_pipeline.cubes.figures import FLAGS
+from ctm_pipeline.cubes.resolve import typed_thresholds
+from ctm_pipeline.dataset import DataSummary
+from ctm_pipeline.errors import StorageError
+from ctm_pipeline.new_rows import NewRows, read_new_rows
+from ctm_pipeline.predictors import Predictor
+from ctm_pipeline.store.directory import RunDirectory
+from ctm_pipeline.stored_model import StoredModel
+from ctm_pipeline.tables import TableWriter
+from ctm_pipeline.workers import Workers
+from ctmcore.distribution import Distribution
+from ctmcore.errors import InputError
+from ctmcore.features import Column
+from ctmcore.response import Response
+
+_BLOCK_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class PredictionSummary:
+    """`flagged` counts the rows with each flag; `notes` say how the table was read."""
+
+    location: str
+    rows: int
+    flagged: dict[str, int]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    quantiles: tuple[float, ...]
+    intervals: tuple[float, ...]
+    thresholds: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A table that has been read through once and found good. It has `rows` rows."""
+
+    out: str
+    rows: int
+    model: StoredModel
+    probe_url: str
+    unseen: str
+    notes: list[str]
+    _wanted: _Wanted
+    _blocks: Callable[[], Iterator[NewRows]]
+
+    def run(
+        self, client: Client, progress: Callable[[int], None] | None = None
+    ) -> PredictionSummary:
+        """Write the scored table, whole or not at all. `progress` gets the rows done so far."""
+        workers = Workers(client)
+        predictor = Predictor.of(workers, self.model, self.unseen)
+        waiting: deque[pd.DataFrame] = deque()
+
+        def futures() -> Iterator[Future]:
+            for block in self._blocks():
+                waiting.append(block.kept)
+                known = block.response, block.has_response
+                yield workers.submit(_score, self._wanted, predictor.distribution(block.X), *known)
+
+        done, flagged = 0, Counter[str]()
+        try:
+            with TableWriter(self.out) as writer:
+                for scores, counts in workers.results(futures()):
+                    writer.write(_beside(waiting.popleft(), scores))
+                    done += len(scores)
+                    flagged += counts
+                    if progress:
+                        progress(done)
+        except OSError as error:
+            raise StorageError(f"Could not write {self.out}: {error}") from error
+        workers.forget()
+        return PredictionSummary(self.out, done, dict(flagged), self.notes)
+
+
+def prepare_prediction(
+    run: str | os.PathLike[str],
+    table: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    quantiles: Sequence[float] = (0.1, 0.5, 0.9),
+    intervals: Sequence[float] = (0.9,),
+    thresholds: Sequence[Any] = (),
+    keep: Sequence[str] | None = None,
+    unseen: str | None = None,
+    reading: Reading | None = None,
+) -> Prediction:
+    """Check the request and the whole table, raising InputError. No cluster is needed.
+
+    `keep` names the columns to pass on (all, if None). `unseen` is "error" or "missing", and by
+    default the model's own. `reading` says how the table's layout differs from the data's.
+    """
+    directory = RunDirectory.existing(run)
+    record = directory.complete_record()
+    data, summary = parse_analysis(record.analysis).data, DataSummary.model_validate(record.data)
+    unseen = unseen or record.model.settings.get("unseen", "error")
+    if unseen not in ("error", "missing"):
+        raise InputError(f'unseen must be "error" or "missing", not {unseen!r}.')
+    if not all(0 < p < 1 for p in (*quantiles, *intervals)):
+        raise InputError("Quantiles and the levels of intervals must lie between 0 and 1.")
+    typed = typed_thresholds(thresholds, summary.columns[data.response.name])
+    out = TableWriter(out).location
+    if _is_same_file(out, os.fspath(table)) or _is_same_file(out, data.path):
+        raise InputError(f"The predictions would overwrite {out}. Choose another name.")
+
+    def blocks() -> Iterator[NewRows]:
+        return read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading)
+
+    rows, notes = 0, dict[str, None]()
+    for block in blocks():
+        _check_levels(block, data, summary, unseen)
+        rows += len(block)
+        notes |= dict.fromkeys(block.notes)
+    model, wanted = (
+        StoredModel.published(directory),
+        _Wanted(*map(tuple, (quantiles, intervals, typed))),
+    )
+    return Prediction(out, rows, model, model.block.place.url, unseen, list(notes), wanted, blocks)
+
+
+def predict(
+    run: str | os.PathLike[str],
+    table: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    client: Client,
+    **options: Any,
+) -> PredictionSummary:
+    """Score `table` with the model of `run` into `out`. See `prepare_prediction` for options."""
+    return prepare_prediction(run, table, out, **options).run(client)
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    try:
+        return first == second or os.path.samefile(first, second)
+    except OSError:
+        return False
+
+
+def _check_levels(block: NewRows, data: DataSpec, summary: DataSummary, unseen: str) -> None:
+    """Raise what the model would, while it can still name the row of the file."""
+    with block.naming_rows():
+        for name in data.covariates:
+            known = summary.columns[name]
+            column = Column(name, "unordered" if known.is_factor else "numeric", known.levels)
+            column.encode(block.X[name], unseen)
+
+
+def _score(
+    wanted: _Wanted, distribution: Distribution, response: Response | None, present: np.ndarray
+) -> tuple[pd.DataFrame, Counter[str]]:
+    columns: dict[str, Any] = {}
+    for p in wanted.quantiles:
+        columns[f"quantile_{p}"] = distribution.quantile(p)[:, 0]
+    for level in wanted.intervals:
+        columns[f"lower_{level}"], columns[f"upper_{level}"] = distribution.interval(level).T
+    for threshold in wanted.thresholds:
+        name = threshold if isinstance(threshold, str) else f"{threshold:.15g}"
+        columns[f"exceedance_{name}"] = distribution.sf([threshold])[:, 0]
+    if distribution.effects is not None:
+        columns |= distribution.effect().add_prefix("effect_").to_dict("series")
+    if response is not None:
+        z = np.full(len(distribution), np.nan)
+        # All that is known of a centile whose response has an open end is a bound.
+        is_placed = ~np.isnan(response.values) | np.isfinite(response.upper - response.lower)
+        z[present] = np.where(is_placed, distribution[present].z_score(response), np.nan)
+        columns |= {"centile": 100 * ndtr(z), "z_score": z}
+
+    flags = distribution.flags()
+    columns["flags"] = flags.dot(np.array([f"{flag} " for flag in FLAGS], object)).str.strip()
+    return pd.DataFrame(columns), Counter(flags.sum().to_dict())
+
+
+def _beside(kept: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
+    """The table's own columns keep their names, so ours give way."""
+    names = []
+    for name in scores:
+        while name in kept:
+            name = f"predicted_{name}"
+        names.append(name)
+    return pd.concat([kept, scores.set_axis(names, axis=1)], axis=1)
