@@ -63,15 +63,16 @@ class DelimitedSource(Source):
         except UnicodeError:
             raise self._encoding_error() from None
         if any("\0" in line for line in lines):
-            raise self._encoding_error()
+            raise self._encoding_error(" It holds NUL characters, so it may also be damaged.")
         if any(len(line) == _LONGEST_LINE for line in lines):
             raise InputError(f"{self.file.name} has a line of over a million characters.")
         return lines
 
-    def _encoding_error(self) -> InputError:
+    def _encoding_error(self, more: str = "") -> InputError:
         return InputError(
             f"{self.file.name} is not {self.reading.encoding or 'UTF-8'} text. Set `encoding` in "
             '[data]: "cp1252" for most files from Windows, "utf-16" for Excel\'s "Unicode Text".'
+            + more
         )
 
     def _layout_with(
@@ -171,7 +172,7 @@ class DelimitedSource(Source):
 
     def _ragged_error(self, row: int, width: int) -> InputError:
         return InputError(
-            f"{self.file.name}, row {row:,}: has {width} values, where the header has "
+            f"{self.file.name}, row {row:,}: has {width} value{'s' * (width > 1)}, where the header has "
             f'{len(self.names)}. Look for a stray {self.delimiter!r} or " in that row, or set '
             "`delimiter` and `header_row` in [data]."
         )

@@ -10,7 +10,7 @@ from ctm_pipeline.analysis.reading import Kind, spell
 
 
 def level_text(value: object) -> str:
-    return unicodedata.normalize("NFC", spell(value))
+    return unicodedata.normalize("NFC", spell(value)).replace("\u00a0", " ").strip("\u200b\ufeff")
 
 
 def as_number(text: str) -> float | None:

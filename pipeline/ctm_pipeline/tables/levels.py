@@ -1,9 +1,11 @@
 """From the distinct texts of a categorical column to its levels, in their order."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from ctm_pipeline.tables.column import toml_text
 from ctm_pipeline.tables.info import Spellings, as_number
 from ctm_pipeline.tables.numbers import MISSING_WORDS
 
@@ -51,13 +53,14 @@ def doubts(levels: Sequence[str]) -> Iterator[str]:
     """Sentences about levels that are probably not meant as they are."""
     alike = defaultdict(list)
     for level in levels:
-        alike[" ".join(level.casefold().split())].append(level)
+        plain = unicodedata.normalize("NFKC", level).casefold()
+        alike[" ".join(plain.split()).rstrip(".")].append(level)
     if twins := [each for each in alike.values() if len(each) > 1]:
         first, second = twins[0][:2]
         more = f" ({len(twins) - 1:,} more such pairs)" if len(twins) > 1 else ""
         yield (
             f"has the level {first!r} beside {second!r}{more}. They are treated as different; "
-            f'if they are the same, set labels = {{ "{first}" = "{second}" }}'
+            f"if they are the same, set labels = {{ {toml_text(first)} = {toml_text(second)} }}"
         )
     if words := [level for level in levels if level in MISSING_WORDS]:
         yield f'has the level {words[0]!r}. If it means missing, set missing = ["{words[0]}"]'

@@ -36,6 +36,8 @@ OTHER_DATE = (
 LIKE_NUMBER = r"^[-+−]?([.,]?\d[\d.,'’ \x{a0}\x{202f}]*([eE][-+]?\d+)?|(?i:inf|infinity))$"
 AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
+# Forms that leave no doubt which number is the day.
+_PLAIN_DATE_FORMATS = ("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%B %d, %Y")
 _GROUPING_SPACE = r"['’ \x{a0}\x{202f}\x{2009}]"
 _SECONDS_PER_YEAR = 365.2425 * 86_400
 
@@ -118,13 +120,19 @@ def _ungroup(text: pa.Array, separator: str, marks: Marks) -> pa.Array:
 
 
 def parse_years(text: pa.Array, date_format: str | None) -> np.ndarray:
-    """Dates as decimal years; NaN where a cell is null or not in the format (ISO 8601 if None)."""
-    if date_format is None:
-        text = pc.if_else(pa.array(matches(text, ISO_DATE)), text, None)
-    moments = pd.to_datetime(
-        text.to_pandas(), format=date_format or "ISO8601", utc=True, errors="coerce"
-    )
-    return years(pa.array(moments))
+    """Dates as decimal years; NaN where a cell is null, not in the format, or ambiguous."""
+    if date_format:
+        return _years_in(text, date_format)
+    values = _years_in(pc.if_else(pa.array(matches(text, ISO_DATE)), text, None), "ISO8601")
+    for form in _PLAIN_DATE_FORMATS:
+        if np.isnan(values).sum() == text.null_count:
+            break
+        values = np.where(np.isnan(values), _years_in(text, form), values)
+    return values
+
+
+def _years_in(text: pa.Array, form: str) -> np.ndarray:
+    return years(pa.array(pd.to_datetime(text.to_pandas(), format=form, utc=True, errors="coerce")))
 
 
 def years(moments: pa.Array) -> np.ndarray:

@@ -164,6 +164,10 @@ class NumericColumn:
                 f"has the value {code:.10g}, far from all others. If it means missing, set "
                 f"missing = [{code:.10g}] in {context.table}"
             )
+        if re.search(r"(?<![a-z])(date|datum)", context.name.lower()) and not context.kind:
+            context.note(
+                "is named like a date, but holds plain numbers, which are used as they are"
+            )
         if self._padded and not context.kind:
             context.note(
                 f"is read as numbers, but {self._padded!r} looks like a code. If so, set "

@@ -97,24 +97,43 @@ class Table:
         declared = self._source.declared.get(self.position(name), Declared())
         return Context(self.file.name, name, spec, missing, declared, request, self.typed)
 
-    def read(self, requests: Mapping[str, Request]) -> tuple[dict[str, Values], np.ndarray]:
-        """Whole columns, and the number of each row in the file."""
+    def read(
+        self, requests: Mapping[str, Request], refused: dict[str, InputError] | None = None
+    ) -> tuple[dict[str, Values], np.ndarray]:
+        """Whole columns, and the number of each row in the file.
+
+        A column that cannot be read raises its error, unless `refused` is there to collect it.
+        """
         readers: dict[str, ColumnReader] = {}
-        numbers = []
+        numbers: list[np.ndarray] = []
         for cells, rows in self.blocks(list(requests)):
-            readers = readers or self.readers(requests, cells)
+            readers = readers if numbers else self.readers(requests, cells)
             numbers.append(rows.astype(np.uint32))
-            for name, reader in readers.items():
-                reader.add(cells[name], numbers[-1])
+            for name in list(readers):
+                with _collecting(name, readers, refused):
+                    readers[name].add(cells[name], numbers[-1])
         if not numbers:
             raise InputError(f"{self.file.name} has a header but no rows.")
         columns = {}
-        for name in requests:
-            reader = readers.pop(name)
-            columns[name] = reader.finish()
-            self.notes += reader.context.notes
+        for name in list(readers):
+            with _collecting(name, readers, refused):
+                columns[name] = readers[name].finish()
+                self.notes += readers.pop(name).context.notes
             pa.default_memory_pool().release_unused()
         return columns, np.concatenate(numbers)
+
+
+@contextmanager
+def _collecting(
+    name: str, readers: dict[str, ColumnReader], refused: dict[str, InputError] | None
+) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if refused is None:
+            raise
+        refused[name] = error
+        del readers[name]
 
 
 @contextmanager

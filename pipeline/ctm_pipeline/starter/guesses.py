@@ -1,0 +1,122 @@
+"""First guesses at the part that each column plays. The starter file shows each of them."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from ctm_pipeline.dataset import Dataset
+from ctm_pipeline.tables import Values
+from ctm_pipeline.tables.column import toml_text
+from ctmcore.errors import InputError
+from ctmcore.limits import MAX_LEVELS
+
+_MOST_COVARIATES = 50
+_MOST_PANELS = 6
+_FEWEST_CONTINUOUS_VALUES = 10
+
+# A column called "weight" may be a body weight, so these are offered and never assumed.
+_DESIGN_NAMES = {
+    "weights": r"(.*(sampl\w*|survey|design|final|person)[ _.]?)?(weights?|wgt|wt)|pweight|wt[a-z]+\d+yr",
+    "strata": r"(sdmv)?stra(t|ta|tum)?",
+    "psu": r"(sdmv)?psu|cluster",
+}
+_REPLICATE_NAME = r".*(rep|brr|jk|boot|bsw|wgtp|wt)\D*\d{1,4}"
+_IDENTIFIER_NAME = r"(.*[ _.])?id|seqn|rownames|unnamed: 0"
+
+
+def guess_design(key: str, names: list[str]) -> str | None:
+    return next((name for name in names if re.fullmatch(_DESIGN_NAMES[key], name.lower())), None)
+
+
+def why_unsuitable(
+    name: str, column: Values, offered: dict[str, str | None], names: list[str], chosen: int
+) -> str | None:
+    present = column.data[~pd.isna(column.data)]
+    distinct = len(pd.unique(present))
+    if name in offered.values():
+        return "may belong to the survey design; see below"
+    if re.fullmatch(_REPLICATE_NAME, name.lower()):
+        stem = name.rstrip("0123456789")
+        if sum(other.rstrip("0123456789") == stem for other in names) >= 8:
+            return "may be a replicate weight"
+    if distinct < 2:
+        return "holds one value only" if distinct else "is empty"
+    if re.fullmatch(_IDENTIFIER_NAME, name.lower()) and distinct > len(present) / 10:
+        return "looks like an identifier"
+    if column.info.is_factor:
+        if distinct > min(MAX_LEVELS, max(len(present) / 3, 20)):
+            return f"has {distinct:,} different values, like an identifier or free text"
+    elif np.isinf(present).any():
+        return "holds infinite values"
+    elif len(present) > 20 and (np.diff(present) == 1).all():
+        return "numbers the rows"
+    return f"is beyond the first {_MOST_COVARIATES}" if chosen >= _MOST_COVARIATES else None
+
+
+def guess_response(name: str, event: str | None, column: Values) -> str | dict[str, Any]:
+    if event:
+        return {"kind": "right_censored", "time": name, "event": event}
+    if column.info.is_factor:
+        levels = column.info.levels
+        if column.info.kind == "ordered" or column.info.labels or levels == ("false", "true"):
+            return {"kind": "ordinal", "value": name}
+        if len(levels) == 2:
+            return {"kind": "ordinal", "value": name, "levels": list(levels)}
+        raise InputError(
+            f"Column {name!r} holds categories ({', '.join(levels[:6])}) in no known order. Start "
+            "from a numeric response, then write in the analysis file: response = "
+            f'{{ kind = "ordinal", value = {toml_text(name)}, levels = [lowest, ..., highest] }}.'
+        )
+    values = pd.unique(column.data[~np.isnan(column.data)])
+    if len(values) < 2:
+        raise InputError(f"Column {name!r} does not vary, so it cannot be the response.")
+    if len(values) < _FEWEST_CONTINUOUS_VALUES:
+        return {"kind": "ordinal", "value": name}
+    if values.min() == 0 and (values % 1 == 0).all():
+        return {"kind": "count", "value": name}
+    return name
+
+
+def guess_cubes(dataset: Dataset) -> dict[str, Any]:
+    """Axes for first results: the number and the factor that go most with the response."""
+    sample = np.linspace(0, len(dataset) - 1, min(len(dataset), 20_000)).astype(int)
+    X, y = dataset.X.iloc[sample], dataset.response[sample]
+    ranks = pd.Series(np.where(np.isfinite(y.upper), y.upper, y.lower), X.index).rank()
+
+    def strength(name: str) -> tuple[bool, float]:
+        groups = X[name] if dataset.columns[name].is_factor else X[name].rank(pct=True) // 0.2
+        explained = ranks.groupby(groups, observed=True).transform("mean").var()
+        return name.lower() in ("age", "sex", "gender"), np.nan_to_num(explained)
+
+    counts = {name: dataset.X[name].nunique() for name in X}
+    numbers = [n for n in X if not dataset.columns[n].is_factor and counts[n] > _MOST_PANELS]
+    factors = [n for n in X if dataset.columns[n].is_factor]
+    few = [n for n in X if 1 < counts[n] <= _MOST_PANELS]
+    number = max(numbers, key=strength, default=None)
+    factor = max(few or ([] if number else factors), key=strength, default=None)
+
+    group: dict[str, Any] = {}
+    if factor:
+        is_factor = factor in factors
+        group[factor] = (
+            "levels" if is_factor else sorted(dataset.X[factor].dropna().unique().tolist())
+        )
+    curve = {number: _steps(dataset.X[number].dropna().to_numpy())} if number else {}
+    has_missing = bool(dataset.X.isna().any(axis=None))
+    return {"axes": group | curve, "group": group, "has_missing": has_missing}
+
+
+def _steps(values: np.ndarray) -> dict[str, float]:
+    """Round numbers over the bulk of the data, and never beyond it."""
+    low, high = np.quantile(values, [0.01, 0.99])
+    if low == high:
+        low, high = values.min(), values.max()
+    is_whole = bool((values % 1 == 0).all())
+    ticks = MaxNLocator(16, steps=[1, 2, 5, 10], integer=is_whole).tick_values(low, high)
+    inside = ticks[(ticks >= values.min()) & (ticks <= values.max())]
+    ends = {"start": inside[0], "stop": inside[-1], "step": ticks[1] - ticks[0]}
+    digits = {"start": 12, "stop": 12, "step": 3}
+    return {key: float(f"{value:.{digits[key]}g}") for key, value in ends.items()}
