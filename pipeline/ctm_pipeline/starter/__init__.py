@@ -14,15 +14,12 @@ from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.analysis.file import describe_problems
 from ctm_pipeline.analysis.reading import Reading, spell
 from ctm_pipeline.analysis.section import is_url, resolve_location
-from ctm_pipeline.dataset import Dataset as Dataset
 from ctm_pipeline.dataset import load_dataset
 from ctm_pipeline.starter.guesses import guess_cubes, guess_design, guess_response, why_unsuitable
 from ctm_pipeline.tables import Request, open_table
-from ctm_pipeline.tables import Values as Values
 from ctm_pipeline.tables.column import toml_key, toml_text
 from ctm_pipeline.tables.files import file_name
 from ctmcore.errors import InputError
-from ctmcore.limits import MAX_LEVELS as MAX_LEVELS
 
 
 def starter_analysis(

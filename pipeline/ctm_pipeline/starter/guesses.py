@@ -19,7 +19,7 @@ _FEWEST_CONTINUOUS_VALUES = 10
 
 # A column called "weight" may be a body weight, so these are offered and never assumed.
 _DESIGN_NAMES = {
-    "weights": r"(.*(sampl\w*|survey|design|final|person)[ _.]?)?(weights?|wgt|wt)|pweight|wt[a-z]+\d+yr",
+    "weights": r"(sampl\w*|survey|design|final|person|p)?[ _.]?(weights?|wgt|wt)|wt[a-z]+\d+yr",
     "strata": r"(sdmv)?stra(t|ta|tum)?",
     "psu": r"(sdmv)?psu|cluster",
 }

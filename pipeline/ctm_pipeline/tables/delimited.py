@@ -103,6 +103,8 @@ class DelimitedSource(Source):
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
         lines = self._count_lines()
+        if lines <= self._layout.header_lines:
+            return
         odd = _OddRows(self._layout)
         count = 0
         try:
@@ -111,8 +113,6 @@ class DelimitedSource(Source):
                 count += batch.num_rows
                 yield Cells(batch.columns, rows)
         except pa.ArrowInvalid as error:
-            if odd.refused is None and "Empty CSV file" in str(error):
-                return
             raise self._parse_error(error, odd, count) from None
         for row, text in odd.remarks:
             if count and row < odd.row_numbers(count - 1, 1)[0]:
@@ -172,9 +172,9 @@ class DelimitedSource(Source):
 
     def _ragged_error(self, row: int, width: int) -> InputError:
         return InputError(
-            f"{self.file.name}, row {row:,}: has {width} value{'s' * (width > 1)}, where the header has "
-            f'{len(self.names)}. Look for a stray {self.delimiter!r} or " in that row, or set '
-            "`delimiter` and `header_row` in [data]."
+            f"{self.file.name}, row {row:,}: has {width} value{'s' * (width > 1)}, where the "
+            f'header has {len(self.names)}. Look for a stray {self.delimiter!r} or " in that row, '
+            "or set `delimiter` and `header_row` in [data]."
         )
 
 

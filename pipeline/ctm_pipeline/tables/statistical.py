@@ -27,6 +27,9 @@ _READERS: dict[str, tuple[str, Callable[..., Any]]] = {
 class StatisticalSource(Source):
     def _open(self, wanted: Sequence[str]) -> list[str]:
         self._program, self._reader = _READERS[self.file.format]
+        # A transport file records no length, but it is made of whole 80-byte records.
+        if self.file.format == "xpt" and self.file.path.stat().st_size % 80:
+            raise InputError(f"{self.file.name} is cut short, or is not a SAS transport file.")
         _, meta = self._read(self._reader, self.file.path, metadataonly=True)
         self._row_count = meta.number_rows
         label_sets = dict(meta.value_labels)
@@ -59,7 +62,6 @@ class StatisticalSource(Source):
         names = [self.names[position] for position in positions]
         size = max(_BLOCK_CELLS // len(names), 1)
         done = 0
-        # Transport files do not record their length.
         while not self._row_count or done < self._row_count:
             # Declared missing values (SPSS's ranges, Stata's .a, SAS's .A) arrive as NaN.
             frame, _ = self._read(
