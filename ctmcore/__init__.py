@@ -1,3 +1,49 @@
 """Conditional distributions by transformation models, trees, forests and boosting."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from ctmcore.compilation import warm_up as warm_up
+    from ctmcore.distribution import Distribution as Distribution
+    from ctmcore.distribution import Status as Status
+    from ctmcore.errors import FitWarning as FitWarning
+    from ctmcore.errors import InputError as InputError
+    from ctmcore.estimators.boosted import BoostedCTM as BoostedCTM
+    from ctmcore.estimators.forest import TransformationForest as TransformationForest
+    from ctmcore.estimators.linear import TransformationModel as TransformationModel
+    from ctmcore.estimators.tree import TransformationTree as TransformationTree
+    from ctmcore.loading import load as load
+    from ctmcore.response import Response as Response
+    from ctmcore.scoring import neg_crps as neg_crps
+    from ctmcore.scoring import neg_log_score as neg_log_score
+
+# Names are imported on first use, so that `ctm --help` does not wait for numba and scikit-learn.
+_MODULES = {
+    "BoostedCTM": "estimators.boosted",
+    "Distribution": "distribution",
+    "FitWarning": "errors",
+    "InputError": "errors",
+    "Response": "response",
+    "Status": "distribution",
+    "TransformationForest": "estimators.forest",
+    "TransformationModel": "estimators.linear",
+    "TransformationTree": "estimators.tree",
+    "load": "loading",
+    "neg_crps": "scoring",
+    "neg_log_score": "scoring",
+    "warm_up": "compilation",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ctmcore' has no attribute {name!r}")
+    return getattr(import_module(f"ctmcore.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_MODULES]

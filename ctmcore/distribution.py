@@ -37,6 +37,7 @@ class Status(IntFlag):
     EXTRAPOLATED = 4
     NO_ESTIMATE = 8
     EFFECT_UNIDENTIFIED = 16
+    FLAT_TAIL = 32
 
 
 @stored("Distribution")

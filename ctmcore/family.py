@@ -46,8 +46,9 @@ class Family:
         degree: int = 5,
         support: Any = None,
         log: bool = False,
+        location: np.ndarray | None = None,
     ) -> "Family":
-        """The Bernstein family for these responses, which it checks."""
+        """The Bernstein family for these responses, which it checks, less any `location`."""
         link = Link.named(link)
         if not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
             raise InputError(f"degree must be a whole number in 1–{MAX_DEGREE}, not {degree!r}")
@@ -63,7 +64,8 @@ class Family:
                 "for a limit with Response.left_censored",
             )
         if support is None:
-            knots = _default_support(working_points(response, log))
+            points = working_points(response, log)
+            knots = _default_support(points if location is None else points - location)
         else:
             knots = _given_support(support, log, response.kind)
         if response.is_exact.all() and len(np.unique(response.upper[:10_000])) <= degree:

@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import numpy as np
 
+import ctmcore
 from ctmcore.errors import InputError
 
 FORMAT = "ctmflow-model"
@@ -52,6 +53,8 @@ def write(obj: object, file: IO[bytes]) -> None:
 
 def read(file: IO[bytes]) -> Any:
     """The object that `write` put into a file."""
+    for public in ctmcore.__all__:
+        getattr(ctmcore, public)  # Importing a class registers it.
     name = getattr(file, "name", "The file")
     try:
         with zipfile.ZipFile(file) as archive:

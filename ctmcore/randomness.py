@@ -49,3 +49,9 @@ def bounded_rows(n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray
     if n_rows <= most:
         return np.arange(n_rows)
     return np.sort(rng.choice(n_rows, most, replace=False))
+
+
+def subsample(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of `size` out of `n`. For a large share this is quicker than shuffling."""
+    draws = rng.random(n)
+    return draws <= np.partition(draws, size - 1)[size - 1]

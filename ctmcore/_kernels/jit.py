@@ -35,8 +35,6 @@ CACHE_FOLDER = _cache_folder()
 def kernel(function: Function) -> Function:
     """Compile on first call, release the GIL, and keep the machine code."""
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        return compiled
     settings = vars(numba.config)
     users_folder, settings["CACHE_DIR"] = settings["CACHE_DIR"], CACHE_FOLDER
     try:

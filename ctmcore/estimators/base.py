@@ -77,6 +77,15 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         except InvalidParameterError as error:
             raise InputError(str(error)) from None
 
+    def check(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> None:
+        """Raise the `InputError` that `fit` would raise, without fitting."""
+        sample = self._sample(X, y, sample_weight, groups)
+        with rows_as_given(sample.kept):
+            self._check(sample)
+
+    def _check(self, sample: Sample) -> None:
+        """Refuse what this kind of model cannot use."""
+
     def _fit(self, sample: Sample) -> Any:
         raise NotImplementedError
 

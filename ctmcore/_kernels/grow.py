@@ -1,0 +1,275 @@
+"""Grow one tree, depth first. A node's rows are moved together, so deep nodes stay in cache."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ctmcore._kernels import pvalues, scores, splits
+from ctmcore._kernels.jit import helper, inlined, kernel
+from ctmcore._kernels.lanes import combine
+from ctmcore._kernels.nodes import (
+    CUT,
+    FEATURE,
+    LEAF_CUT,
+    LEFT,
+    LEVEL_SET,
+    MISSING_LEFT,
+    RULE,
+    START,
+    STOP,
+    goes_right,
+)
+
+
+class Covariates(NamedTuple):
+    """`words` is the uint16 bin numbers, rows × covariates, seen as uint64 for copying.
+
+    A covariate's bins are offsets[j] to offsets[j + 1] in `values`, which the linear test uses.
+    """
+
+    words: np.ndarray
+    unordered: np.ndarray
+    offsets: np.ndarray
+    values: np.ndarray
+
+
+class Options(NamedTuple):
+    min_leaf: int
+    max_depth: int
+    candidates: int
+    max_test: bool
+    log_alpha: float
+    exhaustive_levels: int
+
+
+class Rows(NamedTuple):
+    """Two copies of the in-bag rows, one after the other: each split moves rows to the other.
+
+    `codes` and `words` are the same memory.
+    """
+
+    ids: np.ndarray
+    units: np.ndarray
+    weights: np.ndarray
+    codes: np.ndarray
+    words: np.ndarray
+
+
+class Bag(NamedTuple):
+    """The rows to grow on (`ids`), and the unit and weight of every training row."""
+
+    ids: np.ndarray
+    units: np.ndarray
+    weights: np.ndarray
+    seed: int
+
+
+class Tree(NamedTuple):
+    """The output. `tests` (nodes × covariates × statistic, df, log p) may have no rows.
+
+    coef[0] comes in as the starting point.
+    """
+
+    nodes: np.ndarray
+    level_sets: np.ndarray
+    rows: np.ndarray
+    coef: np.ndarray
+    tests: np.ndarray
+
+
+class Workspace(NamedTuple):
+    rows: Rows
+    scores: scores.Workspace
+    histogram: splits.Histogram
+    features: np.ndarray
+    stack: np.ndarray
+    random: np.ndarray
+
+
+class Node(NamedTuple):
+    """The node in hand. `sets_used` is where its level set would go."""
+
+    number: int
+    codes: np.ndarray
+    weights: np.ndarray
+    rank: int
+    sets_used: int
+
+
+@kernel
+def grow(
+    covariates: Covariates,
+    model: scores.NodeModel,
+    bag: Bag,
+    options: Options,
+    tree: Tree,
+    work: Workspace,
+) -> tuple[int, int]:
+    """Returns how much of `tree.nodes` and of `tree.level_sets` is used."""
+    rows, nodes, stack = work.rows, tree.nodes, work.stack
+    half = len(rows.ids) // 2
+    _gather(covariates, bag, work)
+    nodes[0, START], nodes[0, STOP] = 0, len(bag.ids)
+    stack[0, 0] = stack[0, 1] = 0
+    n_nodes, waiting, sets_used = 1, 1, 0
+    while waiting:
+        waiting -= 1
+        number, depth = stack[waiting, 0], stack[waiting, 1]
+        start, stop, here = nodes[number, START], nodes[number, STOP], depth % 2 * half
+        first, last = here + start, here + stop
+        may_split = stop - start >= 2 * options.min_leaf and depth < options.max_depth
+        found = False
+        if may_split or len(tree.tests):
+            weights = rows.weights[first:last]
+            rank = scores.whitened_scores(
+                model, rows.units[first:last], weights, tree.coef, number, work.scores
+            )
+            node = Node(number, rows.codes[first:last], weights, rank, sets_used)
+            found = rank > 0 and _choose_split(covariates, options, node, tree, work)
+        if not (found and may_split):
+            nodes[number, FEATURE], nodes[number, CUT] = 0, LEAF_CUT
+            nodes[number, RULE], nodes[number, LEFT] = MISSING_LEFT, number
+            for position in range(start, stop):
+                tree.rows[position] = rows.ids[here + position]
+            continue
+        if nodes[number, RULE] == LEVEL_SET:
+            sets_used += (_n_bins(covariates, nodes[number, FEATURE]) + 7) // 8
+        middle = start + _partition(rows, first, last, half - here + start, tree, number)
+        nodes[number, LEFT] = n_nodes
+        for side in (1, 0):
+            child = n_nodes + side
+            nodes[child, START], nodes[child, STOP] = (middle, stop) if side else (start, middle)
+            combine(tree.coef, child, 1.0, tree.coef, number, 0.0, tree.coef, number)
+            stack[waiting, 0], stack[waiting, 1] = child, depth + 1
+            waiting += 1
+        n_nodes += 2
+    return n_nodes, sets_used
+
+
+@helper
+def _gather(covariates: Covariates, bag: Bag, work: Workspace) -> None:
+    rows = work.rows
+    for i in range(len(bag.ids)):
+        row = np.uint32(bag.ids[i])
+        rows.ids[i], rows.units[i], rows.weights[i] = row, bag.units[row], bag.weights[row]
+        for word in range(rows.words.shape[1]):
+            rows.words[i, word] = covariates.words[row, word]
+    for j in range(len(work.features)):
+        work.features[j] = j
+    work.random[0] = bag.seed
+
+
+@inlined
+def _n_bins(covariates: Covariates, feature: int) -> int:
+    return covariates.offsets[feature + 1] - covariates.offsets[feature]
+
+
+@inlined
+def _random_below(state: np.ndarray, limit: int) -> int:
+    """Knuth's 64-bit linear congruential generator, of which the high bits are used."""
+    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return np.intp(state[0] >> np.uint64(33)) * limit >> 31
+
+
+@helper
+def _choose_split(
+    covariates: Covariates, options: Options, node: Node, tree: Tree, work: Workspace
+) -> bool:
+    """Write the split of the most significant candidate that can be cut into the node.
+
+    Candidates are drawn beyond their number until one can be cut.
+    """
+    features, hist, n = work.features, work.histogram, len(node.weights)
+    best, tested = np.inf, 0
+    for drawn in range(len(features)):
+        if drawn >= options.candidates and best < np.inf:
+            break
+        if options.candidates < len(features):
+            other = drawn + _random_below(work.random, len(features) - drawn)
+            features[drawn], features[other] = features[other], features[drawn]
+        feature = features[drawn]
+        n_bins, slots, white = _n_bins(covariates, feature), work.scores.slots, work.scores.white
+        occupied = splits.fill(hist, node.codes, feature, n_bins, node.weights, slots, white)
+        if occupied < 2:
+            continue
+        unordered, missing = covariates.unordered[feature], hist.bins[0] == 0
+        cut = splits.Cut(0.0, -1, 0, 0, 0, 0.0)
+        if unordered:
+            statistic, varying = splits.level_statistic(hist, occupied, n), occupied - 1
+        elif options.max_test:
+            cut = splits.best_cut(hist, occupied, n, options.min_leaf, missing)
+            statistic, varying = cut.statistic, 1
+        else:
+            values = covariates.values[covariates.offsets[feature] :]
+            statistic, varying = splits.trend_statistic(hist, occupied, n, values)
+        df = float(varying * node.rank)
+        log_p = pvalues.maximum_over_cuts(statistic, df, cut.tried, cut.span)
+        tested += 1
+        if len(tree.tests):
+            record = tree.tests[node.number, feature]
+            record[0], record[1], record[2] = statistic, df, log_p
+        if log_p + 1e-9 * (1 - log_p) >= best:
+            continue
+        if unordered:
+            n_left = splits.best_partition(
+                hist, occupied, n, options.min_leaf, options.exhaustive_levels
+            )
+            if not n_left:
+                continue
+            _write_level_set(hist, occupied, n_bins, 2 * n_left < n, node, tree)
+        else:
+            if not options.max_test:
+                cut = splits.best_cut(hist, occupied, n, options.min_leaf, missing)
+            if not cut.n_left:
+                continue
+            _write_cut(hist, cut, node, tree)
+        tree.nodes[node.number, FEATURE], best = feature, log_p
+    return best < np.inf and best + math.log(tested) <= options.log_alpha
+
+
+@inlined
+def _write_cut(hist: splits.Histogram, cut: splits.Cut, node: Node, tree: Tree) -> None:
+    """Cut in the middle of the empty bins, unless the cut parts missing from present."""
+    below, above = hist.bins[cut.position], hist.bins[cut.position + 1]
+    tree.nodes[node.number, CUT] = (below + above - 1) // 2 if below else 0
+    tree.nodes[node.number, RULE] = cut.rule
+
+
+@helper
+def _write_level_set(
+    hist: splits.Histogram,
+    occupied: int,
+    n_bins: int,
+    right_is_larger: bool,
+    node: Node,
+    tree: Tree,
+) -> None:
+    """Levels that the node has not seen follow the majority."""
+    for byte in range((n_bins + 7) // 8):
+        tree.level_sets[node.sets_used + byte] = 255 * right_is_larger
+    for k in range(occupied):
+        if hist.right[k] != right_is_larger:
+            tree.level_sets[node.sets_used + (hist.bins[k] >> 3)] ^= 1 << (hist.bins[k] & 7)
+    tree.nodes[node.number, CUT], tree.nodes[node.number, RULE] = node.sets_used, LEVEL_SET
+
+
+@helper
+def _partition(rows: Rows, first: int, last: int, target: int, tree: Tree, number: int) -> int:
+    """Move the rows to `target` in the other copy, from both ends. Returns how many went left."""
+    feature, rule, cut = (
+        np.uint32(tree.nodes[number, FEATURE]),
+        tree.nodes[number, RULE],
+        tree.nodes[number, CUT],
+    )
+    left, right = target, target + last - first - 1
+    for i in range(np.uintp(first), np.uintp(last)):
+        side = goes_right(rule, cut, tree.level_sets, rows.codes[i, feature])
+        to = np.uintp(left + side * (right - left))
+        left, right = left + 1 - side, right - side
+        rows.ids[to], rows.units[to], rows.weights[to] = rows.ids[i], rows.units[i], rows.weights[i]
+        word = np.uintp(0)
+        while word < np.uintp(rows.words.shape[1]):
+            rows.words[to, word] = rows.words[i, word]
+            word += np.uintp(1)
+    return left - target

@@ -1,0 +1,160 @@
+"""The one solver: Newton's method under lower bounds, for nodes, local fits and linear models."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ctmcore._kernels.cholesky import factorize, solve_lower, solve_upper
+from ctmcore._kernels.jit import helper, kernel
+from ctmcore._kernels.lanes import aligned_zeros, clear, combine, dot, padded
+from ctmcore._kernels.likelihood import Design, Terms, evaluate
+
+MAX_STEPS = 200
+# The last step is still taken, so the coefficients are accurate to about this as well.
+_GAIN_TOLERANCE = 1e-10
+_SUFFICIENT_GAIN = 1e-4
+_LEAST_RIDGE = 1e-11
+_STEP, _TRIAL = 0, 1
+
+
+class Workspace(NamedTuple):
+    terms: Terms
+    derivatives: np.ndarray
+    factor: np.ndarray
+    points: np.ndarray
+    vector: np.ndarray
+    free: np.ndarray
+    held: np.ndarray
+
+
+def workspace(size: int, most_terms: int) -> Workspace:
+    return Workspace(
+        Terms(np.empty(most_terms, np.int32), np.empty(most_terms)),
+        aligned_zeros(size + 1, padded(size)),
+        np.zeros((size, size)),
+        aligned_zeros(2, padded(size)),
+        np.zeros(size),
+        np.zeros(size, np.intp),
+        np.zeros(size, np.bool_),
+    )
+
+
+@helper
+def maximize(
+    design: Design, count: int, coef: np.ndarray, row: int, max_steps: int, work: Workspace
+) -> bool:
+    """Improve coef[row] for the first `count` of `work.terms`, whose weights sum to about 1.
+
+    Returns whether the maximum was reached.
+    """
+    size, points, trial = len(design.bound), work.points, np.intp(_TRIAL)
+    value = evaluate(design, work.terms, count, coef, row, work.derivatives)
+    for _ in range(max_steps):
+        if not _bounded_step(design.bound, coef, row, work):
+            return False
+        gain = dot(points, _STEP, work.derivatives, size)
+        length = 1.0
+        while True:
+            for j in range(size):
+                points[trial, j] = max(coef[row, j] + length * points[_STEP, j], design.bound[j])
+            if gain < _GAIN_TOLERANCE:
+                break
+            reached = evaluate(design, work.terms, count, points, trial, work.derivatives)
+            if reached >= value + _SUFFICIENT_GAIN * length * gain:
+                value = reached
+                break
+            length *= 0.5
+            if length < 1e-18:
+                return gain < 1e-7  # Rounding hides a gain this small.
+        combine(coef, row, 1.0, points, trial, 0.0, points, trial)
+        if gain < _GAIN_TOLERANCE:
+            return True
+    return False
+
+
+@helper
+def _bounded_step(bound: np.ndarray, coef: np.ndarray, row: int, work: Workspace) -> bool:
+    """Maximize the quadratic model within the bounds, by the active-set method.
+
+    Truncation can make the model curve upward; a ridge then grows until it does not.
+    """
+    size, information, points, held = len(bound), work.derivatives, work.points, work.held
+    clear(points, _STEP)
+    for j in range(size):
+        held[j] = coef[row, j] <= bound[j] * (1 + 1e-6) and information[size, j] <= 0
+    ridge = _LEAST_RIDGE
+    for _ in range(4 * size + 30):
+        count = 0
+        for j in range(size):
+            if not held[j]:
+                work.free[count] = j
+                work.vector[count] = information[size, j] - dot(information, j, points, _STEP)
+                count += 1
+        if factorize(information, work.free, count, ridge, 0.0, work.factor) < count:
+            if ridge > 1e6:
+                return False
+            ridge *= 10
+            clear(points, _STEP)
+            continue
+        solve_lower(work.factor, count, work.vector)
+        solve_upper(work.factor, count, work.vector)
+
+        length, blocking = 1.0, -1
+        for i in range(count):
+            j = work.free[i]
+            room = min(bound[j] - coef[row, j] - points[_STEP, j], 0.0)
+            if length * work.vector[i] < room:
+                length, blocking = room / work.vector[i], j
+        for i in range(count):
+            points[_STEP, work.free[i]] += length * work.vector[i]
+        if blocking >= 0:
+            held[blocking] = True
+            continue
+
+        strongest, released = 1e-12, -1
+        for j in range(size):
+            if held[j]:
+                push = information[size, j] - dot(information, j, points, _STEP)
+                if push > strongest:
+                    strongest, released = push, j
+        if released < 0:
+            break
+        held[released] = False
+    return True
+
+
+class Neighborhoods(NamedTuple):
+    """A CSR matrix of weights, query × atom."""
+
+    indptr: np.ndarray
+    atoms: np.ndarray
+    weights: np.ndarray
+
+
+@kernel
+def maximize_each(
+    design: Design,
+    local: Neighborhoods,
+    prior: Terms,
+    prior_slot: np.ndarray,
+    coef: np.ndarray,
+    converged: np.ndarray,
+    work: Workspace,
+) -> None:
+    """One fit for each query, from the start in `coef`, with the `prior` terms added to each.
+
+    `prior_slot` gives each atom's position in `prior`, or −1.
+    """
+    terms = work.terms
+    for query in range(len(converged)):
+        count = len(prior.atoms)
+        for slot in range(count):
+            terms.atoms[slot], terms.weights[slot] = prior.atoms[slot], prior.weights[slot]
+        for entry in range(local.indptr[query], local.indptr[query + 1]):
+            slot = prior_slot[local.atoms[entry]]
+            if slot >= 0:
+                terms.weights[slot] += local.weights[entry]
+            else:
+                terms.atoms[count], terms.weights[count] = local.atoms[entry], local.weights[entry]
+                count += 1
+        converged[query] = maximize(design, count, coef, query, np.intp(MAX_STEPS), work)

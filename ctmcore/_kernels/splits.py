@@ -1,0 +1,218 @@
+"""Tests and cuts for one covariate, from the sums of whitened pseudo-responses in its bins.
+
+The pseudo-responses have mean 0 and identity covariance. So the quadratic statistic of a group
+of m out of n rows, with sum S, is |S|² (n − 1) / (m (n − m)).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ctmcore._kernels.jit import helper, inlined
+from ctmcore._kernels.lanes import add_scaled, aligned_zeros, clear, combine, dot
+from ctmcore._kernels.nodes import MISSING_LEFT, MISSING_RIGHT
+
+# A challenger must win by more than rounding, so that ties fall the same way in any units.
+TIE = 1 + 1e-9
+_POWER_STEPS = 12
+_RUNNING, _OTHER = 0, 1
+
+
+class Histogram(NamedTuple):
+    """`totals` and `counts` go by bin and are zero between uses. The rest go by occupied bin."""
+
+    totals: np.ndarray
+    counts: np.ndarray
+    bins: np.ndarray
+    sizes: np.ndarray
+    sums: np.ndarray
+    order: np.ndarray
+    keys: np.ndarray
+    right: np.ndarray
+    scratch: np.ndarray
+
+
+class Cut(NamedTuple):
+    """The best cut, with the number of cuts tried and their span in log odds."""
+
+    statistic: float
+    position: int
+    rule: int
+    n_left: int
+    tried: int
+    span: float
+
+
+def histogram(most_bins: int, width: int) -> Histogram:
+    return Histogram(
+        aligned_zeros(most_bins, width),
+        np.zeros(most_bins, np.int32),
+        np.zeros(most_bins + 1, np.intp),
+        np.zeros(most_bins, np.intp),
+        aligned_zeros(most_bins, width),
+        np.zeros(most_bins, np.intp),
+        np.zeros(most_bins),
+        np.zeros(most_bins, np.bool_),
+        aligned_zeros(2, width),
+    )
+
+
+@helper
+def fill(
+    hist: Histogram,
+    codes: np.ndarray,
+    feature: int,
+    n_bins: int,
+    weights: np.ndarray,
+    slots: np.ndarray,
+    white: np.ndarray,
+) -> int:
+    """Sum the pseudo-responses by bin, and return the number of occupied bins."""
+    column = np.uintp(feature)
+    for i in range(len(weights)):
+        code = codes[i, column]
+        add_scaled(hist.totals, code, weights[i], white, slots[i])
+        hist.counts[code] += 1
+    occupied = np.uintp(0)
+    for code in range(n_bins):
+        hist.bins[occupied] = code
+        occupied += np.uintp(hist.counts[code] > 0)
+    for k in range(np.intp(occupied)):
+        code = np.uintp(hist.bins[k])
+        hist.sizes[k], hist.order[k] = hist.counts[code], k
+        combine(hist.sums, k, 1.0, hist.totals, code, -1.0 * hist.sizes[k], white, len(white) - 1)
+        clear(hist.totals, code)
+        hist.counts[code] = 0
+    return np.intp(occupied)
+
+
+@inlined
+def _two_sample(square: float, n_left: int, n: int) -> float:
+    return square * (n - 1) / (float(n_left) * (n - n_left))
+
+
+@helper
+def level_statistic(hist: Histogram, occupied: int, n: int) -> float:
+    """The quadratic form of the level indicators."""
+    total = 0.0
+    for k in range(occupied):
+        total += dot(hist.sums, k, hist.sums, k) / hist.sizes[k]
+    return total * (n - 1) / n
+
+
+@helper
+def trend_statistic(
+    hist: Histogram, occupied: int, n: int, values: np.ndarray
+) -> tuple[float, int]:
+    """The quadratic form of the value and of being missing, and how many of the two vary."""
+    first = 1 if hist.bins[0] == 0 else 0
+    total, varying, n_present = 0.0, first, n - first * hist.sizes[0]
+    if first:
+        total = _two_sample(dot(hist.sums, 0, hist.sums, 0), hist.sizes[0], n)
+    if occupied - first > 1:
+        mean = spread = 0.0
+        for k in range(first, occupied):
+            mean += values[hist.bins[k]] * hist.sizes[k] / n_present
+        clear(hist.scratch, _RUNNING)
+        for k in range(first, occupied):
+            deviation = values[hist.bins[k]] - mean
+            spread += deviation * deviation * hist.sizes[k]
+            add_scaled(hist.scratch, _RUNNING, deviation, hist.sums, k)
+        total += dot(hist.scratch, _RUNNING, hist.scratch, _RUNNING) / spread * (n - 1) / n
+        varying += 1
+    return total, varying
+
+
+@helper
+def best_cut(hist: Histogram, occupied: int, n: int, min_leaf: int, missing: bool) -> Cut:
+    """Cut the bins, taken in `hist.order`, after some position.
+
+    If the first bin holds the `missing` values, it is also tried on the right.
+    """
+    best, position, rule, best_left = 0.0, -1, MISSING_LEFT, 0
+    tried, span = 0, 0.0
+    for side in range(1 + missing):
+        clear(hist.scratch, _RUNNING)
+        n_left = fewest = most = 0
+        for k in range(side, occupied - 1):
+            index = np.uintp(hist.order[k])
+            add_scaled(hist.scratch, _RUNNING, 1.0, hist.sums, index)
+            n_left += hist.sizes[index]
+            if n_left < min_leaf:
+                continue
+            if n - n_left < min_leaf:
+                break
+            tried, most, fewest = tried + 1, n_left, fewest if fewest else n_left
+            statistic = _two_sample(dot(hist.scratch, _RUNNING, hist.scratch, _RUNNING), n_left, n)
+            if statistic > best * TIE:
+                best, position, rule, best_left = statistic, k, side, n_left
+        if most > fewest:
+            span += math.log(most / (n - most) * (n - fewest) / fewest)
+    if not missing and 2 * best_left < n:
+        rule = MISSING_RIGHT  # Missing values met later follow the majority.
+    return Cut(best, position, rule, best_left, tried, span)
+
+
+@helper
+def best_partition(
+    hist: Histogram, occupied: int, n: int, min_leaf: int, exhaustive_levels: int
+) -> int:
+    """Part unordered levels in `hist.right`. Returns the rows on the left, or 0 if none fits."""
+    if occupied - (hist.bins[0] == 0) <= exhaustive_levels:
+        return _try_all_partitions(hist, occupied, n, min_leaf)
+    _order_levels(hist, occupied)
+    cut = best_cut(hist, occupied, n, min_leaf, np.bool_(False))
+    for k in range(occupied):
+        hist.right[hist.order[k]] = k > cut.position
+    return cut.n_left
+
+
+@helper
+def _try_all_partitions(hist: Histogram, occupied: int, n: int, min_leaf: int) -> int:
+    """In Gray code order, each partition differs from the last by one level."""
+    clear(hist.scratch, _RUNNING)
+    best, best_set, best_left, members, n_right = 0.0, 0, 0, 0, 0
+    for step in range(1, 1 << (occupied - 1)):
+        k = 1
+        while not (step >> (k - 1)) & 1:
+            k += 1
+        members ^= 1 << k
+        sign = 1 if (members >> k) & 1 else -1
+        add_scaled(hist.scratch, _RUNNING, 1.0 * sign, hist.sums, k)
+        n_right += sign * hist.sizes[k]
+        if min_leaf <= n_right <= n - min_leaf:
+            statistic = _two_sample(dot(hist.scratch, _RUNNING, hist.scratch, _RUNNING), n_right, n)
+            if statistic > best * TIE:
+                best, best_set, best_left = statistic, members, n - n_right
+    for k in range(occupied):
+        hist.right[k] = (best_set >> k) & 1
+    return best_left
+
+
+@helper
+def _order_levels(hist: Histogram, occupied: int) -> None:
+    """Sort the levels by their mean along the leading direction, found by power iteration."""
+    sums, scratch = hist.sums, hist.scratch
+    largest, start = 0.0, 0
+    for k in range(occupied):
+        strength = dot(sums, k, sums, k) / hist.sizes[k]
+        if strength > largest * TIE:
+            largest, start = strength, k
+    combine(scratch, _OTHER, 1.0, sums, start, 0.0, sums, start)
+    for _ in range(_POWER_STEPS):
+        scale = 1 / math.sqrt(dot(scratch, _OTHER, scratch, _OTHER) + 1e-300)
+        combine(scratch, _RUNNING, scale, scratch, _OTHER, 0.0, scratch, _OTHER)
+        clear(scratch, _OTHER)
+        for k in range(occupied):
+            hist.keys[k] = dot(sums, k, scratch, _RUNNING) / hist.sizes[k]
+            add_scaled(scratch, _OTHER, hist.keys[k], sums, k)
+    gap = occupied
+    while gap > 1:  # Shell sort, which needs no memory.
+        gap = max(gap * 5 // 11, 1)
+        for k in range(gap, occupied):
+            moving = hist.order[k]
+            while k >= gap and hist.keys[hist.order[k - gap]] > hist.keys[moving] + 1e-9:
+                hist.order[k] = hist.order[k - gap]
+                k -= gap
+            hist.order[k] = moving

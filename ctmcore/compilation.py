@@ -1,0 +1,20 @@
+"""Compiling the kernels ahead of need."""
+
+import numpy as np
+
+from ctmcore.estimators.forest import TransformationForest
+from ctmcore.estimators.linear import TransformationModel
+
+
+def warm_up() -> None:
+    """Compile every kernel, or load it from the cache, by fitting tiny models.
+
+    Call it once before many processes start, so that they do not all compile at the same time.
+    """
+    y = np.linspace(0, 1, 20)
+    X = np.cos(40 * y)[:, None]
+    TransformationModel().fit(X, y)
+    forest = TransformationForest(1, center=False, log=False, min_samples_leaf=5, random_state=0)
+    distribution = forest.fit(X, y).predict_distribution(X)
+    distribution.log_likelihood(y)
+    distribution.average(np.ones((1, len(y)))).quantile(0.5)

@@ -1,0 +1,318 @@
+"""The transformation forest as an estimator."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace as with_changes
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from ctmcore.binned import BinnedSample, shift_terms
+from ctmcore.bins import FOREST_BINS
+from ctmcore.centering import Centering, why_not_centered
+from ctmcore.distribution import Distribution, Status
+from ctmcore.errors import FitWarning, InputError
+from ctmcore.estimators import arguments
+from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.family import Family
+from ctmcore.fitted_forest import FittedForest
+from ctmcore.forest import ForestPlan, ForestSettings
+from ctmcore.growing import chosen_scores
+from ctmcore.importance import importance_rows, importance_table
+from ctmcore.likelihood import DEFAULT_PULL
+from ctmcore.limits import MAX_TREES
+from ctmcore.persistence import stored
+from ctmcore.randomness import Purpose, RandomState, derived_seed, resolve_seed
+from ctmcore.sample import Sample, rows_as_given
+from ctmcore.trees import Forest
+from ctmcore.tuning import tuned_plan
+
+_AUTO = StrOptions({"auto"})
+# What "auto" stands for where no pilot is run, and where the pilot's search starts.
+_PLAIN: dict[str, Any] = {
+    "center": False,
+    "log": False,
+    "min_samples_leaf": 25,
+    "link": "normal",
+    "pull": DEFAULT_PULL,
+}
+_NEED_PILOT = {"center", "log", "min_samples_leaf"}
+
+
+@stored("TransformationForest")
+class TransformationForest(DistributionEstimator):
+    """A forest whose neighborhoods weight a maximum-likelihood fit of the whole distribution.
+
+    Arguments left at "auto" are chosen out of bag on a pilot sample, and `settings_` shows them.
+    With `center`, `log` and `min_samples_leaf` all given, no pilot is run: the link is then normal,
+    `max_features` a third and `pull` 0.002.
+
+    Parameters
+    ----------
+    n_estimators : int
+    min_samples_leaf : int or "auto"
+        The fewest in-bag rows in a leaf, whatever their weights.
+    max_features : int, fraction, "sqrt", None (all) or "auto"
+        The covariates tried at each node.
+    max_depth : int, optional
+    subsample : fraction, optional
+        The share of the rows, or clusters, drawn for a tree: 0.632, or 1 with `replace`.
+    replace : bool
+        Whether they are drawn with replacement.
+    center : bool or "auto"
+        Whether to grow the forest on the residuals of a cross-fitted model of the mean.
+    pull : fraction or "auto"
+        The share of each local fit's weight that goes to all rows, against flat tails.
+    weighting : "leaf_size" or "counts"
+        Whether a tree gives each row of the query's leaf the weight 1 / leaf size, or 1.
+    split_test, shift, split_on, unseen
+        As in `TransformationTree`.
+    link, degree, support, log
+        The family, as in `TransformationModel`; `link` and `log` may be "auto".
+    random_state : int, optional
+    n_jobs : int, optional
+        The number of threads, or -1 for all cores. Results do not depend on it.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **DistributionEstimator._parameter_constraints,
+        **arguments.FAMILY,
+        **arguments.SPLITTING,
+        "n_estimators": [Interval(Integral, 1, MAX_TREES, closed="both")],
+        "min_samples_leaf": [arguments.POSITIVE_INTEGER, _AUTO],
+        "max_features": [
+            arguments.POSITIVE_INTEGER,
+            Interval(RealNotInt, 0, 1, closed="right"),
+            StrOptions({"auto", "sqrt"}),
+            None,
+        ],
+        "subsample": [Interval(Real, 0, 1, closed="right"), None],
+        "replace": ["boolean"],
+        "center": ["boolean", _AUTO],
+        "pull": [Interval(Real, 0, 1, closed="left"), _AUTO],
+        "weighting": [StrOptions({"leaf_size", "counts"})],
+        "link": [StrOptions({"auto", *arguments.LINKS})],
+        "log": ["boolean", _AUTO],
+        "random_state": ["random_state", Interval(Integral, 0, None, closed="left")],
+        "n_jobs": [arguments.POSITIVE_INTEGER, Interval(Integral, None, 0, closed="neither"), None],
+    }
+    model_: FittedForest
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        min_samples_leaf: int | str = "auto",
+        max_features: int | float | str | None = "auto",
+        max_depth: int | None = None,
+        subsample: float | None = None,
+        replace: bool = False,
+        center: bool | str = "auto",
+        pull: float | str = "auto",
+        weighting: str = "leaf_size",
+        split_test: str = "max",
+        shift: Any = None,
+        split_on: Any = "all",
+        link: str = "auto",
+        degree: int = 5,
+        support: tuple[float, float] | None = None,
+        log: bool | str = "auto",
+        unseen: str = "error",
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.min_samples_leaf = min_samples_leaf
+        self.max_features = max_features
+        self.max_depth = max_depth
+        self.subsample = subsample
+        self.replace = replace
+        self.center = center
+        self.pull = pull
+        self.weighting = weighting
+        self.split_test = split_test
+        self.shift = shift
+        self.split_on = split_on
+        self.link = link
+        self.degree = degree
+        self.support = support
+        self.log = log
+        self.unseen = unseen
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @property
+    def settings_(self) -> ForestSettings:
+        """The settings that the forest was grown with, the chosen ones included."""
+        return self.model_.plan.settings
+
+    def weights(self, X: Any) -> sparse.csr_matrix:
+        """The forest weights: query × training row, each row summing to 1."""
+        values = self._encode(X)
+        return sparse.csr_matrix(self.model_.row_weights(values, self.n_jobs))
+
+    def oob_distribution(self) -> Distribution:
+        """Each training row's distribution from the trees that did not see it.
+
+        A row that was never out of bag, or has weight zero, gets NaN and `Status.NO_ESTIMATE`.
+        """
+        kept = self._plan().sample.kept
+        distribution = self._out_of_bag(np.arange(kept.sum()))
+        if kept.all():
+            return distribution
+        distribution = distribution[np.maximum(kept.cumsum() - 1, 0)]
+        distribution.theta[~kept], distribution.status[~kept] = np.nan, Status.NO_ESTIMATE
+        if distribution.effects is not None:
+            distribution.effects[~kept] = np.nan
+        return distribution
+
+    def oob_score(self) -> float:
+        """The mean out-of-bag log-likelihood, comparable to `score` on new rows."""
+        values, weights = self._training_log_likelihood(out_of_bag=True)
+        return float(np.average(values, weights=weights))
+
+    def log_likelihood(self, out_of_bag: bool = True) -> float:
+        """The training rows' total log-likelihood, with weights scaled to a mean of 1."""
+        values, weights = self._training_log_likelihood(out_of_bag)
+        return float(np.sum(values * weights))
+
+    def importance(self) -> pd.DataFrame:
+        """The out-of-bag log-likelihood per row that is lost by permuting each covariate."""
+        plan = self._plan()
+        rows = importance_rows(plan)
+        response = plan.response[rows]
+        permuted = {
+            name: self.model_.out_of_bag(rows, name, self.n_jobs).log_likelihood(response)
+            for name in plan.features.names
+        }
+        baseline = self._out_of_bag(rows).log_likelihood(response)
+        return importance_table(baseline, permuted, plan.weights[rows])
+
+    def refit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        replicate: int = 0,
+        groups: Any = None,
+        min_samples_leaf: int | None = None,
+    ) -> Self:
+        """As for every estimator; `min_samples_leaf` replaces the forest's leaf size."""
+        plan = self._plan()
+        settings = with_changes(
+            plan.settings, min_samples_leaf=min_samples_leaf or plan.settings.min_samples_leaf
+        )
+        template = self.assemble(with_changes(plan, settings=settings), ())
+        return DistributionEstimator.refit(template, X, y, sample_weight, replicate, groups)
+
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> ForestPlan:
+        """All of `fit` that comes before the trees, for growing them elsewhere."""
+        sample = self._sample(X, y, sample_weight, groups)
+        with rows_as_given(sample.kept):
+            return self._make_plan(sample)
+
+    def assemble(self, plan: ForestPlan, shards: Sequence[Forest]) -> Self:
+        """A fitted copy from a plan and its grown shards. Without shards it can only `refit`."""
+        fitted = copy(self)
+        fitted.features_, fitted.model_ = plan.features, FittedForest(plan, tuple(shards))
+        return fitted
+
+    def _plan(self) -> ForestPlan:
+        check_is_fitted(self)
+        return self.model_.plan
+
+    def _check(self, sample: Sample) -> None:
+        settings, response = self._settings(sample, seed=0), sample.response
+        family = Family.for_response(
+            response, settings.link, settings.degree, settings.support, settings.log
+        )
+        chosen_scores(family, shift_terms(sample, settings.shift), settings.split_on)
+        if settings.center and (reason := why_not_centered(response, settings.log)):
+            raise InputError(f"The response cannot be centered, because {reason}")
+        if settings.center and settings.support:
+            raise InputError("With center=True the support is that of the residuals; leave it out")
+        if sample.groups is not None and not sample.groups.any():
+            raise InputError("All rows are in one group, so no cluster can be held out")
+
+    def _settings(self, sample: Sample, seed: int) -> ForestSettings:
+        given = {name: getattr(self, name) for name in _PLAIN}
+        shift = arguments.column_names(sample.features, self.shift)
+        return ForestSettings(
+            **{name: _PLAIN[name] if value == "auto" else value for name, value in given.items()},
+            n_estimators=self.n_estimators,
+            max_features=self._candidates(len(sample.features.columns) - len(shift)),
+            max_depth=self.max_depth,
+            subsample=self.subsample or (1.0 if self.replace else 0.632),
+            replace=self.replace,
+            split_test=self.split_test,
+            split_on=arguments.as_tuple(self.split_on),
+            weighting=self.weighting,
+            degree=self.degree,
+            support=arguments.as_tuple(self.support) or None,
+            shift=shift,
+            seed=seed,
+        )
+
+    def _candidates(self, n_covariates: int) -> int:
+        match self.max_features:
+            case "auto":
+                return math.ceil(n_covariates / 3)
+            case "sqrt":
+                return max(math.isqrt(n_covariates), 1)
+            case None:
+                return n_covariates + 1  # Centering may add one.
+            case count if isinstance(count, int | np.integer):
+                return int(count)
+            case share:
+                return max(int(float(share) * n_covariates + 1e-9), 1)
+
+    def _make_plan(self, sample: Sample) -> ForestPlan:
+        self._check(sample)
+        settings = self._settings(sample, resolve_seed(self.random_state))
+        free = {name for name in (*_PLAIN, "max_features") if getattr(self, name) == "auto"}
+        binned = BinnedSample.learn(sample, settings.shift, FOREST_BINS)
+        return tuned_plan(sample, binned, settings, free if free & _NEED_PILOT else (), self.n_jobs)
+
+    def _fit(self, sample: Sample) -> FittedForest:
+        return FittedForest.grow(self._make_plan(sample), self.n_jobs)
+
+    def _refit(self, sample: Sample, replicate: int) -> FittedForest:
+        plan = self.model_.plan
+        seed = derived_seed(plan.settings.seed, Purpose.REFIT, replicate)
+        settings = with_changes(plan.settings, seed=seed)
+        binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
+        centering = None
+        if plan.centering is not None:
+            centering = Centering.fit(binned, settings.log, seed, plan.centering.rounds)
+        return FittedForest.grow(ForestPlan.build(binned, settings, centering), self.n_jobs)
+
+    def _predict(self, values: np.ndarray) -> Distribution:
+        return self.model_.predict(values, self.n_jobs)
+
+    def _out_of_bag(self, rows: np.ndarray) -> Distribution:
+        distribution = self.model_.out_of_bag(rows, n_jobs=self.n_jobs)
+        never = np.count_nonzero(distribution.status & Status.NO_ESTIMATE)
+        if never == len(rows):
+            raise InputError("No row is ever out of bag; use a subsample below 1")
+        if never:
+            warnings.warn(
+                f"{never:,} of {len(rows):,} rows were never out of bag. They have no out-of-bag "
+                "estimate and are left out of scores; more trees would cover them.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return distribution
+
+    def _training_log_likelihood(self, out_of_bag: bool) -> tuple[np.ndarray, np.ndarray]:
+        plan = self._plan()
+        rows = np.arange(len(plan))
+        fits = self._out_of_bag(rows) if out_of_bag else self.model_.in_sample(rows, self.n_jobs)
+        scored = fits.status & Status.NO_ESTIMATE == 0
+        return fits.log_likelihood(plan.response)[scored], plan.weights[scored]

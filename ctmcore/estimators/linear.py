@@ -1,0 +1,127 @@
+"""The linear transformation model as an estimator."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ctmcore.distribution import Status
+from ctmcore.errors import FitWarning, InputError
+from ctmcore.estimators import arguments
+from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.family import Family
+from ctmcore.linear import FittedLinear, Strata
+from ctmcore.persistence import stored
+from ctmcore.sample import Sample
+from ctmcore.shift import ShiftTerms, refuse_large_design
+
+
+@stored("TransformationModel")
+class TransformationModel(DistributionEstimator):
+    """P(Y ≤ y | x) = F(h(y) − x'β), so a positive β goes with larger responses.
+
+    Every column of `X` that is not among the `strata` is a shift term. `X` may have no columns.
+
+    Parameters
+    ----------
+    link : "normal", "logistic", "min_extreme" or "max_extreme"
+        The distribution F.
+    degree : int
+        The degree of the Bernstein polynomial h.
+    support : (low, high), optional
+        Where h may bend, on the scale of y. By default, the middle 95% of the responses.
+    log : bool
+        Whether h is a polynomial in log y (for counts, in log(1 + y)).
+    strata : column name or list of them, optional
+        Each combination of their values gets its own h.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **arguments.FAMILY,
+        "strata": arguments.COLUMNS,
+    }
+    _needs_covariates = False
+    model_: FittedLinear
+
+    def __init__(
+        self,
+        *,
+        link: str = "normal",
+        degree: int = 5,
+        support: tuple[float, float] | None = None,
+        log: bool = False,
+        strata: Any = None,
+    ) -> None:
+        self.link = link
+        self.degree = degree
+        self.support = support
+        self.log = log
+        self.strata = strata
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """β, in the order of `summary()`."""
+        return self.model_.beta
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Each shift coefficient with its standard error, Wald interval and p-value.
+
+        Standard errors are sandwich ones if the fit had unequal weights or `groups`.
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, not {level!r}")
+        covariance = self.covariance()
+        coef = self.coef_
+        se = np.sqrt(np.where(self.model_.unbounded, np.inf, np.diag(covariance)))
+        margin = special.ndtri((1 + level) / 2) * se
+        columns = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
+        columns["p_value"] = 2 * special.ndtr(-np.abs(coef / se))
+        return pd.DataFrame(columns, index=covariance.index)
+
+    def covariance(self) -> pd.DataFrame:
+        """The covariance matrix of the shift coefficients."""
+        check_is_fitted(self)
+        terms = pd.Index(self.model_.parameterization.shift.names, name="term")
+        return pd.DataFrame(self.model_.covariance, index=terms, columns=terms)
+
+    def _family(self, sample: Sample) -> Family:
+        return Family.for_response(sample.response, self.link, self.degree, self.support, self.log)
+
+    def _terms(self, sample: Sample) -> tuple[Family, ShiftTerms, Strata]:
+        family = self._family(sample)
+        strata = Strata.learn(sample, arguments.column_names(sample.features, self.strata))
+        others = [j for j in range(sample.values.shape[1]) if j not in strata.positions]
+        shift = ShiftTerms.learn(sample.features, sample.values, others)
+        refuse_large_design(len(sample), len(strata) * family.size + len(shift.names))
+        shift.refuse_collinear(shift.matrix(sample.values), strata.of_rows(sample.values))
+        return family, shift, strata
+
+    def _check(self, sample: Sample) -> None:
+        self._terms(sample)
+
+    def _fit(self, sample: Sample) -> FittedLinear:
+        model = FittedLinear.estimate(sample, *self._terms(sample))
+        if model.fit.status[0] & Status.NOT_CONVERGED:
+            warnings.warn("The fit did not converge.", FitWarning, stacklevel=3)
+        if model.unbounded.any():
+            names = np.array(model.parameterization.shift.names)[model.unbounded]
+            warnings.warn(
+                f"The data do not bound the effect of {', '.join(names)}: a group has only "
+                "censored responses, or only the lowest or highest level.",
+                FitWarning,
+                stacklevel=3,
+            )
+        return model
+
+    def _refit(self, sample: Sample, replicate: int) -> FittedLinear:
+        shift, strata = self.model_.parameterization.shift, self.model_.strata
+        return FittedLinear.estimate(sample, self._family(sample), shift, strata)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        return tags

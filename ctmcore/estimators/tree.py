@@ -1,0 +1,140 @@
+"""The transformation tree as an estimator."""
+
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
+
+from ctmcore import tree_tables
+from ctmcore.binned import BinnedSample, shift_terms
+from ctmcore.bins import TREE_BINS
+from ctmcore.distribution import Distribution
+from ctmcore.estimators import arguments
+from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.family import Family
+from ctmcore.features import Features
+from ctmcore.growing import SplitRules, chosen_scores
+from ctmcore.persistence import stored
+from ctmcore.sample import Sample
+from ctmcore.tree import EXHAUSTIVE_LEVELS, FittedTree
+
+
+@stored("TransformationTree")
+class TransformationTree(DistributionEstimator):
+    """A tree that splits where the distribution of the response changes, in any way.
+
+    Parameters
+    ----------
+    alpha : float
+        A node is split if a covariate's Bonferroni-corrected p-value is no larger.
+    min_samples_leaf : int
+        The fewest rows in a leaf, whatever their weights.
+    max_depth : int, optional
+    split_test : "linear" or "max"
+        Test for a trend in the covariate, or for the best of all cuts, which also finds U shapes.
+    shift : column name or list of them, optional
+        Columns whose effects each node fits. They are not split on.
+    split_on : str or list of them
+        The scores that splits look at: "all", "transformation", "location", "shift", or the names
+        of shift columns.
+    link, degree, support, log
+        The family, as in `TransformationModel`.
+    unseen : "error" or "missing"
+        What a level that was not seen in training counts as.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **DistributionEstimator._parameter_constraints,
+        **arguments.FAMILY,
+        **arguments.SPLITTING,
+        "alpha": [Interval(Real, 0, 1, closed="right")],
+    }
+    model_: FittedTree
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.05,
+        min_samples_leaf: int = 25,
+        max_depth: int | None = None,
+        split_test: str = "linear",
+        shift: Any = None,
+        split_on: Any = "all",
+        link: str = "normal",
+        degree: int = 5,
+        support: tuple[float, float] | None = None,
+        log: bool = False,
+        unseen: str = "error",
+    ) -> None:
+        self.alpha = alpha
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.split_test = split_test
+        self.shift = shift
+        self.split_on = split_on
+        self.link = link
+        self.degree = degree
+        self.support = support
+        self.log = log
+        self.unseen = unseen
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The node number of each row's leaf."""
+        values = self._encode(X)
+        return self.model_.apply(values)
+
+    def tests(self, node: int = 0) -> pd.DataFrame:
+        """Each covariate's test in a node. `p_value` has Bonferroni's correction."""
+        return tree_tables.node_tests(*self._fitted(), node)
+
+    def rules(self) -> str:
+        """The tree as text, with sizes and p-values."""
+        return tree_tables.rules_text(*self._fitted())
+
+    def nodes(self) -> pd.DataFrame:
+        """Every node, depth first: its parent, the condition that leads to it, and its split."""
+        return tree_tables.node_table(*self._fitted())
+
+    def leaves(self) -> pd.DataFrame:
+        """Every leaf, with its rule, size, three quantiles and any effects."""
+        return tree_tables.leaf_table(*self._fitted())
+
+    def leaf_distribution(self) -> Distribution:
+        """The distributions in the order of `leaves()`.
+
+        Numeric shift terms are at their means, and factors at their first levels.
+        """
+        return self._fitted()[0].leaf_distribution()
+
+    def _fitted(self) -> tuple[FittedTree, Features]:
+        check_is_fitted(self)
+        return self.model_, self.features_
+
+    def _family(self, sample: Sample) -> Family:
+        return Family.for_response(sample.response, self.link, self.degree, self.support, self.log)
+
+    def _check(self, sample: Sample) -> None:
+        shift = shift_terms(sample, arguments.column_names(sample.features, self.shift))
+        chosen_scores(self._family(sample), shift, arguments.as_tuple(self.split_on))
+
+    def _fit(self, sample: Sample) -> FittedTree:
+        shift = arguments.column_names(sample.features, self.shift)
+        return self._grow(BinnedSample.learn(sample, shift, TREE_BINS), self._family(sample))
+
+    def _refit(self, sample: Sample, replicate: int) -> FittedTree:
+        binned = BinnedSample.encode(sample, self.model_.bins, self.model_.parameterization.shift)
+        return self._grow(binned, self._family(sample))
+
+    def _grow(self, sample: BinnedSample, family: Family) -> FittedTree:
+        rules = SplitRules(
+            self.min_samples_leaf,
+            len(sample.bins.positions),
+            self.split_test,
+            self.max_depth,
+            self.alpha,
+            EXHAUSTIVE_LEVELS,
+        )
+        return FittedTree.grow(sample, family, rules, arguments.as_tuple(self.split_on))

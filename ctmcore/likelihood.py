@@ -1,0 +1,176 @@
+"""The training rows' likelihood, ready to be maximized under any weights on those rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from ctmcore import solver
+from ctmcore._kernels import weights as kernels
+from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.likelihood import ABOVE, BELOW, Design
+from ctmcore.design import LEAST_INCREMENT, build_design, starting_point
+from ctmcore.distribution import Distribution, Status
+from ctmcore.family import Family
+from ctmcore.persistence import stored
+from ctmcore.pooling import Pool
+from ctmcore.shift import ShiftTerms
+from ctmcore.solver import Fit
+
+DEFAULT_PULL = 0.002
+_PRIOR_ROWS = 256
+_PRIOR_ATOMS = 512
+# A neighborhood is flagged if it varies less than this, relative to all the rows.
+_LEAST_VARIETY = 0.1
+_LEAST_SHIFT_VARIANCE = 0.02
+_TAIL_MASS = 1e-4
+
+
+@stored("Parameterization")
+@dataclass(frozen=True, eq=False)
+class Parameterization:
+    """What coefficients mean. Responses were seen from `seen[0]` to `seen[1]` (working scale)."""
+
+    family: Family
+    shift: ShiftTerms
+    seen: tuple[float, float]
+
+    def distribution(
+        self, fit: Fit, shift: np.ndarray, location: np.ndarray | None = None
+    ) -> Distribution:
+        """One distribution for each fit, at the row of `shift` that goes with it."""
+        family = self.family
+        beta = fit.coef[:, family.size :]
+        theta = fit.coef[:, : family.size].cumsum(axis=1) - (shift * beta).sum(axis=1)[:, None]
+        effects = beta / self.shift.scale if beta.shape[1] else None
+        result = Distribution(family, theta, fit.status, location, effects, self.shift.names)
+        if family.levels:
+            return result
+        low, high = ((theta * basis).sum(axis=1) for basis in family.basis(self.seen))
+        median = family.link.quantile(0.5)
+        open_below = not family.discrete and family.floor == -np.inf
+        beyond = (high < median) | ((low > median) & open_below)
+        # Where h ends flat, the probability that is left lies absurdly far out.
+        flat = fit.coef[:, [1, family.size - 1]] < 100 * LEAST_INCREMENT
+        left_below, left_above = family.link.quantile([_TAIL_MASS, 1 - _TAIL_MASS])
+        flat_below = flat[:, 0] & (theta[:, 0] > left_below) & open_below
+        flat_above = flat[:, 1] & (theta[:, -1] < left_above)
+        result = result.flagged(flat_below | flat_above, Status.FLAT_TAIL)
+        return result.flagged(beyond, Status.EXTRAPOLATED)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Pooled rows with their sampling weights."""
+
+    family: Family
+    shift: ShiftTerms
+    pool: Pool
+    weights: np.ndarray
+    n_strata: int = 1
+
+    @cached_property
+    def _design(self) -> Design:
+        return build_design(self.family, self.pool.atoms, self.n_strata)
+
+    @property
+    def design(self) -> Design:
+        # Arrays that crossed to another process may have lost their flag.
+        link, *arrays = self._design
+        return Design(link, *(as_input(array, array.dtype) for array in arrays))
+
+    @cached_property
+    def parameterization(self) -> Parameterization:
+        atoms = self.pool.atoms
+        ends = np.concatenate([atoms.lower[atoms.sign > 0], atoms.upper[atoms.sign > 0]])
+        ends = ends[np.isfinite(ends)]
+        return Parameterization(self.family, self.shift, (float(ends.min()), float(ends.max())))
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The pool's shares times the sampling weights."""
+        return self.pool.shares * self.weights[:, None]
+
+    @cached_property
+    def atom_weights(self) -> np.ndarray:
+        """The weight of each atom among all rows, per unit of sampling weight."""
+        return self._on_atoms(self.pool.members, self.shares) / self.weights.sum()
+
+    @cached_property
+    def overall(self) -> Fit:
+        """The fit to all rows."""
+        start = starting_point(self.family, self.pool.atoms, self.n_strata)
+        return solver.maximize(self.design, sparse.csr_array(self.atom_weights[None, :]), start)
+
+    def rows_to_atoms(self) -> sparse.csr_array:
+        """Rows × atoms, without the sampling weights."""
+        members, shares = self.pool.members, self.pool.shares
+        indptr = np.arange(len(members) + 1) * members.shape[1]
+        shape = (len(members), len(self.pool.atoms.sign))
+        return sparse.csr_array((shares.ravel(), members.ravel(), indptr), shape=shape)
+
+    def local_fits(self, weights: sparse.csr_array, pull: float) -> Fit:
+        """Fit each row of `weights` (queries × atoms, of any scale).
+
+        The share `pull` of each fit's weight goes to all rows, which keeps its tails from going
+        flat where the neighborhood has no data.
+        """
+        mass, variety = self._variety(weights)
+        with np.errstate(divide="ignore"):
+            factors = np.repeat(1 / mass, np.diff(weights.indptr))
+        shares = sparse.csr_array(
+            (weights.data * factors, weights.indices, weights.indptr), shape=weights.shape
+        )
+        prior = pull / (1 - pull) * self._prior
+        fit = solver.maximize(self.design, shares, self.overall.coef[0], prior)
+        thin = variety < self._least_variety
+        fit.status[thin] |= np.uint8(Status.TOO_LITTLE_DATA)
+        fit.status[self._constant_shift(shares)] |= np.uint8(Status.EFFECT_UNIDENTIFIED)
+        fit.coef[mass == 0], fit.status[mass == 0] = np.nan, Status.NO_ESTIMATE
+        return fit
+
+    def thin(self, weights: sparse.csr_array) -> np.ndarray:
+        """Which rows of `weights` rest on nearly one value, or on censoring of one side alone."""
+        return self._variety(weights)[1] < self._least_variety
+
+    def _on_atoms(self, members: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return np.bincount(members.ravel(), shares.ravel(), len(self.pool.atoms.sign))
+
+    @cached_property
+    def _prior(self) -> np.ndarray:
+        """All rows or, where they make too many atoms for each fit to carry, a spread of them."""
+        pool = self.pool
+        if len(pool.atoms.sign) <= _PRIOR_ATOMS:
+            return self.atom_weights
+        atoms, observed = pool.atoms, pool.members[:, 0]
+        point = np.where(np.isfinite(atoms.lower), atoms.lower, atoms.upper)[observed]
+        order = np.lexsort((point, self.design.kind[observed]))
+        # The margin keeps equal weights from landing on a boundary, where rounding would decide.
+        targets = (np.arange(_PRIOR_ROWS) + 0.500001) / _PRIOR_ROWS * self.weights.sum()
+        rows = order[np.searchsorted(self.weights[order].cumsum(), targets)]
+        return self._on_atoms(pool.members[rows], pool.shares[rows]) / _PRIOR_ROWS
+
+    def _variety(self, weights: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        design = self.design
+        side = np.select([design.sign < 0, design.kind == ABOVE, design.kind == BELOW], [-1, 1, 2])
+        mass, top = np.empty(weights.shape[0]), np.empty(weights.shape[0])
+        heaviest = 2 if self.pool.gridded else 1
+        kernels.concentration(
+            solver.neighborhoods(weights), as_input(side, np.int8), heaviest, mass, top
+        )
+        return mass, 1 - top
+
+    @cached_property
+    def _least_variety(self) -> float:
+        overall = self._variety(sparse.csr_array(self.atom_weights[None, :]))[1][0]
+        return _LEAST_VARIETY * min(float(overall), 0.5)
+
+    def _constant_shift(self, shares: sparse.csr_array) -> np.ndarray:
+        atoms = self.pool.atoms
+        if not atoms.shift.shape[1]:
+            return np.zeros(shares.shape[0], dtype=bool)
+        observed = atoms.sign > 0
+        x = (atoms.shift - (self.atom_weights * observed) @ atoms.shift) * observed[:, None]
+        overall = self.atom_weights @ x**2
+        return np.any(shares @ x**2 - (shares @ x) ** 2 < _LEAST_SHIFT_VARIANCE * overall, axis=1)

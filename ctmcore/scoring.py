@@ -1,0 +1,29 @@
+"""Scorers for scikit-learn's `scoring=`. As always there, larger is better."""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from ctmcore.distribution import Distribution
+from ctmcore.estimators.base import weighted_mean
+
+
+def neg_log_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """The mean log-likelihood, for any kind of response."""
+    return weighted_mean(_distribution(estimator, X).log_likelihood(y), sample_weight)
+
+
+def neg_crps(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """Minus the mean continuous ranked probability score, for responses that are not censored."""
+    return -weighted_mean(_distribution(estimator, X).crps(y), sample_weight)
+
+
+def _distribution(estimator: Any, X: Any) -> Distribution:
+    """Searches and pipelines do not pass `predict_distribution` on, so reach inside them."""
+    if hasattr(estimator, "best_estimator_"):
+        return _distribution(estimator.best_estimator_, X)
+    if isinstance(estimator, Pipeline):
+        return _distribution(
+            estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
+        )
+    return estimator.predict_distribution(X)
