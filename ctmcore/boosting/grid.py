@@ -15,6 +15,8 @@ MAX_GRID = 1_000
 
 _MAX_PIECES = 9
 _TAIL_SHARE = 0.001
+# The slopes at the ends of the grid are those of the tails, so they must not bend freely.
+_END_STIFFNESS = 10.0
 # The most rows that one stretch of overlapping intervals may hold, since no grid point can lie
 # within it.
 _MAX_BLIND_SHARE = 0.2
@@ -185,6 +187,8 @@ def _eigenbasis(splines: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.n
     # Second differences for uneven knots: changes of slope, times the local spacing.
     slopes = np.diff(np.eye(size), axis=0) / np.diff(line)[:, None]
     differences = np.diff(slopes, axis=0) * (line[2:] - line[:-2])[:, None]
+    if size > 4:
+        differences[[0, -1]] *= _END_STIFFNESS
     roughness, vectors = linalg.eigh(differences.T @ differences, gram)
     centered = line - np.mean(splines @ line)
     vectors[:, 0], vectors[:, 1] = 1.0, centered / np.sqrt(centered @ gram @ centered)
