@@ -12,7 +12,7 @@ from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.learners import Learners
 from ctmcore.boosting.losses import loss_table
-from ctmcore.boosting.model import Settings, Structure, rearranged
+from ctmcore.boosting.model import Settings, Structure
 
 _MAX_HALVINGS = 40
 _RECOVERY = 1.05
@@ -108,7 +108,7 @@ class Descent:
 
 
 def unconditional(grid: ResponseGrid, patterns: Patterns) -> np.ndarray:
-    """The increasing h, in the response basis, that best matches the empirical CDF."""
+    """The h, in the response basis, that best matches the empirical CDF."""
     link, basis, counts = grid.family.link, grid.basis, patterns.counts
     cdf = np.cumsum(np.bincount(counts.first, counts.weight, len(basis) + 1))[:-1]
     margin = min(
@@ -118,6 +118,4 @@ def unconditional(grid: ResponseGrid, patterns: Patterns) -> np.ndarray:
     h = link.quantile(cdf)
     information = np.exp(2 * link.log_pdf(h)) / (cdf * (1 - cdf)) / len(basis)
     normal = basis.T @ (information[:, None] * basis) + np.diag(1e-5 * grid.roughness)
-    theta = np.linalg.solve(normal, basis.T @ (information * h)) @ grid.to_theta
-    theta = rearranged(theta, np.full(len(theta) - 1, 0.1 / len(theta)))
-    return np.linalg.solve(grid.to_theta.T, theta)
+    return np.linalg.solve(normal, basis.T @ (information * h))

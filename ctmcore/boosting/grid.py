@@ -1,5 +1,6 @@
 """The grid of response values v, the basis along it, and where each response falls on it."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from ctmcore.response import Response
 MAX_GRID = 1_000
 
 _MAX_PIECES = 9
+_OUTPUT_PIECES = 18
 _TAIL_SHARE = 0.001
 # The slopes at the ends of the grid are those of the tails, so they must not bend freely.
 _END_STIFFNESS = 10.0
@@ -57,14 +59,19 @@ class ResponseGrid:
             )
         if not np.isfinite(t).all() or (family.discrete and np.any(points % 1)):
             raise InputError("grid must hold whole numbers for counts, and positive ones under log")
-        degree, pieces = min(3, len(t) - 1), int(np.clip((len(t) - 1) // 3, 1, _MAX_PIECES))
         if not curved:
-            degree = pieces = 1
-        knots = np.interp(np.linspace(0, len(t) - 1, pieces + 1), np.arange(len(t)), t)
-        family = replace(family, degree=degree, knots=knots)
-        # The coefficients of the function t, which are the knot averages.
-        line = np.convolve(family.spline.knots[1:-1], np.ones(degree) / degree, "valid")
-        return cls(points, family, *_eigenbasis(family.basis(t), line))
+            family = replace(family, knots=t[[0, -1]])
+            return cls(points, family, *_eigenbasis(family.basis(t), family.knots))
+        pieces = int(np.clip((len(t) - 1) // 3, 1, _MAX_PIECES))
+        coarse = replace(family, degree=min(3, len(t) - 1), knots=_resampled(t, pieces))
+        vectors, roughness = _eigenbasis(coarse.basis(t), knot_averages(coarse))
+        # Predictions are made monotone through their coefficients. On finer knots these lie
+        # close to the curve, so that a dip in one tail does not disturb the middle.
+        finer = pieces * math.ceil(_OUTPUT_PIECES / pieces)
+        family = replace(coarse, knots=_resampled(coarse.knots, finer))
+        at = knot_averages(family)
+        to_theta = np.linalg.solve(family.basis(at), coarse.basis(at) @ vectors.T).T
+        return cls(points, family, np.ascontiguousarray(to_theta), roughness)
 
     @property
     def basis(self) -> np.ndarray:
@@ -93,6 +100,17 @@ def prefers_log(response: Response) -> bool:
         return False
     plain, logged = (_asymmetry(working_points(response, log)) for log in (False, True))
     return abs(logged) < plain - 0.05
+
+
+def knot_averages(family: Family) -> np.ndarray:
+    """Where each B-spline is centered. These are also the coefficients of the function t."""
+    if family.levels:
+        return np.arange(family.size, dtype=float)
+    return np.convolve(family.spline.knots[1:-1], np.ones(family.degree), "valid") / family.degree
+
+
+def _resampled(t: np.ndarray, pieces: int) -> np.ndarray:
+    return np.interp(np.linspace(0, len(t) - 1, pieces + 1), np.arange(len(t)), t)
 
 
 def _asymmetry(points: np.ndarray) -> float:

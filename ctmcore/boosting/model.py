@@ -9,16 +9,12 @@ from ctmcore._kernels.boosting import add_rows
 from ctmcore._kernels.jit import as_input
 from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.grid import ResponseGrid
+from ctmcore.boosting.monotone import increasing
 from ctmcore.distribution import Distribution, Status
 from ctmcore.errors import InputError, suggestion
 from ctmcore.persistence import stored
 
 BASELINE = "(baseline)"
-
-# The least slope of a row's h, as a share of the unconditional slope. Conditioning can flatten
-# the middle of a distribution, but hardly lengthens its tails, of which the grid says little.
-_LEAST_SLOPE = 0.05
-_LEAST_TAIL_SLOPE = 0.5
 
 
 @stored("boosting.Settings")
@@ -75,11 +71,7 @@ class BoostedModel:
 
     def predict(self, values: np.ndarray) -> Distribution:
         family = self.structure.grid.family
-        theta = self._theta(values) + self.offset
-        shares = np.full(family.size - 1, _LEAST_SLOPE)
-        if family.size > 4 and not family.levels:
-            shares[[0, -1]] = _LEAST_TAIL_SLOPE
-        theta = rearranged(theta, shares * np.diff(self.offset))
+        theta = increasing(self._theta(values) + self.offset, self.offset, family)
         thin = np.zeros(len(values), dtype=bool)
         for position, levels in self.thin.items():
             thin |= np.isin(values[:, position], levels)
@@ -129,13 +121,3 @@ class BoostedModel:
         theta = np.zeros((len(values), len(self.offset)))
         add_rows(theta, design.rows, *design.slots(term), as_input(self.coefficients))
         return theta
-
-
-def rearranged(theta: np.ndarray, least_rises: np.ndarray) -> np.ndarray:
-    """Rows that rise by at least `least_rises`; those that already do stay as they are.
-
-    A B-spline with increasing coefficients increases everywhere. Sorting is continuous in
-    `theta`, and cannot take it further from any vector that rises enough.
-    """
-    ramp = np.cumsum(np.r_[0.0, least_rises])
-    return np.sort(theta - ramp, axis=-1) + ramp

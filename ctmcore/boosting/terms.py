@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
+from ctmcore.columns import as_pandas
 from ctmcore.errors import InputError, describe_rows
 from ctmcore.persistence import stored
 
@@ -128,7 +130,7 @@ class Graph(ColumnTerm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        table = pd.DataFrame(self.edges)
+        table = pd.DataFrame(as_pandas(self.edges) if is_list_like(self.edges) else None)
         if table.shape[1] != 2 or table.empty:
             raise InputError(
                 f"The edges of {self.column!r} must be a table of neighbors with two columns, "

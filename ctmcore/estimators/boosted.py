@@ -205,7 +205,7 @@ class BoostedCTM(DistributionEstimator):
             cv=int(self.cv),
             seed=resolve_seed(self.random_state),
         )
-        size = grid.family.size if curved else min(2, grid.family.size)
+        size = len(grid.roughness) if curved else min(2, len(grid.roughness))
         bases = term_bases(terms, sample, self.response_basis, float(self.df), size)
         return BoostingPlan.build(settings, grid, bases, sample)
 
