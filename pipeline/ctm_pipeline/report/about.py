@@ -1,0 +1,204 @@
+"""What was analyzed, how, and what is needed to repeat it."""
+
+from collections.abc import Iterator
+
+from ctm_pipeline.analysis.data import Range
+from ctm_pipeline.analysis.reading import spell
+from ctm_pipeline.report.parts import (
+    Part,
+    Section,
+    Table,
+    Text,
+    counted,
+    formatter,
+    level_name,
+    listing,
+    percent,
+)
+from ctm_pipeline.report.study import Study
+from ctm_pipeline.tables.files import file_name
+
+_MODELS = {
+    "forest": "Transformation forest",
+    "tree": "Transformation tree",
+    "linear": "Linear transformation model",
+    "boosting": "Boosted transformation model",
+}
+_METHODS = {
+    "forest": (
+        "The whole distribution of {response} was estimated by a transformation forest of {trees}. "
+        "Each tree splits where the distribution changes in any way, not only in its mean. For a "
+        "prediction, a transformation model is fitted by maximum likelihood to the rows that "
+        "share its leaves."
+    ),
+    "tree": (
+        "The rows were divided by a transformation tree, which splits where a test finds that the "
+        "distribution of {response} changes, and fits a transformation model in each leaf."
+    ),
+    "linear": (
+        "A linear transformation model was fitted by maximum likelihood: a smooth, increasing "
+        "transformation of {response} is shifted by a linear function of the covariates."
+    ),
+    "boosting": (
+        "The whole distribution of {response} was estimated by a conditional transformation model: "
+        "a sum of smooth terms in the response and the covariates, fitted by componentwise boosting."
+    ),
+}
+_CITATIONS = {
+    "forest": "Hothorn and Zeileis, “Transformation Forests”, arXiv:1701.02110.",
+    "tree": "Hothorn and Zeileis, “Transformation Forests”, arXiv:1701.02110.",
+    "linear": "Hothorn, Möst and Bühlmann, “Most Likely Transformations”, arXiv:1508.06749.",
+    "boosting": "Hothorn, Kneib and Bühlmann, “Conditional Transformation Models”, arXiv:1201.5786.",
+}
+_OBSERVED = {
+    "exact": "",
+    "right_censored": "It is a time to an event, right-censored where none was seen.",
+    "left_censored": "Values at or below the limit count as known only to be that low.",
+    "interval": "Each response is known to lie between two limits.",
+    "rounded": "Each response counts as rounded to the nearest {step}.",
+    "count": "It is a count.",
+    "ordinal": "It is an ordered category.",
+}
+_BOOTSTRAPS = {
+    "parametric": "a parametric bootstrap, which draws new responses from the fitted model",
+    "survey": "a Rao–Wu bootstrap, which draws sampling units again within their strata",
+    "replicate_weights": "the replicate weights supplied with the data",
+}
+
+
+def default_title(study: Study) -> str:
+    return f"The distribution of {study.response}"
+
+
+def key_facts(study: Study) -> list[str]:
+    weighted = "weighted" if study.analysis.data.weights else "unweighted"
+    return [
+        file_name(study.summary.location),
+        f"{counted(study.summary.rows_used, 'row')}, {weighted}",
+        _MODELS[study.analysis.model.kind],
+        (study.record.finished or study.record.started)[:10],
+    ]
+
+
+def data(study: Study) -> list[Section]:
+    spec, summary = study.analysis.data, study.summary
+    parts: list[Part] = [
+        Text(
+            f"Of the {counted(summary.rows_read, 'row')} in {file_name(summary.location)}, "
+            f"{f'{summary.rows_used:,}' if summary.left_out else 'all'} were analyzed. "
+            + " ".join(_design(study))
+        )
+    ]
+    if summary.left_out:
+        rows = [[reason, f"{count:,}"] for reason, count in summary.left_out.items()]
+        parts.append(Table(["Left out, by the first reason that applies", "Rows"], rows))
+    rows = [
+        [
+            name if column.label == name else f"{column.label} ({name})",
+            "covariate" if name in spec.covariates else "response",
+            _describe(study, name),
+            f"{column.missing:,}",
+        ]
+        for name, column in summary.columns.items()
+    ]
+    caption = "The rows analyzed, unweighted."
+    parts.append(Table(["Column", "Part", "Values", "Missing"], rows, caption, keys=3))
+    return [Section("", parts)]
+
+
+def _design(study: Study) -> Iterator[str]:
+    spec, summary = study.analysis.data, study.summary
+    if spec.subpopulation:
+        conditions = (_condition(name, each) for name, each in spec.subpopulation.items())
+        yield f"The subpopulation is: {'; '.join(conditions)}."
+    if spec.weights:
+        yield (
+            f"They are weighted by {spec.weights}, which leaves an effective sample size of "
+            f"{summary.effective_rows:,.0f} (Kish's, before clustering)."
+        )
+    units = [counted(summary.strata, "stratum", "strata")] if summary.strata else []
+    units += [counted(summary.psus, "primary sampling unit")] if summary.psus else []
+    if units:
+        yield f"The design has {listing(units)}."
+    if study.is_survival:
+        yield f"{counted(summary.rows_used - summary.censored, 'event')} were observed."
+
+
+def _condition(name: str, condition: Range | tuple) -> str:
+    if not isinstance(condition, Range):
+        return f"{name} is {' or '.join(map(level_name, condition))}"
+    ends = {"at least": condition.min, "at most": condition.max}
+    return f"{name} is " + " and ".join(
+        f"{k} {level_name(v)}" for k, v in ends.items() if v is not None
+    )
+
+
+def _describe(study: Study, name: str) -> str:
+    summary = study.summary
+    if name in summary.ranges:
+        low, middle, high = map(formatter(summary.ranges[name]), summary.ranges[name])
+        return f"{low} to {high}, median {middle}"
+    counts = summary.level_counts.get(name, [])
+    shares = zip(summary.columns[name].levels, counts, strict=True)
+    total = max(sum(counts), 1)
+    return listing(f"{level} ({percent(count / total, 0)})" for level, count in shares)
+
+
+def method(study: Study) -> list[Section]:
+    analysis, settings = study.analysis, study.record.model.settings
+    kind, response = analysis.model.kind, analysis.data.response
+    trees = counted(settings.get("n_estimators", 0), "tree")
+    sentences = [_METHODS[kind].format(response=study.response, trees=trees)]
+    sentences.append(_OBSERVED[response.kind].format(step=level_name(response.step)))
+    if response.entry or (response.truncation_lower, response.truncation_upper) != (None, None):
+        sentences.append("The likelihood allows for truncation, such as delayed entry.")
+    if settings.get("center") is True:
+        sentences.append("The response was first centered on a cross-fitted estimate of its mean.")
+    if any(cube.kind != "profile" for cube in analysis.cubes.values()):
+        sentences.append("Figures for groups average distribution functions, and then invert them.")
+    parts: list[Part] = [Text(" ".join(filter(None, sentences))), *_bands(study)]
+    parts.append(Text(f"The method is described by {_CITATIONS[kind]}"))
+
+    rows = [
+        [name, _setting(value), "" if name in analysis.model.arguments else "default or automatic"]
+        for name, value in sorted(settings.items())
+        if value is not None and name != "n_jobs"
+    ]
+    parts.append(Table(["Setting", "Value", ""], rows, keys=3, folded="The model's settings"))
+    return [Section("", parts)]
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return listing(map(_setting, value))
+    return f"{value:.4g}" if isinstance(value, float) else spell(value)
+
+
+def _bands(study: Study) -> Iterator[Part]:
+    cube = next(iter(study.results.cubes.values()), None)
+    if cube is None or "bootstrap" not in cube.attrs:
+        return
+    done = cube.attrs["bootstrap"]
+    text = (
+        f"The {study.band} intervals come from {_BOOTSTRAPS[done['kind']]}. The whole model was "
+        f"fitted again for each of {done['replicates']:,} replicates"
+    )
+    text += f", of which {done['failed']:,} failed." if done.get("failed") else "."
+    if isinstance(freedom := done.get("degrees_of_freedom"), int | float):
+        text += f" They use the t distribution with {freedom:g} degrees of freedom."
+    yield Text(text)
+
+
+def provenance(study: Study) -> list[Section]:
+    record = study.record
+    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    files = {study.summary.location: study.summary.checksum, **study.summary.model_files}
+    rows = [
+        *([file_name(location), f"SHA-256 {digest}"] for location, digest in files.items()),
+        ["Seed", f"{record.seed}{' (drawn at random)' * record.seed_drawn}"],
+        ["Finished", (record.finished or "").replace("T", " ").replace("+00:00", " UTC")],
+        ["Software", versions],
+        ["Platform", record.platform],
+    ]
+    caption = "With the run's directory and the same data, “ctm rerun” repeats the analysis."
+    return [Section("", [Table([], rows, caption, keys=2)])]

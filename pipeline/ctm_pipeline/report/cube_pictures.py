@@ -1,0 +1,103 @@
+"""Choosing and drawing the pictures of a cube, whatever its axes are."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from ctm_pipeline.report.parts import Picture, level_name, picture, spread
+from ctm_pipeline.report.study import Study
+from ctmcore import plots
+
+_MOST_PANELS = 12
+_MOST_LEVELS_ACROSS = 12
+_MOST_CURVES = 11
+_FEWEST_FOR_A_CURVE = 5
+
+
+def pictures(study: Study, cube: xr.Dataset) -> Iterator[Picture]:
+    is_contrast = "minus" in cube.attrs
+    difference = "Difference in " * is_contrast
+    if not study.is_ordinal:
+        shown, note = cube, ""
+        if "extrapolated" in cube and cube["extrapolated"].any():
+            names = [n for n in ("value", "value_lower", "value_upper") if n in cube]
+            shown = cube.assign({name: cube[name].where(~cube["extrapolated"]) for name in names})
+            note = " Quantiles beyond the observed responses are not drawn."
+        subject = f"{'Differences in q' if is_contrast else 'Q'}uantiles of {study.response}.{note}"
+        yield from _picture(study, shown, "value", "quantile", difference + study.response, subject)
+    if "exceedance" in cube:
+        what = "survival probability" if study.is_survival else "probability of exceeding"
+        subject = f"{difference}the probability that {study.response} is above each threshold."
+        name, subject = (text[0].upper() + text[1:] for text in (difference + what, subject))
+        yield from _picture(study, cube, "exceedance", "threshold", name, subject)
+    if "effect" in cube:
+        subject = "The shift coefficient. A positive shift means larger responses."
+        yield from _picture(study, cube, "effect", "term", difference + "Shift", subject)
+
+
+def _picture(
+    study: Study, cube: xr.Dataset, value: str, curves: str, name: str, caption: str
+) -> Iterator[Picture]:
+    axes = list(cube.attrs["axes"])
+    labels = {axis: cube[axis].attrs["long_name"] for axis in axes}
+    labels |= {value: name, "quantile": "Quantile", "threshold": "Threshold", "term": "Term"}
+    numeric = [axis for axis in axes if cube[axis].dtype.kind in "iuf"]
+    x = max(
+        axes,
+        key=lambda axis: (axis in numeric and cube.sizes[axis] > 2, cube.sizes[axis]),
+        default=None,
+    )
+    by: str | None = curves
+
+    # Many thresholds make a curve of their own, such as a survival curve, for each group.
+    is_curve = curves == "threshold" and cube.sizes[curves] >= _FEWEST_FOR_A_CURVE
+    if is_curve and not study.is_ordinal:
+        x, by = curves, max(axes, key=lambda axis: cube.sizes[axis], default=None)
+        labels[curves] = study.response
+    if x is None or not cube[value].count():
+        return
+
+    facets = [axis for axis in axes if axis not in (x, by)]
+    is_long = x in axes and x not in numeric and cube.sizes[x] > _MOST_LEVELS_ACROSS
+    counts = {axis: cube.sizes[axis] for axis in facets}
+    while math.prod(counts.values()) > (1 if is_long else _MOST_PANELS):
+        largest = max(counts, key=lambda axis: counts[axis])
+        counts[largest] = min(counts[largest] - 1, _MOST_PANELS)
+    if by:
+        counts[by] = 5 if by in numeric else _MOST_CURVES
+    shown = cube.isel({axis: spread(cube.sizes[axis], most) for axis, most in counts.items()})
+
+    if f"{value}_lower" in cube:
+        is_line = x in numeric or x == curves
+        caption += f" {'Bands' if is_line else 'Bars'} are pointwise {study.band} intervals."
+    for axis in counts:
+        if shown.sizes[axis] == 1 < cube.sizes[axis]:
+            caption += f" Shown for {labels[axis]} {level_name(shown[axis].item())} only."
+        elif shown.sizes[axis] < cube.sizes[axis]:
+            caption += (
+                f" {shown.sizes[axis]} of {cube.sizes[axis]} values of {labels[axis]} are shown."
+            )
+    if not shown[value].count():
+        return
+
+    if is_long:
+        size = (8.5, min(9, 1.5 + 0.2 * cube.sizes[x]))
+        plot = partial(plots.dots, shown, x)
+    else:
+        width, height = plots.figure_size(math.prod(counts[axis] for axis in facets))
+        size = (min(width + 0.6, 9.4), height - 0.5)
+        plot = partial(plots.centiles, shown, x, facet=facets)
+
+    def draw(ax: Axes) -> None:
+        plot(value=value, curves=by, labels=labels, ax=ax)
+        for panel in filter(Axes.has_data, ax.figure.axes):
+            if "minus" in cube.attrs or value == "effect":
+                (panel.axvline if is_long else panel.axhline)(0, color="black", linewidth=0.8)
+            if value == "exceedance":
+                (panel.xaxis if is_long else panel.yaxis).set_major_formatter(PercentFormatter(1))
+
+    yield picture(size, caption, draw)

@@ -1,0 +1,91 @@
+"""Each cube and contrast as a few sentences, its pictures and a small table."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from ctm_pipeline.report.cube_pictures import pictures
+from ctm_pipeline.report.cube_table import cube_table
+from ctm_pipeline.report.parts import Part, Section, Text, formatter, level_name, listing
+from ctm_pipeline.report.study import Study
+
+
+def sections(study: Study) -> Iterator[Section]:
+    for name, cube in study.results.cubes.items():
+        heading = study.response + (_by(cube) or " overall")
+        yield Section(heading, _parts(study, cube, _meaning(study, cube)), name)
+        for contrast_name, contrast in study.results.contrasts.get(name, {}).items():
+            first, second = (level_name(contrast.attrs[end]) for end in ("level", "minus"))
+            column = study.label(contrast.attrs["column"])
+            meaning = f"Each figure above where {column} is {first}, minus where it is {second}."
+            heading = f"Difference in {study.response}{_by(contrast)}: {first} minus {second}"
+            yield Section(heading, _parts(study, contrast, meaning), contrast_name)
+
+
+def _parts(study: Study, cube: xr.Dataset, meaning: str) -> list[Part]:
+    lead = [Text(sentence, "lead")] if (sentence := _headline(study, cube)) else []
+    return [*lead, Text(meaning), *pictures(study, cube), cube_table(study, cube)]
+
+
+def _by(cube: xr.Dataset) -> str:
+    names = listing(cube[axis].attrs["long_name"] for axis in cube.attrs["axes"])
+    return names and f" by {names}"
+
+
+def _meaning(study: Study, cube: xr.Dataset) -> str:
+    """What a cell of this kind of cube describes, since the three are easily confused."""
+    data = study.analysis.data
+    held = listing(
+        f"{study.label(name)} = {'missing' if value is None else level_name(value)}"
+        for name, value in cube.attrs.get("at", {}).items()
+    )
+    axes = [cube[axis].attrs["column"] for axis in cube.attrs["axes"]]
+    others = [
+        study.label(n) for n in data.covariates if n not in (*axes, *cube.attrs.get("at", ()))
+    ]
+    if cube.attrs["kind"] == "domain":
+        who = "the population in" if data.weights else "the rows in"
+        groups = "each group" if axes else "the analysis"
+        caveat = " Groups are not adjusted for the ways in which they differ." if axes else ""
+        return f"The fitted distribution of {who} {groups}.{caveat}"
+    if cube.attrs["kind"] == "profile" or not others:
+        return "The distribution given these values" + (f", with {held}." if held else ".")
+    return (
+        f"The distribution if everyone had these values{held and ' and ' + held}, while keeping "
+        f"their own {listing(others)} (partial dependence). It shows association, not cause."
+    )
+
+
+def _headline(study: Study, cube: xr.Dataset) -> str:
+    """Where the middle quantile is lowest and highest, among the cells that can be relied on."""
+    if study.is_ordinal:
+        return ""
+    is_usable = ~cube.get("extrapolated", xr.DataArray(False)) & ~cube.get(
+        "thin", xr.DataArray(False)
+    )
+    usable = cube["value"].where(is_usable)
+    probabilities = cube["quantile"].values
+    nearest_first = np.argsort(np.abs(probabilities - 0.5), kind="stable")
+    complete = [
+        i for i in nearest_first if usable.isel(quantile=i).count() > usable[..., 0].size / 2
+    ]
+    if not complete:
+        return ""
+    middle, p = usable.isel(quantile=complete[0]), probabilities[complete[0]]
+    what = "median" if p == 0.5 else f"{100 * p:g}% quantile"
+    subject = f"The difference in the {what}" if "minus" in cube.attrs else f"The {what}"
+    write = formatter(middle)
+    if write(float(middle.min())) == write(float(middle.max())):
+        return f"{subject} is {write(float(middle.min()))}{' throughout' * (middle.size > 1)}."
+
+    def at(flat: np.intp) -> str:
+        cell = middle[np.unravel_index(flat, middle.shape)]
+        place = (
+            f"{cube[axis].attrs['long_name']} {level_name(cell[axis].item())}"
+            for axis in middle.dims
+        )
+        return f"{write(float(cell))} ({', '.join(place)})"
+
+    low, high = np.nanargmin(middle.values), np.nanargmax(middle.values)
+    return f"{subject} ranges from {at(low)} to {at(high)}."

@@ -1,0 +1,181 @@
+"""What the model itself shows: coefficients, leaves, whole distributions and what matters."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctm_pipeline.frames import as_table
+from ctm_pipeline.report.parts import (
+    Cell,
+    Part,
+    Section,
+    Table,
+    Text,
+    counted,
+    formatter,
+    level_name,
+    listing,
+    p_value,
+    picture,
+    spread,
+)
+from ctm_pipeline.report.study import Study
+from ctmcore import plots
+
+# The report is drawn by the driver, which must not have to hold a large forest.
+_MOST_LEAF_ENTRIES = 20_000_000
+_MOST_CURVES = 6
+_MOST_LEAVES_DRAWN = 12
+_MOST_ROWS = 60
+
+# What exp(sign · β) means, for the links that give it a meaning.
+_RATIOS = {"logistic": ("Odds ratio", 1), "min_extreme": ("Hazard ratio", -1)}
+
+
+def sections(study: Study) -> Iterator[Section]:
+    tables = study.results.tables
+    if len(tables.get("coefficients", ())):
+        yield _coefficients(study, tables["coefficients"])
+    if "leaves" in tables:
+        yield _tree(study, tables["leaves"])
+    elif (
+        study.summary.rows_used * study.record.model.settings.get("n_estimators", 1)
+        <= _MOST_LEAF_ENTRIES
+    ):
+        yield _distributions(study)
+    if parts := [*_importance(study), *_likelihood_ratio(study)]:
+        yield Section("What matters", parts)
+
+
+def _coefficients(study: Study, table: pd.DataFrame) -> Section:
+    header = ["Term", "Shift", "Standard error", "95% interval"]
+    ratio = _RATIOS.get(study.record.model.settings.get("link", ""))
+    rows = []
+    for term, row in table.head(_MOST_ROWS).iterrows():
+        write = formatter([row["se"] * 10, np.pi * row["se"]])
+        cells: list[Cell | str] = [str(term), write(row["coef"]), write(row["se"])]
+        cells.append(f"{write(row['lower'])} to {write(row['upper'])}")
+        if ratio:
+            with np.errstate(over="ignore"):
+                value, *ends = np.exp(ratio[1] * row[["coef", "lower", "upper"]].to_numpy(float))
+            write = formatter([value, *ends])
+            cells.append(Cell(write(value), f"{write(min(ends))} to {write(max(ends))}"))
+        rows.append([*cells, p_value(row["p_value"])])
+    caption = "A level is compared with the first level of its column; a number counts per unit."
+    if study.analysis.data.psu:
+        caption += " These standard errors ignore the strata of the survey design."
+        caption = (
+            caption
+            if study.analysis.data.hold_out == "psu"
+            else caption.replace("strata", "strata and clusters")
+        )
+    meaning = f"A positive shift means larger values of {study.response}, all else being equal."
+    if ratio and ratio[1] > 0:
+        meaning += " The odds are those of exceeding any given value."
+    header += [ratio[0], "p"] if ratio else ["p"]
+    return Section("Coefficients", [Text(meaning), Table(header, rows, caption + _excerpt(table))])
+
+
+def _excerpt(table: pd.DataFrame) -> str:
+    return f" The first {_MOST_ROWS} of {len(table):,} are shown." * (len(table) > _MOST_ROWS)
+
+
+def _tree(study: Study, leaves: pd.DataFrame) -> Section:
+    lead = f"The tree divides the rows into {counted(len(leaves), 'group')}."
+    parts: list[Part] = [Text(lead if len(leaves) > 1 else "The tree found no split.", "lead")]
+    if len(leaves) <= _MOST_LEAVES_DRAWN:
+        draw = partial(plots.tree, study.results.model, labels=study.labels, xlabel=study.response)
+        size = (max(6.0, 1.5 * len(leaves)), 3.2 + 0.9 * np.log2(len(leaves)))
+        caption = f"The splits, and the distribution of {study.response} in each leaf."
+        parts.append(picture(size, caption, lambda ax: draw(ax=ax)))
+    else:
+        parts.append(Text("That is too many to draw; `max_depth` in [model] gives a smaller tree."))
+    table = leaves.reset_index().head(_MOST_ROWS)
+    is_number = [table[name].dtype.kind in "iuf" for name in table]
+    columns = [
+        list(map(formatter(table[name]) if numeric else str, table[name]))
+        for name, numeric in zip(table, is_number, strict=True)
+    ]
+    prose = [position for position, numeric in enumerate(is_number) if not numeric]
+    header = [str(name).replace("_", " ").capitalize() for name in table]
+    rows = list(zip(*columns, strict=True))
+    return Section("The tree", [*parts, Table(header, rows, _excerpt(leaves), prose=prose)])
+
+
+def _distributions(study: Study) -> Section:
+    summary, covariates = study.summary, study.analysis.data.covariates
+    typical: dict[str, Any] = {
+        name: summary.columns[name].levels[int(np.argmax(summary.level_counts[name]))]
+        if summary.columns[name].is_factor
+        else summary.ranges[name][1]
+        for name in covariates
+    }
+    varied, values = _varied(study)
+    X = pd.DataFrame(typical | ({varied: values} if varied else {}), range(max(len(values), 1)))
+    distribution = study.results.model.predict_distribution(X)
+    names = [f"{study.label(varied)}: {level_name(value)}" for value in values] if varied else None
+    plot, what = (
+        (plots.survival, "Survival") if study.is_survival else (plots.densities, "The distribution")
+    )
+    held = listing(
+        (f"{study.label(n)} = {level_name(value)}" for n, value in typical.items() if n != varied),
+        12,
+    )
+    caption = f"{what} according to the model" + (f", with {held}." if held else ".")
+    draw = partial(plot, distribution, names=names, xlabel=study.response)
+    heading = "Survival curves" if study.is_survival else "The shape of the distribution"
+    return Section(heading, [picture((8, 3.4), caption, lambda ax: draw(ax=ax))])
+
+
+def _varied(study: Study) -> tuple[str | None, list[Any]]:
+    """The covariate whose values the curves compare: the first that a cube asks about."""
+    cubes = study.results.cubes.values()
+    axes = {cube[axis].attrs["column"]: cube[axis] for cube in cubes for axis in cube.attrs["axes"]}
+    for name in (*axes, *study.analysis.data.covariates):
+        if levels := study.summary.columns[name].levels:
+            commonest = np.argsort(study.summary.level_counts[name], kind="stable")[-_MOST_CURVES:]
+            return name, [levels[position] for position in sorted(commonest)]
+        if name in axes and axes[name].dtype.kind in "iuf":
+            return name, axes[name].values[spread(axes[name].size, 4)].tolist()
+        return name, sorted(set(study.summary.ranges[name]))
+    return None, []
+
+
+def _importance(study: Study) -> Iterator[Part]:
+    if study.results.importance is None:
+        return
+    table = as_table(study.results.importance).sort_values("importance", ascending=False)
+    if len(table) < 2:
+        return
+    if "se" in table:
+        clear = table.index[table["importance"] > 2 * table["se"]]
+        caption = (
+            "How much the out-of-bag log-likelihood per row falls when a covariate is shuffled. "
+            "This counts effects on spread and shape too. Correlated covariates share their credit."
+        )
+    else:
+        clear = table.index[table["importance"] > 0.01 * table["importance"].sum()]
+        caption = "How much each term lowered the risk during boosting."
+    names = [study.label(name) for name in clear]
+    runners_up = f", followed by {listing(names[1:3])}" if len(names) > 1 else ""
+    yield Text(
+        f"The model relies most on {names[0]}{runners_up}."
+        if names
+        else "No covariate stands out.",
+        "lead",
+    )
+    size = (7, 1.0 + 0.26 * min(len(table), 25))
+    yield picture(size, caption, lambda ax: plots.importance(table, labels=study.labels, ax=ax))
+
+
+def _likelihood_ratio(study: Study) -> Iterator[Part]:
+    if (group := study.results.groups.get("likelihood_ratio")) is not None:
+        test = group.attrs
+        yield Text(
+            "Against a model without covariates, the bootstrap likelihood-ratio test gives "
+            f"p = {test['p_value']:.3g}. With {test['replicates']:,} replicates, the smallest "
+            f"possible value is {1 / (test['replicates'] + 1):.3g}."
+        )

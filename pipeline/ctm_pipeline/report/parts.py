@@ -1,0 +1,150 @@
+"""What a report is made of. All text is plain; the template escapes it."""
+
+import base64
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+# Text stays text, so that the browser's fonts draw any script. The salt fixes the element ids.
+_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "ctmflow", "font.size": 9.5}
+_PIXELS_PER_INCH = 96
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    form: str = "paragraph"
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: list[str]
+    form: str = "bullets"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    below: str = ""
+    marked: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `keys` columns, and any in `prose`, hold words; the others hold numbers."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]
+    caption: str = ""
+    keys: int = 1
+    prose: Sequence[int] = ()
+    folded: str = ""
+    """If given, the table is hidden behind this line."""
+    form: str = "table"
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: str
+    width: int
+    height: int
+    caption: str
+    form: str = "picture"
+
+
+Part = Text | Bullets | Table | Picture
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    parts: list[Part] = field(default_factory=list)
+    tag: str = ""
+
+
+def picture(size: tuple[float, float], caption: str, *drawings: Callable[[Axes], Any]) -> Picture:
+    """Draw on axes side by side, in the default style whatever the user's settings are."""
+    buffer = io.StringIO()
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = matplotlib.figure.Figure(size, layout="constrained")
+        axes = figure.subplots(1, len(drawings), squeeze=False)[0]
+        for draw, ax in zip(drawings, axes, strict=True):
+            draw(ax)
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(buffer, format="svg", metadata=metadata)
+    svg = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", buffer.getvalue())  # not allowed in XML
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+    width, height = (round(side * _PIXELS_PER_INCH) for side in size)
+    return Picture(source, width, height, caption)
+
+
+def formatter(values: ArrayLike) -> Callable[[float], str]:
+    """Writes numbers like these with equally many decimals: enough to tell them apart."""
+    finite = np.asarray(values, dtype=float)
+    finite = finite[np.isfinite(finite)]
+    typical = float(np.median(np.abs(finite[finite != 0]))) if finite.any() else 1.0
+    decimals = 2 - math.floor(math.log10(typical))
+    if finite.size and np.ptp(finite) > typical * 1e-6:
+        decimals = max(decimals, 1 - math.floor(math.log10(np.ptp(finite))))
+    if (finite % 1 == 0).all():
+        decimals = 0
+
+    def write(value: float) -> str:
+        if not math.isfinite(value):
+            return "–" if math.isnan(value) else "∞" if value > 0 else "−∞"
+        is_extreme = decimals > 7 or abs(value) >= 1e12
+        # A year takes no separator.
+        separator = "," if max(typical, abs(value)) >= 10_000 else ""
+        text = f"{value:.3g}" if is_extreme else f"{value:z{separator}.{max(decimals, 0)}f}"
+        return text.replace("-", "−")
+
+    return write
+
+
+def number(value: float) -> str:
+    return formatter([value])(value)
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    return "–" if math.isnan(share) else f"{100 * share:z.{decimals}f}%".replace("-", "−")
+
+
+def p_value(p: float) -> str:
+    return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def level_name(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def listing(words: Iterable[str], most: int = 8) -> str:
+    """Such as "a, b and c", or "a, b and 5 more"."""
+    words = list(words)
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def spread(size: int, most: int) -> list[int]:
+    """At most `most` positions from the first to the last, evenly spaced if a stride allows it."""
+    for count in range(min(size, most), max(most // 2, 2), -1):
+        if (size - 1) % (count - 1) == 0:
+            return list(range(0, size, (size - 1) // (count - 1)))
+    return np.linspace(0, size - 1, min(size, most)).round().astype(int).tolist()

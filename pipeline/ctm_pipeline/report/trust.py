@@ -1,0 +1,160 @@
+"""Whether the fit can be trusted: calibration overall and by group, and every warning."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctm_pipeline.report.parts import (
+    Bullets,
+    Cell,
+    Part,
+    Section,
+    Table,
+    Text,
+    counted,
+    listing,
+    number,
+    percent,
+    picture,
+)
+from ctm_pipeline.report.study import Study
+from ctmcore import plots
+from ctmcore.inference import effective_rows
+
+# A miss counts if it is large enough to matter, and beyond chance as well.
+_TOLERANCE_OVERALL = 0.02
+_TOLERANCE_IN_GROUP = 0.05
+_STANDARD_ERRORS = 3
+
+_CHECKED_ON = {
+    "out of bag": "Each row was predicted only by trees that had not seen it.",
+    "cross-validation": "Each row was predicted by a fit that had not seen it.",
+    "in sample": "The rows checked are the ones that were fitted, which flatters the model.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    is_sound: bool
+    sentence: str
+    warnings: int
+
+
+def assess(study: Study) -> tuple[Verdict, list[Section]]:
+    diagnostics = study.results.diagnostics
+    levels = diagnostics["level"].values
+    level = float(levels[np.abs(levels - 0.9).argmin()])
+    coverage = dict(zip(levels.tolist(), diagnostics["coverage"].values.tolist(), strict=True))
+    size = effective_rows(diagnostics["weight"].values)
+    missed = [each for each in coverage if _misses(coverage[each], each, size, _TOLERANCE_OVERALL)]
+    group_table, groups_missed = _groups(study, level)
+
+    told = level if level in missed or not missed else missed[0]
+    sentence = (
+        f"{percent(told, 0)} prediction intervals hold {percent(coverage[told])} of the responses"
+    )
+    if missed:
+        sentence += f", so they are too {'narrow' if coverage[told] < told else 'wide'}."
+    elif groups_missed:
+        sentence += f" overall, but miss that mark for {listing(groups_missed, 4)}."
+    else:
+        sentence += ", as they should." if size >= 100 else ", but few rows were there to check."
+    is_sound = not missed and not groups_missed and size >= 100
+    warnings = list(dict.fromkeys([*study.results.warnings, *study.summary.notes]))
+
+    opening: list[Part] = [Text(sentence, "lead"), Text(_CHECKED_ON[diagnostics.attrs["method"]])]
+    sections = [Section("", opening)]
+    if warnings:
+        sections.append(Section("Warnings", [Bullets(warnings, "warnings")]))
+    if limits := list(_limits(study)):
+        sections.append(Section("Bear in mind", [Bullets(limits)]))
+    sections.append(Section("Calibration", [*_calibration(study, coverage, missed), *group_table]))
+    if "risk_path" in study.results.tables:
+        path = study.results.tables["risk_path"]
+        caption = "The risk falls as boosting goes on. It should level off for the held-out rows."
+        drawn = picture((7, 3), caption, lambda ax: plots.risk_path(path, ax=ax))
+        sections.append(Section("Boosting", [drawn]))
+    return Verdict(is_sound, sentence, len(warnings)), sections
+
+
+def _misses(coverage: float, level: float, size: float, tolerance: float) -> bool:
+    chance = _STANDARD_ERRORS * math.sqrt(level * (1 - level) / max(size, 1))
+    return abs(coverage - level) > max(tolerance, chance)
+
+
+def _limits(study: Study) -> Iterator[str]:
+    """What the analysis, as it was set up, cannot show."""
+    data, bootstrap, summary = study.analysis.data, study.analysis.bootstrap, study.summary
+    if not data.weights:
+        yield "No sampling weights were used: the figures describe this sample, not a population."
+    if bootstrap is None and study.analysis.cubes:
+        yield "There are no confidence bands, so small differences and wiggles may be noise."
+    elif bootstrap and bootstrap.kind == "parametric" and (data.psu or data.weights):
+        yield "The parametric bands take the rows as independent, and ignore the survey design."
+    if bootstrap and study.analysis.model.kind != "linear":
+        yield "The model smooths, so its bands can miss sharp changes and the edges of the data."
+    lost = sum(count for reason, count in summary.left_out.items() if reason.endswith("missing"))
+    if (share := lost / (lost + summary.rows_used)) >= 0.05:
+        yield (
+            f"{percent(share, 0)} of the rows were left out for missing values. If they differ "
+            "from the others, the figures are biased."
+        )
+    if (share := summary.censored / summary.rows_used) > 0.01:
+        yield (
+            f"{percent(share, 0)} of the responses are censored. The model assumes that censoring "
+            "says nothing about the response beyond the covariates. The checks below fill these "
+            "in from the model, which makes them lenient."
+        )
+
+
+def _calibration(study: Study, coverage: dict[float, float], missed: list[float]) -> Iterator[Part]:
+    diagnostics = study.results.diagnostics
+    pit, weights = diagnostics["pit"].values, diagnostics["weight"].values
+    yield picture(
+        (9.2, 3),
+        "Left: where each response falls in its predicted distribution. Flat is right; a U means "
+        "too narrow, and a hump too wide. Right: the same as z-scores, which shows the tails. "
+        "About 95% of the points should lie in the gray band.",
+        lambda ax: plots.pit_histogram(pit, weights=weights, ax=ax),
+        lambda ax: plots.worm(pit, weights=weights, ax=ax),
+    )
+    scores = f"The log score is {number(float(diagnostics['log_score']))}"
+    if "crps" in diagnostics:
+        scores += f" and the CRPS {number(float(diagnostics['crps']))}"
+    yield Table(
+        ["Prediction interval", *(f"{100 * level:g}%" for level in coverage)],
+        [
+            [
+                "Responses inside",
+                *(Cell(percent(v), marked=k in missed) for k, v in coverage.items()),
+            ]
+        ],
+        f"From {counted(int(diagnostics['rows']), 'row')}. {scores}; lower is better, between "
+        "models of the same data.",
+    )
+
+
+def _groups(study: Study, level: float) -> tuple[list[Part], list[str]]:
+    rows: list[list[Cell | str]] = []
+    missed = []
+    for column, found in study.results.diagnostics_by.items():
+        table = found.sel(level=level).to_dataframe()
+        for position, (group, row) in enumerate(table.iterrows()):
+            is_off = _misses(row["coverage"], level, row["effective_rows"], _TOLERANCE_IN_GROUP)
+            cell = Cell(percent(row["coverage"]), marked=is_off)
+            rows.append(
+                [study.label(column) * (position == 0), str(group), f"{row['rows']:,.0f}", cell]
+            )
+            missed += [f"{study.label(column)} {group}"] * is_off
+    if not rows:
+        return [], []
+    verdict = (
+        f"Coverage is off in {len(missed)} of the {len(rows)} groups checked."
+        if missed
+        else f"Coverage is close to {percent(level, 0)}, or within chance of it, in all {len(rows)} groups checked."
+    )
+    header = ["Covariate", "Group", "Rows", f"Inside the {percent(level, 0)} interval"]
+    caption = "Marked: more than 5 points and 3 standard errors from the target." * bool(missed)
+    return [Text(verdict), Table(header, rows, caption, keys=2, folded="Coverage by group")], missed
