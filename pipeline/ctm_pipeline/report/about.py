@@ -41,14 +41,15 @@ _METHODS = {
     ),
     "boosting": (
         "The whole distribution of {response} was estimated by a conditional transformation model: "
-        "a sum of smooth terms in the response and the covariates, fitted by componentwise boosting."
+        "a sum of smooth terms in the response and the covariates, fitted by boosting."
     ),
 }
+_FORESTS = "Hothorn and Zeileis (2021), doi:10.1080/10618600.2021.1872581"
 _CITATIONS = {
-    "forest": "Hothorn and Zeileis, “Transformation Forests”, arXiv:1701.02110.",
-    "tree": "Hothorn and Zeileis, “Transformation Forests”, arXiv:1701.02110.",
-    "linear": "Hothorn, Möst and Bühlmann, “Most Likely Transformations”, arXiv:1508.06749.",
-    "boosting": "Hothorn, Kneib and Bühlmann, “Conditional Transformation Models”, arXiv:1201.5786.",
+    "forest": _FORESTS,
+    "tree": _FORESTS,
+    "linear": "Hothorn, Möst and Bühlmann (2018), doi:10.1111/sjos.12291",
+    "boosting": "Hothorn, Kneib and Bühlmann (2014), doi:10.1111/rssb.12017",
 }
 _OBSERVED = {
     "exact": "",
@@ -157,7 +158,7 @@ def method(study: Study) -> list[Section]:
     if any(cube.kind != "profile" for cube in analysis.cubes.values()):
         sentences.append("Figures for groups average distribution functions, and then invert them.")
     parts: list[Part] = [Text(" ".join(filter(None, sentences))), *_bands(study)]
-    parts.append(Text(f"The method is described by {_CITATIONS[kind]}"))
+    parts.append(Text(f"The method is described by {_CITATIONS[kind]}."))
 
     rows = [
         [name, _setting(value), "" if name in analysis.model.arguments else "default or automatic"]

@@ -153,7 +153,7 @@ def _groups(study: Study, level: float) -> tuple[list[Part], list[str]]:
     verdict = (
         f"Coverage is off in {len(missed)} of the {len(rows)} groups checked."
         if missed
-        else f"Coverage is close to {percent(level, 0)}, or within chance of it, in all {len(rows)} groups checked."
+        else f"Coverage is near its target, or within chance of it, in all {len(rows)} groups."
     )
     header = ["Covariate", "Group", "Rows", f"Inside the {percent(level, 0)} interval"]
     caption = "Marked: more than 5 points and 3 standard errors from the target." * bool(missed)

@@ -83,7 +83,8 @@ def starter_analysis(
     }
     # Loading what has been written so far proves it, and shows the rows that cubes will cover.
     dataset = load_dataset(parse_analysis(tomllib.loads(_render(**settings, cubes=None)), folder))
-    return _render(**settings, cubes=guess_cubes(dataset), notes=dataset.summary.notes)
+    cubes = guess_cubes(dataset, is_survival=bool(event))
+    return _render(**settings, cubes=cubes, notes=dataset.summary.notes)
 
 
 def _relative(location: str, folder: str | os.PathLike[str]) -> str:

@@ -80,7 +80,7 @@ def guess_response(name: str, event: str | None, column: Values) -> str | dict[s
     return name
 
 
-def guess_cubes(dataset: Dataset) -> dict[str, Any]:
+def guess_cubes(dataset: Dataset, *, is_survival: bool) -> dict[str, Any]:
     """Axes for first results: the number and the factor that go most with the response."""
     sample = np.linspace(0, len(dataset) - 1, min(len(dataset), 20_000)).astype(int)
     X, y = dataset.X.iloc[sample], dataset.response[sample]
@@ -106,7 +106,15 @@ def guess_cubes(dataset: Dataset) -> dict[str, Any]:
         )
     curve = {number: _steps(dataset.X[number].dropna().to_numpy())} if number else {}
     has_missing = bool(dataset.X.isna().any(axis=None))
-    return {"axes": group | curve, "group": group, "has_missing": has_missing}
+    # High quantiles of a survival time lie beyond the follow-up; survival probabilities do not.
+    times = MaxNLocator(10).tick_values(0, np.quantile(y.lower, 0.95))[1:-1] if is_survival else ()
+    return {
+        "axes": group | curve,
+        "group": group,
+        "has_missing": has_missing,
+        "quantiles": [0.1, 0.25, 0.5] if is_survival else [0.1, 0.25, 0.5, 0.75, 0.9],
+        "times": [float(f"{time:.12g}") for time in times],
+    }
 
 
 def _steps(values: np.ndarray) -> dict[str, float]:

@@ -25,7 +25,8 @@ class NumericColumn:
         self._context = context
         self._kind = kind
         self._marks = marks
-        self._blocks: list[np.ndarray] = []
+        # Grows in place, where a list of blocks would need as much memory again to be joined.
+        self._buffer = bytearray()
         self._read_as_missing: Counter[str] = Counter()
         self._padded: str | None = None
 
@@ -44,7 +45,7 @@ class NumericColumn:
             values = self._from_text(cells.cast(pa.string()), rows)
         else:
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        self._blocks.append(values)
+        self._buffer += values.data
 
     def _from_text(self, text: pa.Array, rows: np.ndarray) -> np.ndarray:
         if self._kind == "numeric":
@@ -131,8 +132,7 @@ class NumericColumn:
 
     def finish(self) -> Values:
         context = self._context
-        values = np.concatenate([np.empty(0), *self._blocks])
-        self._blocks.clear()
+        values = np.frombuffer(self._buffer, dtype=np.float64)
         for text in context.missing:
             if (code := as_number(text)) is not None and self._kind == "numeric":
                 # A code such as 99.9 may have been stored in single precision.

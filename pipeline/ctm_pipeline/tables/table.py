@@ -119,7 +119,7 @@ class Table:
             with _collecting(name, readers, refused):
                 columns[name] = readers[name].finish()
                 self.notes += readers.pop(name).context.notes
-            pa.default_memory_pool().release_unused()
+        pa.default_memory_pool().release_unused()
         return columns, np.concatenate(numbers)
 
 
