@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from ctmcore.estimators.forest import TransformationForest as TransformationForest
     from ctmcore.estimators.linear import TransformationModel as TransformationModel
     from ctmcore.estimators.tree import TransformationTree as TransformationTree
+    from ctmcore.inference import ReplicateWeights as ReplicateWeights
+    from ctmcore.inference import SurveyDesign as SurveyDesign
+    from ctmcore.inference import likelihood_ratio_test as likelihood_ratio_test
+    from ctmcore.inference import parametric_bootstrap as parametric_bootstrap
+    from ctmcore.inference import survey_bootstrap as survey_bootstrap
     from ctmcore.loading import load as load
     from ctmcore.response import Response as Response
     from ctmcore.scoring import neg_crps as neg_crps
@@ -26,14 +31,19 @@ _MODULES = {
     "Distribution": "distribution",
     "FitWarning": "errors",
     "InputError": "errors",
+    "ReplicateWeights": "inference",
     "Response": "response",
     "Status": "distribution",
+    "SurveyDesign": "inference",
     "TransformationForest": "estimators.forest",
     "TransformationModel": "estimators.linear",
     "TransformationTree": "estimators.tree",
+    "likelihood_ratio_test": "inference",
     "load": "loading",
     "neg_crps": "scoring",
     "neg_log_score": "scoring",
+    "parametric_bootstrap": "inference",
+    "survey_bootstrap": "inference",
     "warm_up": "compilation",
 }
 __all__ = list(_MODULES)

@@ -1,24 +1,53 @@
 """Honest uncertainty: bootstraps, bands, survey designs, tests and diagnostics."""
 
 from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, Scale, make_bands
-from ctmcore.inference.designs import Design, ReplicateWeights, SurveyDesign
+from ctmcore.inference.bootstrap import parametric_bootstrap, survey_bootstrap
+from ctmcore.inference.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
 from ctmcore.inference.diagnostics import Diagnostics, diagnose, effective_rows, row_scores
-from ctmcore.inference.limits import MAX_REPLICATES, check_replicates
+from ctmcore.inference.likelihood_ratio import (
+    Comparison,
+    LikelihoodRatioTest,
+    likelihood_ratio_test,
+    null_statistic,
+)
+from ctmcore.inference.limits import DEFAULT_REPLICATES, MAX_REPLICATES, check_replicates
+from ctmcore.inference.refits import (
+    Training,
+    design_for,
+    design_replicate,
+    family_of,
+    parametric_replicate,
+    parametric_source,
+)
 
 __all__ = [
+    "DEFAULT_REPLICATES",
     "MAX_REPLICATES",
     "BandStatus",
     "Bands",
+    "Comparison",
     "Design",
     "Diagnostics",
     "Figure",
+    "LikelihoodRatioTest",
     "Replicate",
     "ReplicateWeights",
     "Scale",
     "SurveyDesign",
+    "Training",
     "check_replicates",
+    "design_for",
+    "design_replicate",
     "diagnose",
     "effective_rows",
+    "family_of",
+    "likelihood_ratio_test",
     "make_bands",
+    "null_statistic",
+    "parametric_bootstrap",
+    "parametric_replicate",
+    "parametric_source",
+    "psus_by_domain",
     "row_scores",
+    "survey_bootstrap",
 ]

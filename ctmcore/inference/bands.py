@@ -1,6 +1,7 @@
 """Standard errors and bands from a stream of replicates, in memory that does not grow with it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from ctmcore.family import Family
+from ctmcore.inference.designs import Design, ReplicateWeights
 
 Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
@@ -68,6 +70,11 @@ class Scale:
             return cls.of_means(family)
         return cls("whole", 0, len(family.levels) - 1 if family.levels else math.inf)
 
+    def of_differences(self) -> "Scale":
+        """The scale of the difference between two such figures."""
+        span = self.high - self.low
+        return Scale("whole" if self.kind == "whole" else "linear", -span, span)
+
     def forward(self, values: Floats) -> Floats:
         if self.kind == "probability":
             # Unlike the logit, the angle stays finite at 0 and 1.
@@ -100,7 +107,7 @@ class Figure:
     value: Floats
     scale: Scale = Scale()
     axis: int | None = None
-    psus: Floats | float = math.inf
+    psus: np.ndarray | float = math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +124,7 @@ class Bands:
 
     `se` is the root mean square of replicate minus estimate, so it includes bias. Where there is
     no band, `se` and the limits are NaN and `status` holds the `BandStatus` that says why.
-    `replicates` counts those that gave figures, and `failed` those that did not.
+    `replicates` counts those that gave figures, `failed` the others, and `failures` their reasons.
     """
 
     value: Floats
@@ -129,27 +136,36 @@ class Bands:
     status: NDArray[np.uint8]
     level: float
     replicates: int
-    failed: int
+    failures: Counter[str]
+
+    @property
+    def failed(self) -> int:
+        return self.failures.total()
+
+    def describe_failures(self) -> str:
+        return (
+            f"{self.failed:,} of {self.failed + self.replicates:,} bootstrap replicates failed and "
+            "were left out, which can make bands too narrow. The commonest reason: "
+            + self.failures.most_common(1)[0][0]
+        )
 
 
 def make_bands(
     figures: Mapping[Key, Figure],
-    replicates: Callable[[], Iterable[Replicate | None]],
+    replicates: Callable[[], Iterable[Replicate | str]],
     level: float,
-    degrees_of_freedom: float = math.inf,
-    deviations_are_draws: bool = True,
+    design: Design | None = None,
 ) -> dict[Key, Bands]:
-    """Bands for each figure. `replicates()` yields them in order, with None for one that failed.
+    """Bands for each figure. `replicates()` yields them in order; one that failed is its reason.
 
-    It is called a second time if a figure asks for simultaneous bands. Those are calibrated on
-    the replicates, unless their deviations are not draws from the sampling distribution (as in a
-    jackknife); then they are Bonferroni's.
+    It is called a second time if a figure asks for simultaneous bands.
     """
-    spreads = {key: _Spread(figure) for key, figure in figures.items()}
-    succeeded = failed = 0
+    freedom = math.inf if design is None else design.degrees_of_freedom
+    spreads = {key: _Spread(figure, freedom) for key, figure in figures.items()}
+    succeeded, failures = 0, Counter[str]()
     for replicate in replicates():
-        if replicate is None:
-            failed += 1
+        if isinstance(replicate, str):
+            failures[replicate] += 1
             continue
         succeeded += 1
         for key, spread in spreads.items():
@@ -160,38 +176,29 @@ def make_bands(
         for key, figure in figures.items()
         if figure.axis is not None
     }
-    if maxima and deviations_are_draws:
-        for replicate in filter(None, replicates()):
-            for key, counter in maxima.items():
-                counter.add(replicate.figures[key], replicate.magnification)
+    # A jackknife's deviations are not draws of the estimate's error, so it gets Bonferroni's bands.
+    if maxima and not (isinstance(design, ReplicateWeights) and design.method == "jackknife"):
+        for replicate in replicates():
+            if isinstance(replicate, Replicate):
+                for key, counter in maxima.items():
+                    counter.add(replicate.figures[key], replicate.magnification)
 
-    bands = {}
-    for key, spread in spreads.items():
-        status = spread.status(succeeded + failed)
+    def bands(key: Key) -> Bands:
+        spread = spreads[key]
+        status = spread.status(succeeded + failures.total())
         se = np.where(status == BandStatus.OK, spread.standard_error(), np.nan)
-        lower, upper = spread.limits((1 - level) / 2, degrees_of_freedom, status)
-        wide = (
-            spread.limits(maxima[key].tail(), degrees_of_freedom, status) if key in maxima else None
-        )
-        bands[key] = Bands(
-            spread.figure.value,
-            se,
-            lower,
-            upper,
-            *(wide or (None, None)),
-            status,
-            level,
-            succeeded,
-            failed,
-        )
-    return bands
+        pointwise = spread.limits((1 - level) / 2, status)
+        whole = spread.limits(maxima[key].tail(), status) if key in maxima else (None, None)
+        return Bands(figures[key].value, se, *pointwise, *whole, status, level, succeeded, failures)
+
+    return {key: bands(key) for key in figures}
 
 
 class _Spread:
     """Running sums of squared deviations from the estimate, on its own and on the band's scale."""
 
-    def __init__(self, figure: Figure) -> None:
-        self.figure = figure
+    def __init__(self, figure: Figure, degrees_of_freedom: float) -> None:
+        self.figure, self.degrees_of_freedom = figure, degrees_of_freedom
         self.center = figure.scale.forward(figure.value)
         self.count = np.zeros(figure.value.shape)
         self.squares = np.zeros(figure.value.shape)
@@ -226,11 +233,9 @@ class _Spread:
         }
         return np.select(list(reasons.values()), list(reasons), BandStatus.OK).astype(np.uint8)
 
-    def limits(
-        self, tail: Floats | float, degrees_of_freedom: float, status: NDArray[np.uint8]
-    ) -> tuple[Floats, Floats]:
+    def limits(self, tail: Floats | float, status: NDArray[np.uint8]) -> tuple[Floats, Floats]:
         # The error is known no better than the design, the domain's PSUs or the replicates allow.
-        freedom = np.minimum(np.minimum(self.count, self.figure.psus - 1), degrees_of_freedom)
+        freedom = np.minimum(np.minimum(self.count, self.figure.psus - 1), self.degrees_of_freedom)
         half_width = -stdtrit(np.maximum(freedom, 1), tail) * self.scaled_error()
         half_width = np.where(status == BandStatus.OK, half_width, np.nan)
         return self.figure.scale.limits(self.figure.value, half_width)

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ctmcore.errors import InputError, RowError
-from ctmcore.inference.limits import check_replicates
+from ctmcore.inference.limits import DEFAULT_REPLICATES, check_replicates
 from ctmcore.persistence import stored
 from ctmcore.randomness import Purpose, generator
 
@@ -30,6 +30,9 @@ class Design(Protocol):
 
     @property
     def degrees_of_freedom(self) -> float: ...
+
+    def count(self, replicates: int | None) -> int:
+        """How many replicates to use, given how many were asked for."""
 
     def replicate(self, number: int, seed: int) -> NDArray[np.float64]:
         """The weights of one replicate."""
@@ -100,6 +103,9 @@ class SurveyDesign:
     def units(self) -> NDArray[np.int64]:
         fixed = self._is_lonely[self.psu] & (self.lonely_psu in ("remove", "certainty"))
         return np.where(fixed, -1, self.psu)
+
+    def count(self, replicates: int | None) -> int:
+        return DEFAULT_REPLICATES if replicates is None else check_replicates(replicates)
 
     def replicate(self, number: int, seed: int) -> NDArray[np.float64]:
         """Draw n − 1 of each stratum's n PSUs, and scale weights by the draws times n / (n − 1)."""
@@ -177,8 +183,16 @@ class ReplicateWeights:
         units[(columns == full[:, None]).all(axis=1)] = -1
         return cls(full, columns, method, magnifications, degrees_of_freedom or count - 1, units)
 
-    def __len__(self) -> int:
-        return self.columns.shape[1]
+    def count(self, replicates: int | None) -> int:
+        """Bootstrap replicates are independent, so the first few will do. Others are one set."""
+        supplied = self.columns.shape[1]
+        count = supplied if replicates is None else check_replicates(replicates)
+        if count > supplied or (count < supplied and self.method != "bootstrap"):
+            raise InputError(
+                f"replicates is {count:,}, but {supplied:,} {self.method} replicate weights were "
+                "supplied. Leave replicates out to use them all."
+            )
+        return count
 
     def replicate(self, number: int, seed: int) -> NDArray[np.float64]:
         return self.columns[:, number].copy()
@@ -200,6 +214,14 @@ class ReplicateWeights:
         columns = self.weights[:, None] + stretch * changes
         columns[columns < 1e-9 * self.weights[:, None]] = 0
         return replace(self, columns=columns, magnifications=self.magnifications / stretch**2)
+
+
+def psus_by_domain(design: Design, domains: NDArray[np.integer], count: int) -> NDArray[np.int64]:
+    """How many resampled PSUs have rows in each of `count` domains. A row in none has -1."""
+    units = design.units
+    inside = (domains >= 0) & (units >= 0) & (design.weights > 0)
+    pairs = np.unique(units[inside] * count + domains[inside])
+    return np.bincount(pairs % count, minlength=count)
 
 
 def _codes(labels: ArrayLike, what: str) -> tuple[NDArray[np.int64], pd.Index]:

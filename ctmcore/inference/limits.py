@@ -4,6 +4,7 @@ from numbers import Integral
 
 from ctmcore.errors import InputError
 
+DEFAULT_REPLICATES = 200
 MAX_REPLICATES = 10_000
 
 

@@ -16,7 +16,6 @@ def _within_limit(replicates: int) -> int:
 Replicates = Annotated[int, Field(strict=True), AfterValidator(_within_limit)]
 Seed = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 
-_DEFAULT_REPLICATES = 200
 _KEYS_OF_KIND = {
     "survey": ("lonely_psu",),
     "replicate_weights": ("method", "fay", "scale", "degrees_of_freedom"),
@@ -49,11 +48,6 @@ class BootstrapSpec(Section):
                 '"successive_difference" or "jackknife" (see the survey\'s documentation)'
             )
         return self
-
-    @property
-    def replicates_to_draw(self) -> int:
-        """The number of replicates, where they are drawn and not supplied."""
-        return self.replicates or _DEFAULT_REPLICATES
 
 
 class LikelihoodRatioSpec(Section):

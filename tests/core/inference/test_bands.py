@@ -4,25 +4,30 @@ import numpy as np
 import pytest
 from scipy.stats import norm, t
 
-from ctmcore.inference import BandStatus, Figure, Replicate, Scale, make_bands
+from ctmcore.inference import BandStatus, Figure, Replicate, Scale, SurveyDesign, make_bands
 
 
-def bands_of(value, draws, level=0.9, degrees_of_freedom=np.inf, magnification=1, **figure):
+def bands_of(value, draws, level=0.9, design=None, magnification=1, **figure):
     def replicates():
-        return (None if d is None else Replicate({"f": np.array(d)}, magnification) for d in draws)
+        return (
+            d if isinstance(d, str) else Replicate({"f": np.array(d)}, magnification) for d in draws
+        )
 
     figures = {"f": Figure(np.array(value, dtype=float), **figure)}
-    return make_bands(figures, replicates, level, degrees_of_freedom)["f"]
+    return make_bands(figures, replicates, level, design)["f"]
 
 
 def test_the_error_is_the_root_mean_square_about_the_estimate():
     draws = np.random.default_rng(0).normal(11, 2, (50, 3))
-    bands = bands_of([10, 10, 10], [*draws, None], degrees_of_freedom=7, magnification=4)
+    bands = bands_of(
+        [10, 10, 10], [*draws, "constant"], design=SurveyDesign.of(psu=range(8)), magnification=4
+    )
     se = 2 * np.sqrt(np.mean((draws - 10) ** 2, axis=0))
     np.testing.assert_allclose(bands.se, se)
     np.testing.assert_allclose(bands.upper, 10 + t.ppf(0.95, 7) * se)
     np.testing.assert_allclose(bands.lower, 10 - t.ppf(0.95, 7) * se)
     assert (bands.replicates, bands.failed) == (50, 1)
+    assert bands.describe_failures().startswith("1 of 51")
 
 
 @pytest.mark.parametrize("correlation", [0, 0.8, 1])

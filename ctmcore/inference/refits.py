@@ -1,0 +1,126 @@
+"""One bootstrap replicate: a whole refit, as a pure function of the seed and its number."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ctmcore.distribution import Distribution, Status
+from ctmcore.errors import InputError
+from ctmcore.estimators.linear import TransformationModel
+from ctmcore.family import Family
+from ctmcore.features import as_frame
+from ctmcore.inference.bands import Replicate
+from ctmcore.inference.designs import Design, ReplicateWeights
+from ctmcore.inference.observation import draw_responses
+from ctmcore.randomness import Purpose, generator
+from ctmcore.response import Response, as_response
+from ctmcore.sample import sampling_weights
+
+Evaluate = Callable[[Any, np.ndarray | None], Mapping]
+"""Figures from a fitted estimator and, if they differ from the sampling weights, its weights."""
+
+FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
+"""What an unlucky replicate can raise, such as a response that came out constant."""
+
+_ROWS_PROBED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that a model was fitted to."""
+
+    X: Any
+    response: Response
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        response = as_response(y)
+        frame, named = as_frame(np.empty((len(response), 0)) if X is None else X)
+        if len(frame) != len(response):
+            raise InputError(f"X has {len(frame):,} rows, but y has {len(response):,}")
+        weights = None if sample_weight is None else sampling_weights(sample_weight, len(frame))
+        labels = None if groups is None else np.asarray(groups)
+        return cls(frame if named else frame.to_numpy(), response, weights, labels)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows at some positions."""
+        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        return type(self)(self.X.take(rows, axis=0), self.response[rows], weights, groups)
+
+    def present(self) -> Self:
+        """Without the rows of weight zero, which a fit never saw."""
+        return self if self.weights is None else self.take(np.flatnonzero(self.weights))
+
+
+def family_of(model: Any, training: Training) -> Family:
+    """The family of a fitted model, which must be of the same kind as the training response."""
+    family = _probe(model, training.X, training.weights).family
+    if family.kind != training.response.kind:
+        raise InputError(
+            f"The model was fitted to a {family.kind} response, but y is {training.response.kind}. "
+            "Give y as it was given to fit."
+        )
+    return family
+
+
+def parametric_source(model: Any, training: Training) -> Distribution:
+    """The distributions that the training rows' new responses are drawn from."""
+    return model.predict_distribution(training.X)
+
+
+def parametric_replicate(
+    model: Any, training: Training, source: Distribution, evaluate: Evaluate, seed: int, number: int
+) -> Replicate | str:
+    """Draw new responses, refit and evaluate. A replicate that fails gives the reason."""
+    response = draw_responses(
+        source, training.response, generator(seed, Purpose.PARAMETRIC, number)
+    )
+    try:
+        refitted = _refit(model, training, response, training.weights, number)
+    except FIT_FAILURES as error:
+        return str(error)
+    return Replicate(evaluate(refitted, None))
+
+
+def design_replicate(
+    model: Any, training: Training, design: Design, evaluate: Evaluate, seed: int, number: int
+) -> Replicate | str:
+    """Refit under one set of replicate weights and evaluate. A failure gives the reason."""
+    weights = design.replicate(number, seed)
+    try:
+        refitted = _refit(model, training, training.response, weights, number)
+    except FIT_FAILURES as error:
+        return str(error)
+    return Replicate(evaluate(refitted, weights), design.magnification(number))
+
+
+def design_for(model: Any, design: Design) -> Design:
+    """The design as it should be used with this kind of model, or the reason it cannot be."""
+    if not isinstance(design, ReplicateWeights) or isinstance(model, TransformationModel):
+        return design
+    if design.method == "jackknife":
+        raise InputError(
+            "Jackknife replicate weights are not valid for trees, forests or boosting: a refit "
+            "changes by chance as well as with the weights, and the jackknife multiplies that by "
+            "the number of replicates. Use the survey's strata and PSUs, or a linear model."
+        )
+    return design.widened()
+
+
+def _refit(
+    model: Any, training: Training, response: Response, weights: np.ndarray | None, number: int
+) -> Any:
+    refitted = model.refit(training.X, response, weights, replicate=number, groups=training.groups)
+    if np.all(_probe(refitted, training.X, weights).status & Status.NOT_CONVERGED):
+        raise ArithmeticError("The fit did not converge")
+    return refitted
+
+
+def _probe(model: Any, X: Any, weights: np.ndarray | None) -> Distribution:
+    """The distributions of a few of the rows that the model saw."""
+    present = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
+    return model.predict_distribution(X.take(present[:_ROWS_PROBED], axis=0))

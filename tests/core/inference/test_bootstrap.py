@@ -1,0 +1,201 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.linalg import hadamard
+from scipy.stats import norm
+
+from ctmcore import (
+    BoostedCTM,
+    FitWarning,
+    InputError,
+    ReplicateWeights,
+    Response,
+    SurveyDesign,
+    TransformationForest,
+    TransformationModel,
+    TransformationTree,
+    parametric_bootstrap,
+    survey_bootstrap,
+)
+from ctmcore.inference import BandStatus
+from ctmcore.simulate import SurveySimulator
+
+ROWS = 400
+rng = np.random.default_rng(0)
+X = pd.DataFrame({"x": rng.uniform(-1, 1, ROWS), "g": rng.choice(["a", "b"], ROWS)})
+Y = rng.normal(X.x + 3)
+AT = pd.DataFrame({"x": [-0.5, 0, 0.5], "g": "a"})
+LIMIT = rng.normal(3.5, 1, ROWS)
+LEVELS = ["low", "middle", "high"]
+
+MODELS = {
+    "linear": TransformationModel(),
+    "tree": TransformationTree(),
+    "forest": TransformationForest(
+        10, center=False, log=False, min_samples_leaf=25, random_state=0
+    ),
+    "centered": TransformationForest(
+        10, center=True, log=False, min_samples_leaf=60, random_state=0
+    ),
+    "boosting": BoostedCTM(n_iter=20, grid=15),
+}
+RESPONSES = {
+    "right": Response.right_censored(np.minimum(Y, LIMIT), Y <= LIMIT, np.minimum(Y, LIMIT) - 2),
+    "floor": Response.left_censored(Y, 1.5),
+    "interval": Response.interval(Y - rng.random(ROWS), Y + rng.random(ROWS)),
+    "rounded": Response.rounded(np.round(Y), 1),
+    "count": Response.count(np.round(Y.clip(0))),
+}
+
+
+def assert_proper(bands, shape):
+    assert bands.value.shape == bands.se.shape == shape
+    assert np.all((bands.lower <= bands.value) & (bands.value <= bands.upper))
+    assert np.all(bands.lower < bands.upper)
+    assert bands.failed == 0
+
+
+def test_the_standard_error_of_a_normal_regression():
+    model = TransformationModel(degree=1).fit(X[["x"]], Y)
+    bands = parametric_bootstrap(model, X[["x"]], Y, AT, [0.5, 0.9], replicates=600)
+    leverage = 1 / ROWS + (AT.x - X.x.mean()) ** 2 / (ROWS * X.x.var())
+    sd = np.std(Y - model.predict(X))
+    variance = leverage.to_numpy()[:, None] + norm.ppf([0.5, 0.9]) ** 2 / (2 * ROWS)
+    np.testing.assert_allclose(bands.se, sd * np.sqrt(variance), rtol=0.1)
+    np.testing.assert_array_equal(bands.value, model.predict_distribution(AT).quantile([0.5, 0.9]))
+
+
+def test_the_standard_error_under_heavy_censoring():
+    """Keeping the censoring matters: without it, this error would be a third smaller."""
+
+    def data(seed):
+        time, limit = np.random.default_rng(seed).exponential([[1], [0.6]], (2, 300))
+        return Response.right_censored(np.minimum(time, limit), time <= limit)
+
+    def fit(y):
+        return TransformationModel(degree=1, log=True, link="min_extreme").fit(nothing, y)
+
+    nothing = np.empty((300, 0))
+    truth = np.std([np.log(fit(data(seed)).predict(nothing[:1])) for seed in range(150)])
+    found = [
+        parametric_bootstrap(fit(y), nothing, y, nothing[:1], replicates=25, random_state=seed)
+        for seed, y in enumerate(map(data, range(8)))
+    ]
+    assert np.mean([bands.se / bands.value for bands in found]) == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_model_and_any_number_of_threads(kind):
+    model = MODELS[kind].fit(X, Y)
+    one, two = (
+        parametric_bootstrap(model, X, Y, AT, [0.1, 0.9], 4, simultaneous=True, n_jobs=n_jobs)
+        for n_jobs in (1, 2)
+    )
+    assert_proper(one, (3, 2))
+    np.testing.assert_array_equal(one.simultaneous_upper, two.simultaneous_upper)
+    assert np.all(one.simultaneous_upper > one.upper)
+
+
+@pytest.mark.parametrize("kind", RESPONSES)
+@pytest.mark.parametrize("model", ["linear", "forest"])
+def test_every_response(model, kind):
+    fitted = MODELS[model].fit(X, RESPONSES[kind])
+    bands = parametric_bootstrap(fitted, X, RESPONSES[kind], AT, [0.5], replicates=4)
+    assert_proper(bands, (3, 1))
+    assert np.all(bands.lower % 1 == 0) == (kind == "count")
+
+
+def test_ordinal_bands_are_levels():
+    y = pd.Categorical.from_codes(np.digitize(Y, [2.4, 3.6]), LEVELS, ordered=True)
+    model = TransformationModel().fit(X, y)
+    bands = parametric_bootstrap(model, X, y, AT[1:2], [0.02, 0.5], replicates=5)
+    assert bands.lower.tolist() == [["low", "low"]]
+    assert bands.value.tolist() == [["low", "middle"]]
+    assert bands.upper.tolist() == [["middle", "high"]]
+    assert_proper(parametric_bootstrap(model, X, y, AT, thresholds=["low"], replicates=5), (3, 1))
+
+
+def test_rows_of_weight_zero_are_absent():
+    extra = pd.concat([X, pd.DataFrame({"x": [0.0], "g": "unseen"})])
+    y, weights = np.append(Y, 99), np.append(np.ones(ROWS), 0)
+    model = TransformationModel().fit(X, Y)
+    padded = parametric_bootstrap(model, extra, y, AT, replicates=3, sample_weight=weights)
+    np.testing.assert_allclose(padded.se, parametric_bootstrap(model, X, Y, AT, replicates=3).se)
+
+
+def test_failed_replicates_are_counted_and_explained():
+    y = Response.count([0] * 19 + [1])
+    nothing = np.empty((20, 0))
+    model = TransformationModel(degree=1).fit(nothing, y)
+    with pytest.warns(FitWarning, match="of 30 bootstrap replicates failed.*constant"):
+        bands = parametric_bootstrap(model, nothing, y, nothing[:1], thresholds=[0], replicates=30)
+    assert bands.failed > 0
+    assert bands.failed + bands.replicates == 30
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"replicates": 10**6}, "from 2 to 10,000"),
+        ({"level": 95}, "between 0 and 1"),
+        ({"at": None}, "either at"),
+        ({"quantiles": [0.5], "thresholds": [1]}, "either quantiles"),
+        ({"y": Y[:-1]}, "400 rows, but y has 399"),
+        ({"y": RESPONSES["count"]}, "as it was given to fit"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(InputError, match=message):
+        parametric_bootstrap(
+            TransformationModel().fit(X, Y), **{"X": X, "y": Y, "at": AT} | arguments
+        )
+
+
+class TestSurveys:
+    survey = SurveySimulator(900, strata=15, covariates=5, cluster_correlation=0.15).sample()
+    X, y, weight = survey[["sex", "age"]], survey.bmi, survey.weight.to_numpy()
+    design = SurveyDesign.of(weight, survey.stratum, survey.psu)
+    signs = hadamard(16)[survey.stratum] * (3 - 2 * survey[["psu"]].to_numpy())
+
+    def fitted(self, model):
+        return model.fit(self.X, self.y, self.weight)
+
+    def linearized_error_of_the_mean(self):
+        residuals = self.weight * (self.y - np.average(self.y, weights=self.weight))
+        totals = residuals.groupby([self.survey.stratum, self.survey.psu]).sum()
+        return np.sqrt(2 * totals.groupby("stratum").var().sum()) / self.weight.sum()
+
+    @pytest.mark.parametrize("method", ["rao_wu", "fay", "jackknife"])
+    def test_the_error_of_a_mean_agrees_with_linearization(self, method):
+        weight, design = self.weight[:, None], self.design
+        if method == "fay":
+            design = ReplicateWeights.of(self.weight, weight * (1 + self.signs / 2), "fay", fay=0.5)
+        if method == "jackknife":
+            stratum = self.survey[["stratum"]].to_numpy() == np.arange(1, 16)
+            columns = weight * (1 + stratum * self.signs[:, :1])
+            design = ReplicateWeights.of(self.weight, columns, "jackknife", scale=1)
+        nothing = self.X[[]]
+        model = TransformationModel(degree=1).fit(nothing, self.y, self.weight)
+        bands = survey_bootstrap(model, nothing, self.y, design, nothing[:1])
+        assert bands.se.item() == pytest.approx(self.linearized_error_of_the_mean(), rel=0.1)
+
+    def test_domains_inside_one_psu_or_empty_get_no_interval(self):
+        first = (self.survey.stratum == 1) & (self.survey.psu == 1)
+        by = pd.Categorical(np.where(first, "one PSU", "rest"), ["rest", "one PSU", "nobody"])
+        model = self.fitted(MODELS["forest"])
+        bands = survey_bootstrap(model, self.X, self.y, self.design, by=by, replicates=5)
+        assert bands.status[:, 0].tolist() == [0, BandStatus.ONE_PSU, BandStatus.NO_ESTIMATE]
+        assert np.isfinite(bands.value[:, 0]).tolist() == [True, True, False]
+        assert np.isfinite(bands.upper[:, 0]).tolist() == [True, False, False]
+
+    def test_a_forest_refuses_the_jackknife(self):
+        columns = self.weight[:, None] * (self.survey[["stratum"]].to_numpy() != np.arange(1, 16))
+        design = ReplicateWeights.of(self.weight, columns * 15 / 14, "jackknife")
+        with pytest.raises(InputError, match="not valid for trees, forests"):
+            survey_bootstrap(self.fitted(MODELS["forest"]), self.X, self.y, design, self.X[:1])
+
+    def test_a_balanced_set_is_used_whole(self):
+        design = ReplicateWeights.of(self.weight, self.weight[:, None] * (1 + self.signs), "brr")
+        model = self.fitted(TransformationModel())
+        with pytest.raises(InputError, match="use them all"):
+            survey_bootstrap(model, self.X, self.y, design, self.X[:1], replicates=8)
