@@ -3,7 +3,7 @@
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ from distributed import Client, Future
 from scipy.special import ndtr
 
 from ctm_pipeline.analysis import parse_analysis
-from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.cubes.figures import FLAGS
 from ctm_pipeline.cubes.resolve import typed_thresholds
 from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.errors import StorageError
 from ctm_pipeline.new_rows import NewRows, read_new_rows
+from ctm_pipeline.outcome import naming_rows
 from ctm_pipeline.predictors import Predictor
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.stored_model import StoredModel
@@ -57,7 +57,6 @@ class Prediction:
     rows: int
     model: StoredModel
     probe_url: str
-    unseen: str
     notes: list[str]
     _wanted: _Wanted
     _blocks: Callable[[], Iterator[NewRows]]
@@ -67,7 +66,7 @@ class Prediction:
     ) -> PredictionSummary:
         """Write the scored table, whole or not at all. `progress` gets the rows done so far."""
         workers = Workers(client)
-        predictor = Predictor.of(workers, self.model, self.unseen)
+        predictor = Predictor.of(workers, self.model)
         waiting: deque[pd.DataFrame] = deque()
 
         def futures() -> Iterator[Future]:
@@ -122,18 +121,20 @@ def prepare_prediction(
         raise InputError(f"The predictions would overwrite {out}. Choose another name.")
 
     def blocks() -> Iterator[NewRows]:
-        return read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading)
+        for block in read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading):
+            yield _as_trained(block, summary, unseen)
 
+    model = StoredModel.published(directory)
+    # A forest takes any missing value, and may be too large to open here.
+    estimator = None if record.model.kind == "forest" else model.read()
     rows, notes = 0, dict[str, None]()
     for block in blocks():
-        _check_levels(block, data, summary, unseen)
+        if estimator is not None:
+            _check_missing(block, estimator)
         rows += len(block)
         notes |= dict.fromkeys(block.notes)
-    model, wanted = (
-        StoredModel.published(directory),
-        _Wanted(*map(tuple, (quantiles, intervals, typed))),
-    )
-    return Prediction(out, rows, model, model.block.place.url, unseen, list(notes), wanted, blocks)
+    wanted = _Wanted(tuple(quantiles), tuple(intervals), typed)
+    return Prediction(out, rows, model, model.block.place.url, list(notes), wanted, blocks)
 
 
 def predict(
@@ -154,13 +155,23 @@ def _is_same_file(first: str, second: str) -> bool:
         return False
 
 
-def _check_levels(block: NewRows, data: DataSpec, summary: DataSummary, unseen: str) -> None:
-    """Raise what the model would, while it can still name the row of the file."""
+def _as_trained(block: NewRows, summary: DataSummary, unseen: str) -> NewRows:
+    """Refuse new levels and infinite numbers, as the model would, or make the levels missing."""
+    columns = {}
     with block.naming_rows():
-        for name in data.covariates:
-            known = summary.columns[name]
-            column = Column(name, "unordered" if known.is_factor else "numeric", known.levels)
-            column.encode(block.X[name], unseen)
+        for name, data in block.X.items():
+            levels = summary.columns[name].levels
+            codes = Column(name, "unordered" if levels else "numeric", levels).encode(data, unseen)
+            columns[name] = data.mask(np.isnan(codes))
+    return replace(block, X=pd.DataFrame(columns, block.X.index))
+
+
+def _check_missing(block: NewRows, estimator: Any) -> None:
+    """Whether a covariate may be missing is the model's to say."""
+    incomplete = block.X.isna().any(axis=1).to_numpy()
+    if incomplete.any():
+        with naming_rows(block.file, block.rows[incomplete]):
+            estimator.predict_distribution(block.X[incomplete])
 
 
 def _score(

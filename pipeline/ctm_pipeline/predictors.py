@@ -1,6 +1,5 @@
 """Predicting on the cluster. A forest's shards stay where they are, and queries go to them."""
 
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,25 +20,24 @@ from ctmcore.distribution import Distribution
 class Predictor:
     """For a model that each worker holds whole."""
 
-    def __init__(self, workers: Workers, model: StoredModel, unseen: str = "error") -> None:
+    def __init__(self, workers: Workers, model: StoredModel) -> None:
         self._workers = workers
         self._model = model
-        self._unseen = unseen
 
     @staticmethod
-    def of(workers: Workers, model: StoredModel, unseen: str = "error") -> "Predictor":
-        return (ForestPredictor if model.shards else Predictor)(workers, model, unseen)
+    def of(workers: Workers, model: StoredModel) -> "Predictor":
+        return (ForestPredictor if model.shards else Predictor)(workers, model)
 
     def distribution(self, rows: pd.DataFrame) -> Future:
         """The distribution of each row."""
-        return self._workers.submit(_predict, self._model, rows, self._unseen)
+        return self._workers.submit(_predict, self._model, rows)
 
 
 class ForestPredictor(Predictor):
     """For a forest in shards: weights for each block of queries and shard, then local fits."""
 
-    def __init__(self, workers: Workers, model: StoredModel, unseen: str = "error") -> None:
-        super().__init__(workers, model, unseen)
+    def __init__(self, workers: Workers, model: StoredModel) -> None:
+        super().__init__(workers, model)
         self._plan = model.block
         self._block_rows: int = workers.call(_block_rows, self._plan)
         self._shards = [workers.submit(_load_shard, shard) for shard in model.shards]
@@ -67,7 +65,7 @@ class ForestPredictor(Predictor):
 
     def _queries(self, rows: pd.DataFrame) -> list[Future]:
         return [
-            self._workers.submit(_queries, self._plan, rows.iloc[part], self._unseen)
+            self._workers.submit(_queries, self._plan, rows.iloc[part])
             for part in self._parts(rows)
         ]
 
@@ -97,8 +95,8 @@ class _Shard:
         return self.size
 
 
-def _predict(model: StoredModel, rows: pd.DataFrame, unseen: str) -> Distribution:
-    return copy(model.load()).set_params(unseen=unseen).predict_distribution(rows)
+def _predict(model: StoredModel, rows: pd.DataFrame) -> Distribution:
+    return model.load().predict_distribution(rows)
 
 
 def _block_rows(plan: Block) -> int:
@@ -110,8 +108,8 @@ def _load_shard(block: Block) -> _Shard:
     return _Shard(forest, sum(getattr(field, "nbytes", 0) for field in vars(forest).values()))
 
 
-def _queries(plan: Block, rows: pd.DataFrame, unseen: str) -> Any:
-    return plan_in(plan).queries(rows, unseen=unseen)
+def _queries(plan: Block, rows: pd.DataFrame) -> Any:
+    return plan_in(plan).queries(rows)
 
 
 def _out_of_bag_queries(plan: Block, rows: np.ndarray, permute: str | None) -> Any:

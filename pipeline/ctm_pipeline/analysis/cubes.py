@@ -145,10 +145,9 @@ class CubeSpec(Section):
 
 
 class ImportanceSpec(Section):
-    """Permutation importance of a forest's covariates, on at most `rows` rows."""
+    """Permutation importance of a forest's covariates."""
 
     enabled: bool = True
-    rows: int = Field(default=5_000, ge=2)
 
 
 class DiagnosticsSpec(Section):

@@ -22,6 +22,7 @@ _FLAG_WORDS = {
     "too_little_data": "rest on fits with too little data",
     "extrapolated": "lie outside the range of the covariates in the data",
     "effect_unidentified": "rest on fits in which a shift term does not vary",
+    "flat_tail": "rest on fits with a flat tail, whose outer quantiles and mean are unreliable",
 }
 
 

@@ -71,7 +71,7 @@ def diagnostics(run: Run) -> None:
             f"{found.rows_without_estimate:,} of {len(rows):,} rows were never out of bag, and "
             "are left out of the scores. Grow more trees."
         )
-    if failed := np.count_nonzero(fitted["status"] & Status.NOT_CONVERGED):
+    if failed := np.count_nonzero(fitted["status"].to_numpy() & Status.NOT_CONVERGED):
         run.warn(f"The fits for {failed:,} of {len(rows):,} rows checked did not converge.")
 
 

@@ -6,6 +6,7 @@ from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.stages import cubes, fit
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.stages.diagnostics import diagnostics
+from ctm_pipeline.stages.importance import importance
 from ctm_pipeline.stages.publish import publish
 
 StageFunction = Callable[[Run], None]
@@ -24,6 +25,8 @@ def stages_of(analysis: Analysis) -> dict[str, StageFunction]:
         stages["cubes"] = cubes.cubes
     if any(cube.store_weights for cube in analysis.cubes.values()):
         stages["weights"] = cubes.weights
+    if analysis.model.kind == "forest" and analysis.importance.enabled:
+        stages["importance"] = importance
     stages["diagnostics"] = diagnostics
     return stages | {"results": publish, "report": _report}
 

@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from ctm_pipeline import predict, prediction
+from ctm_pipeline.prediction import prepare_prediction
+from ctm_pipeline.stages import publish
+from ctmcore.errors import InputError
+from tests.pipeline.runs import analysis, people, results_of
+
+
+@pytest.fixture(scope="module", params=["file", "shards"])
+def results(request, people_csv, client, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "shards":
+            patch.setattr(publish, "LARGEST_MODEL_FILE", 0)
+        return results_of(analysis(people_csv, cubes={}), tmp_path_factory.mktemp("run"), client)
+
+
+@pytest.fixture
+def score(results, client, tmp_path):
+    def run(table, **options):
+        table.to_csv(tmp_path / "new.csv", index=False)
+        summary = predict(results.location, tmp_path / "new.csv", out, client, **options)
+        return pd.read_csv(out, dtype={"id": str}), summary
+
+    out = tmp_path / "out.csv"
+    return run
+
+
+def test_each_row_gets_the_models_figures_in_order(results, score, monkeypatch):
+    monkeypatch.setattr(prediction, "_BLOCK_ROWS", 7)
+    table = people(60, seed=2)
+    table.loc[3, "y"], table.loc[9, "age"] = np.nan, 120
+    scored, summary = score(table, keep=["id"], thresholds=[30], quantiles=[0.5])
+
+    expected = results.model.predict_distribution(table)
+    assert scored["id"].tolist() == table["id"].tolist()
+    np.testing.assert_allclose(scored[["quantile_0.5"]], expected.quantile(0.5))
+    np.testing.assert_allclose(scored[["lower_0.9", "upper_0.9"]], expected.interval(0.9))
+    np.testing.assert_allclose(scored[["exceedance_30"]], expected.sf(30))
+    np.testing.assert_allclose(scored["centile"], 100 * expected.cdf_at(table["y"]))
+    assert scored["z_score"].isna().tolist() == table["y"].isna().tolist()
+    assert "extrapolated" in scored["flags"][9]
+    assert (summary.rows, summary.flagged["extrapolated"]) == (60, 1)
+
+
+def test_a_table_needs_no_response_and_keeps_its_own_names(score):
+    scored, _ = score(people(5).drop(columns="y").assign(flags="mine"))
+    assert scored["flags"].tolist() == ["mine"] * 5
+    assert "predicted_flags" in scored
+    assert "centile" not in scored
+
+
+def test_a_new_level_is_named_with_its_row_or_taken_as_missing(results, score, tmp_path):
+    table = people(5).assign(sex=["male", "male", "other", "male", "male"])
+    with pytest.raises(InputError, match=r"new\.csv, row \d.*'other'"):
+        score(table)
+    assert not (tmp_path / "out.csv").exists()
+    scored, _ = score(table, unseen="missing")
+    expected = results.model.predict(table.replace({"other": None}))
+    np.testing.assert_allclose(scored["quantile_0.5"], expected)
+
+
+def test_bad_requests_are_refused(results, people_csv, tmp_path):
+    with pytest.raises(InputError, match="would overwrite"):
+        prepare_prediction(results.location, people_csv, people_csv)
+    with pytest.raises(InputError, match="between 0 and 1"):
+        prepare_prediction(results.location, people_csv, tmp_path / "o.csv", intervals=[90])
+
+
+def test_a_missing_value_that_the_model_cannot_take_is_named_by_its_row(client, tmp_path):
+    people().to_csv(tmp_path / "t.csv")
+    settings = analysis(
+        tmp_path / "t.csv", data={"covariates": ["age"]}, model={"kind": "linear"}, cubes={}
+    )
+    results_of(settings, tmp_path / "run", client)
+    (tmp_path / "new.csv").write_text("id,age\na,30\nb,40\nc,\n")
+    with pytest.raises(InputError, match=r"new\.csv, row 4: .*'age'"):
+        prepare_prediction(tmp_path / "run", tmp_path / "new.csv", tmp_path / "out.csv")
