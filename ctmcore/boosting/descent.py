@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from ctmcore._kernels.boosting import Counts, Grid, LossTable, add_rows, risk_and_gradient
 from ctmcore._kernels.jit import as_input
@@ -13,6 +12,7 @@ from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.learners import Learners
 from ctmcore.boosting.losses import loss_table
 from ctmcore.boosting.model import Settings, Structure
+from ctmcore.pooling import distinct_rows
 
 _MAX_HALVINGS = 40
 _RECOVERY = 1.05
@@ -31,11 +31,10 @@ class Patterns:
         cls, terms: Sequence[TermBasis], values: np.ndarray, first: np.ndarray, weights: np.ndarray
     ) -> "Patterns":
         """`first` holds each row's first grid point with Y <= v."""
-        pattern = np.zeros(len(values), dtype=np.int64)
-        for position in sorted({margin.position for term in terms for margin in term.margins}):
-            codes, distinct = pd.factorize(values[:, position], use_na_sentinel=False)
-            pattern = pd.factorize(pattern * len(distinct) + codes)[0]
-        examples = np.unique(pattern, return_index=True)[1]
+        used = sorted({margin.position for term in terms for margin in term.margins})
+        # No value is infinite, so that can stand for a missing one.
+        columns = [np.nan_to_num(values[:, position], nan=np.inf) for position in used]
+        examples, pattern = distinct_rows(columns or [np.zeros(len(values))])
         span, weights = first.max() + 1, weights / weights.sum()
         entries, entry = np.unique(pattern * span + first, return_inverse=True)
         counts = Counts(

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.boosting.grid import MAX_GRID, ResponseGrid, prefers_log
@@ -18,12 +17,14 @@ from ctmcore.boosting.plan import BoostingPlan
 from ctmcore.boosting.terms import RESPONSE_BASES, Term
 from ctmcore.columns import as_numbers
 from ctmcore.errors import InputError
+from ctmcore.estimators.arguments import LINKS
 from ctmcore.estimators.base import DistributionEstimator
 from ctmcore.features import Features
 from ctmcore.links import Link
 from ctmcore.persistence import stored
 from ctmcore.randomness import RandomState, resolve_seed
 from ctmcore.sample import Sample, rows_as_given
+from ctmcore.threads import map_threads
 
 MAX_ITERATIONS = 1_000_000
 MAX_FOLDS = 100
@@ -76,7 +77,7 @@ class BoostedCTM(DistributionEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **DistributionEstimator._parameter_constraints,
         "terms": [list, tuple, None],
-        "link": [StrOptions({link.label for link in Link})],
+        "link": [StrOptions(LINKS)],
         "loss": [StrOptions(set(LOSSES))],
         "n_iter": [Interval(Integral, 0, MAX_ITERATIONS, closed="both"), _AUTO],
         "learning_rate": [Interval(Real, 0, 100, closed="right"), _AUTO],
@@ -180,10 +181,12 @@ class BoostedCTM(DistributionEstimator):
     def _learn_features(self, X: Any) -> Features:
         return features_for(self.terms or (), X)
 
+    def _check(self, sample: Sample) -> None:
+        self._plan(sample)
+
     def _fit(self, sample: Sample) -> BoostedModel:
         plan = self._plan(sample)
-        threads = Parallel(self.n_jobs, require="sharedmem")
-        return plan.fit(threads(delayed(plan.fold_risk)(fold) for fold in plan.folds))
+        return plan.fit(map_threads(plan.fold_risk, plan.folds, self.n_jobs))
 
     def _refit(self, sample: Sample, replicate: int) -> BoostedModel:
         return BoostingPlan(self.model_.settings, self.model_.structure, sample).fit()

@@ -6,6 +6,7 @@ Names of columns and levels appear as typed. Figures look best with `layout="con
 from ctmcore.plots.cubes import centiles, dots, figure_size
 from ctmcore.plots.diagnostics import importance, pit_histogram, risk_path, worm
 from ctmcore.plots.distributions import cdfs, densities, survival
+from ctmcore.plots.trees import tree
 
 __all__ = [
     "cdfs",
@@ -17,5 +18,6 @@ __all__ = [
     "pit_histogram",
     "risk_path",
     "survival",
+    "tree",
     "worm",
 ]

@@ -87,6 +87,8 @@ def add_legend(
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
     # The names are set afterwards, since a legend may drop those that start with "_".
     legend = ax.legend(handles, [" "] * len(handles), title=title, frameon=False, **place)
+    for handle in legend.get_lines():
+        handle.set_markersize(5)
     legend.get_title().set_parse_math(False)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)

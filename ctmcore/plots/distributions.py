@@ -61,15 +61,18 @@ def survival(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each row's P(Y > t), from 0 to the end of the model's support unless `at` is given."""
-    if at is None and not distribution.family.discrete:
-        at = follow_up(distribution)
+    at = distribution.family.labeled(survival_times(distribution)) if at is None else at
     ax = _draw(distribution, distribution.sf, names, at, ax, cumulative=True)
     _style.name_axes(ax, xlabel or "Time", "Survival probability")
     return ax
 
 
-def follow_up(distribution: Distribution) -> np.ndarray:
-    start, end = distribution.family.natural(distribution.family.knots[[0, -1]])
+def survival_times(distribution: Distribution) -> np.ndarray:
+    """Times up to the end of the support, beyond which a survival curve is a guess."""
+    family = distribution.family
+    if family.discrete:
+        return central_values(distribution)
+    start, end = family.natural(family.knots[[0, -1]])
     return np.linspace(min(0.0, start), end, _MAX_POINTS)
 
 

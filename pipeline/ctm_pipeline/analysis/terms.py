@@ -1,14 +1,11 @@
 """`[[model.terms]]`: the terms of a boosted model."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from ctm_pipeline.analysis.section import Location, Section
 from ctmcore.errors import InputError
-
-if TYPE_CHECKING:
-    from ctmcore import boosting
 
 # The keys that each kind needs, then those that it may have.
 _KEYS = {
@@ -54,10 +51,20 @@ class Term(Section):
         return tuple(str(margin.column) for margin in self.margins)
 
     @property
+    def factor_columns(self) -> tuple[str, ...]:
+        """The columns whose values are levels, even if they look like numbers."""
+        return tuple(str(part.column) for part in self.margins if part.kind in ("factor", "graph"))
+
+    @property
     def edge_files(self) -> tuple[str, ...]:
         return tuple(margin.edges for margin in self.margins if margin.edges)
 
-    def build(self) -> "boosting.Term":
+    def nodes(self, column: str) -> set[str]:
+        """The levels that the edges of this column's graphs name, with or without rows."""
+        graphs = [part.build() for part in self.margins if part.edges and part.column == column]
+        return {node for graph in graphs for edge in graph.edges for node in edge}
+
+    def build(self) -> Any:
         """The core's term. A graph's edges are read now."""
         # Imported here, so that checking an analysis file needs no numerical library.
         from ctm_pipeline.tables import read_table
