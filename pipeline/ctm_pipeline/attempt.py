@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ class Stage:
         self._run = run
         recorded = (stage for stage in run.record.stages if stage.name == name)
         self._state = next(recorded, StageRecord(name=name))
-        self._saved = 0.0
+        self._saved = -inf
 
     def run(self, client: Client, progress: Callable[[int, int], None] | None = None) -> None:
         """Do the stage's missing blocks. `progress` gets the blocks done and their total."""
@@ -56,7 +57,7 @@ class Stage:
         except Exception:
             state.state = "failed"
             raise
-        state.state = "done"
+        state.state, self._saved = "done", -inf
         advance(total=int(not state.total), done=int(not state.total))
 
 

@@ -31,7 +31,10 @@ from tests.pipeline.runs import (
     [
         ({"model": {"n_estimators": 0}}, "n_estimators"),
         ({"model": {"random_state": -1}}, "random_state"),
-        ({"model": {"log": True}, "data": {"response": "noise", "covariates": ["age"]}}, "row"),
+        (
+            {"model": {"log": True}, "data": {"response": "noise", "covariates": ["sex", "age"]}},
+            r"people\.csv, rows \d+.*positive",
+        ),
         ({"model": {"kind": "tree"}, "cubes": {"c": {"store_weights": True}}}, "needs a forest"),
         ({"diagnostics": {"by": ["sexx"]}}, "Did you mean 'sex'"),
     ],

@@ -20,8 +20,8 @@ from pydantic import BaseModel, ValidationError
 from ctm_pipeline.errors import RunLocked, StorageError
 from ctm_pipeline.store.place import Place
 
-RENEW_SECONDS = 5.0
-EXPIRE_SECONDS = 60.0
+RENEW_SECONDS = 3.0
+EXPIRE_SECONDS = 30.0
 _TRIES = 3
 
 
