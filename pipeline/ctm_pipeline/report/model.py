@@ -19,6 +19,7 @@ from ctm_pipeline.report.parts import (
     level_name,
     listing,
     p_value,
+    percent,
     picture,
     spread,
 )
@@ -30,6 +31,7 @@ _MOST_LEAF_ENTRIES = 20_000_000
 _MOST_CURVES = 6
 _MOST_LEAVES_DRAWN = 12
 _MOST_ROWS = 60
+_LEAF_COLUMNS = {"q10": "10%", "median": "Median", "q90": "90%"}
 
 # What exp(sign · β) means, for the links that give it a meaning.
 _RATIOS = {"logistic": ("Odds ratio", 1), "min_extreme": ("Hazard ratio", -1)}
@@ -93,16 +95,15 @@ def _tree(study: Study, leaves: pd.DataFrame) -> Section:
         parts.append(picture(size, caption, lambda ax: draw(ax=ax)))
     else:
         parts.append(Text("That is too many to draw; `max_depth` in [model] gives a smaller tree."))
-    table = leaves.reset_index().head(_MOST_ROWS)
-    is_number = [table[name].dtype.kind in "iuf" for name in table]
-    columns = [
-        list(map(formatter(table[name]) if numeric else str, table[name]))
-        for name, numeric in zip(table, is_number, strict=True)
-    ]
-    prose = [position for position, numeric in enumerate(is_number) if not numeric]
-    header = [str(name).replace("_", " ").capitalize() for name in table]
-    rows = list(zip(*columns, strict=True))
-    return Section("The tree", [*parts, Table(header, rows, _excerpt(leaves), prose=prose)])
+    table = leaves.drop(columns="status").head(_MOST_ROWS)
+    columns = {"Rule": table.pop("rule"), "Rows": table.pop("rows").map("{:,}".format)}
+    columns["Share"] = table.pop("weight_share").map(percent)
+    for name, values in table.items():
+        write = formatter(values) if values.dtype.kind in "iuf" else str
+        columns[_LEAF_COLUMNS.get(name, str(name))] = values.map(write)
+    rows = list(zip(*columns.values(), strict=True))
+    caption = f"Each leaf, with quantiles of {study.response}.{_excerpt(leaves)}"
+    return Section("The tree", [*parts, Table(list(columns), rows, caption)])
 
 
 def _distributions(study: Study) -> Section:

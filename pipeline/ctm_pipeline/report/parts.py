@@ -41,13 +41,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `keys` columns, and any in `prose`, hold words; the others hold numbers."""
+    """The first `keys` columns hold words; the others hold numbers."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell | str]]
     caption: str = ""
     keys: int = 1
-    prose: Sequence[int] = ()
     folded: str = ""
     """If given, the table is hidden behind this line."""
     form: str = "table"

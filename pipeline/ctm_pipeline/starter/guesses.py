@@ -24,7 +24,7 @@ _DESIGN_NAMES = {
     "psu": r"(sdmv)?psu|cluster",
 }
 _REPLICATE_NAME = r".*(rep|brr|jk|boot|bsw|wgtp|wt)\D*\d{1,4}"
-_IDENTIFIER_NAME = r"(.*[ _.])?id|seqn|rownames|unnamed: 0"
+_IDENTIFIER_NAME = r".*id|seqn|rownames|unnamed: 0"
 
 
 def guess_design(key: str, names: list[str]) -> str | None:
@@ -44,7 +44,8 @@ def why_unsuitable(
             return "may be a replicate weight"
     if distinct < 2:
         return "holds one value only" if distinct else "is empty"
-    if re.fullmatch(_IDENTIFIER_NAME, name.lower()) and distinct > len(present) / 10:
+    is_whole = column.info.is_factor or (present == np.floor(present)).all()
+    if re.fullmatch(_IDENTIFIER_NAME, name.lower()) and is_whole and distinct > len(present) / 2:
         return "looks like an identifier"
     if column.info.is_factor:
         if distinct > min(MAX_LEVELS, max(len(present) / 3, 20)):

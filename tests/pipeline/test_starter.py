@@ -1,0 +1,72 @@
+import re
+import tomllib
+
+import numpy as np
+import pytest
+
+from ctm_pipeline import parse_analysis, prepare
+from ctm_pipeline.starter import starter_analysis
+from ctmcore import InputError
+from tests.pipeline.table_forms import FORMS, survey
+
+
+def start(folder, frame, form="clean", response="bmi", **options):
+    """The starter's text and analysis, after all the checks that a run begins with."""
+    text = starter_analysis(FORMS[form](frame, folder), response, folder=folder, **options)
+    analysis = parse_analysis(tomllib.loads(text), folder)
+    prepare(analysis, None)
+    return text, analysis
+
+
+@pytest.mark.parametrize("form", ["title", "semicolons and decimal commas", "excel", "stata", "xpt"])
+def test_it_starts_from_any_form_of_file(tmp_path, form):
+    text, analysis = start(tmp_path, survey(), form)
+    assert [name.lower() for name in analysis.data.covariates] == ["sex", "age", "town"]
+    assert [name.lower() for name in analysis.cubes["curves"].over] == ["sex", "age"]
+    # "wt" could be a body weight, so it is offered and not assumed.
+    assert analysis.data.weights is None
+    assert '# weights = "wt"' in text.lower()
+
+
+@pytest.mark.parametrize("model", ["tree", "linear", "boosting"])
+def test_it_suits_every_model_and_its_bands_can_be_switched_on(tmp_path, model):
+    text, _ = start(tmp_path, survey(), model=model, weights="wt", psu="psu")
+    head, tail = text.split("# [bootstrap]")
+    with_bands = head + "[bootstrap]" + re.sub("(?m)^# ", "", tail)
+    assert parse_analysis(tomllib.loads(with_bands), tmp_path).bootstrap.kind == "survey"
+
+
+def test_awkward_names_stay_text_and_unusable_columns_are_explained(tmp_path):
+    frame = survey().assign(lead=["<5", *range(119)], wave=1, empty=None)
+    frame = frame.rename(columns={"age": 'a"b\\c\n[model]', "sex": "Größe (cm)"})
+    text, analysis = start(tmp_path, frame)
+    assert analysis.data.covariates == ("Größe (cm)", 'a"b\\c [model]', "town")
+    for reason in ("lead: row 2: '<5' is a limit", "wave: holds one value", "id: looks like an"):
+        assert reason in text
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "kind"),
+    [
+        (np.arange(120) % 30, {}, "count"),
+        (np.arange(120) % 4, {}, "ordinal"),
+        (np.arange(120) % 2 == 0, {}, "ordinal"),
+        (np.arange(120) + 0.5, {"event": "died"}, "right_censored"),
+    ],
+)
+def test_the_kind_of_response_follows_the_data(tmp_path, values, options, kind):
+    frame = survey().assign(bmi=values, died=np.arange(120) % 3 > 0)
+    assert start(tmp_path, frame, **options)[1].data.response.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"response": "bmii"}, "Did you mean 'bmi'"),
+        ({"response": "town"}, "no known order"),
+        ({"encoding": "nonsense"}, "not a text encoding"),
+    ],
+)
+def test_it_says_why_it_cannot_start(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        start(tmp_path, survey(), **options)
