@@ -18,7 +18,9 @@ def start(folder, frame, form="clean", response="bmi", **options):
     return text, analysis
 
 
-@pytest.mark.parametrize("form", ["title", "semicolons and decimal commas", "excel", "stata", "xpt"])
+@pytest.mark.parametrize(
+    "form", ["title", "semicolons and decimal commas", "excel", "stata", "xpt"]
+)
 def test_it_starts_from_any_form_of_file(tmp_path, form):
     text, analysis = start(tmp_path, survey(), form)
     assert [name.lower() for name in analysis.data.covariates] == ["sex", "age", "town"]

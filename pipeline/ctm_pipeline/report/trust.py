@@ -81,7 +81,7 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
 
 def _misses(coverage: float, level: float, size: float, tolerance: float) -> bool:
     chance = _STANDARD_ERRORS * math.sqrt(level * (1 - level) / max(size, 1))
-    return abs(coverage - level) > max(tolerance, chance)
+    return bool(abs(coverage - level) > max(tolerance, chance))
 
 
 def _limits(study: Study) -> Iterator[str]:
