@@ -139,7 +139,8 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     with dataset.naming_rows():
         estimator.check(dataset.X, dataset.response, dataset.weights, dataset.groups)
 
-    seed = analysis.model.arguments.get("random_state")
+    # A model that draws nothing has no seed to give, and the rows checked should still repeat.
+    seed = estimator.get_params(deep=False).get("random_state", 0)
     job = Job(
         analysis, dataset, cubes, secrets.randbits(31) if seed is None else seed, seed is None
     )

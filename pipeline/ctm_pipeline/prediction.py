@@ -47,6 +47,7 @@ class _Wanted:
     quantiles: tuple[float, ...]
     intervals: tuple[float, ...]
     thresholds: tuple[Any, ...]
+    effects: bool
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def prepare_prediction(
             _check_missing(block, estimator)
         rows += len(block)
         notes |= dict.fromkeys(block.notes)
-    wanted = _Wanted(tuple(quantiles), tuple(intervals), typed)
+    wanted = _Wanted(tuple(quantiles), tuple(intervals), typed, record.model.kind != "linear")
     return Prediction(out, rows, model, model.block.place.url, list(notes), wanted, blocks)
 
 
@@ -185,7 +186,7 @@ def _score(
     for threshold in wanted.thresholds:
         name = threshold if isinstance(threshold, str) else f"{threshold:.15g}"
         columns[f"exceedance_{name}"] = distribution.sf([threshold])[:, 0]
-    if distribution.effects is not None:
+    if wanted.effects and distribution.effects is not None:
         columns |= distribution.effect().add_prefix("effect_").to_dict("series")
     if response is not None:
         z = np.full(len(distribution), np.nan)

@@ -28,8 +28,11 @@ class Results:
         self.record = directory.complete_record()
         self._files = directory.published(RESULTS)
         self._model = StoredModel.published(directory)
-        paths = json.loads(self._files[f"{RESULTS}/zarr.json"].read())["attributes"]["groups"]
-        self.groups = {path: read_group(self._files, f"{RESULTS}/{path}") for path in paths}
+        root = json.loads(self._files[f"{RESULTS}/zarr.json"].read())
+        self.groups: dict[str, xr.Dataset] = {
+            path: read_group(self._files, f"{RESULTS}/{path}")[variables]
+            for path, variables in root["attributes"]["groups"].items()
+        }
 
     def __repr__(self) -> str:
         return f"Results({self.location!r}, cubes: {', '.join(self.cubes) or 'none'})"

@@ -20,6 +20,7 @@ class Request:
     quantiles: tuple[float, ...]
     thresholds: tuple[Any, ...]
     mean: bool
+    effects: bool
 
     def figures(self, distribution: Distribution, shares: sparse.csr_array) -> Arrays:
         """Arrays with a row for each cell; `shares` (cells × rows) holds the rows' weights."""
@@ -29,7 +30,7 @@ class Request:
             arrays["exceedance"] = mixture.sf(list(self.thresholds))
         if self.mean:
             arrays["mean"] = mixture.mean()
-        if distribution.effects is not None:
+        if self.effects and distribution.effects is not None:
             arrays["effect"] = mixture.shares @ distribution.effects
             arrays["effect"][np.diff(mixture.shares.indptr) == 0] = np.nan
         behind = (mixture.shares > 0).astype(np.int64)

@@ -18,7 +18,6 @@ from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import ColumnInfo
 from ctm_pipeline.variables import axis_names
 from ctmcore.errors import InputError
-from ctmcore.response import Response
 
 # Unless `rows` is given, a cube's cells share this many queries, within the bounds for one cell.
 QUERY_BUDGET = {"partial": 100_000, "domain": 200_000}
@@ -33,19 +32,20 @@ def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
         try:
             if spec.store_weights and analysis.model.kind != "forest":
                 raise InputError("store_weights needs a forest; no other model weights rows")
-            cubes[name] = _resolve(name, spec, dataset, analysis.data.response.name)
+            cubes[name] = _resolve(name, analysis, dataset)
         except InputError as error:
             raise InputError(f"[cubes.{name}]: {error}") from None
     return cubes
 
 
-def _resolve(name: str, spec: CubeSpec, dataset: Dataset, response: str) -> Cube:
+def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
+    spec = analysis.cubes[name]
     names = axis_names(list(spec.over))
     axes = tuple(
         Axis.resolve(axis_name, column, axis, dataset)
         for axis_name, (column, axis) in zip(names, spec.over.items(), strict=True)
     )
-    request = _request(spec, dataset.response, dataset.columns[response])
+    request = _request(spec, analysis, dataset)
     size = prod(len(axis) for axis in axes)
     _refuse_beyond(size, MAX_CELLS, "cells", "Take fewer axes or larger steps")
     figures = size * (len(request.quantiles) + len(request.thresholds))
@@ -95,13 +95,16 @@ def _resolve(name: str, spec: CubeSpec, dataset: Dataset, response: str) -> Cube
     )
 
 
-def _request(spec: CubeSpec, response: Response, info: ColumnInfo) -> Request:
+def _request(spec: CubeSpec, analysis: Analysis, dataset: Dataset) -> Request:
+    response, info = dataset.response, dataset.columns[analysis.data.response.name]
     if response.levels and spec.mean:
         raise InputError("an ordinal response has no mean; its exceedances describe it in full")
     # The mean of right-censored times rests on a tail that nobody has seen.
     mean = bool(np.isfinite(response.upper).all()) if spec.mean is None else spec.mean
     thresholds = typed_thresholds(spec.thresholds, info) or response.levels[:-1]
-    return Request(spec.quantiles, thresholds, mean and not response.levels)
+    # A linear model's effects are the same in every cell, and have their own table.
+    effects = analysis.model.kind != "linear"
+    return Request(spec.quantiles, thresholds, mean and not response.levels, effects)
 
 
 def typed_thresholds(thresholds: Sequence[Any], response: ColumnInfo) -> tuple:

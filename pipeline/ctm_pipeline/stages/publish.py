@@ -33,7 +33,7 @@ def publish(run: Run) -> None:
 
     record = run.record.model_copy(deep=True, update={"finished": now()})
     for stage in record.stages:
-        stage.state = "done"
+        stage.state, stage.done, stage.total = "done", stage.done or 1, stage.total or 1
     run.lock.confirm()
     directory.publish(record, checksums)
     run.record.complete = True
@@ -64,14 +64,19 @@ def _write_whole(model: StoredModel, place: Place) -> str:
 
 def _stage_results(run: Run) -> dict[str, str]:
     provenance = _provenance(run)
-    root = {"format": "ctmflow-results", "version": FORMAT_VERSION, "groups": list(run.groups)}
-    writer = ZarrWriter(run.directory.staging / RESULTS, root | provenance)
+    groups = {}
     for path, group in run.groups.items():
         if path.startswith("cubes/") and run.dataset.response.levels:
             group = with_levels(group, run.dataset.response.levels)
         if path.startswith(("cubes/", "contrasts/")):
             spec = run.analysis.cubes[path.split("/")[1]].model_dump(mode="json")
             group = group.assign_attrs(provenance, cube=spec)
+        groups[path] = group
+    # Zarr lists a group's members in no fixed order.
+    contents = {path: list(group.data_vars) for path, group in groups.items()}
+    root = {"format": "ctmflow-results", "version": FORMAT_VERSION, "groups": contents}
+    writer = ZarrWriter(run.directory.staging / RESULTS, root | provenance)
+    for path, group in groups.items():
         writer.write(path, group)
     for cube in run.cubes.values():
         if cube.spec.store_weights:
