@@ -7,6 +7,7 @@ import numpy as np
 
 from ctmcore._kernels.grow import Covariates
 from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.search import count_below
 from ctmcore.features import Features
 from ctmcore.persistence import stored
 
@@ -49,7 +50,7 @@ class Binning:
         return cls(np.arange(len(levels) - 1) + 0.5, np.zeros(len(levels)), ranks)
 
     def codes(self, x: np.ndarray) -> np.ndarray:
-        found = np.searchsorted(self.edges, x)
+        found = count_below(self.edges, x)
         return np.where(np.isnan(x), 0, 1 + (found if self.ranks is None else self.ranks[found]))
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from ctmcore import solver
 from ctmcore._kernels import weights as kernels
 from ctmcore._kernels.jit import as_input
-from ctmcore._kernels.likelihood import ABOVE, BELOW, Design
+from ctmcore._kernels.likelihood import ABOVE, BELOW, EXACT, Design
 from ctmcore.design import LEAST_INCREMENT, build_design, starting_point
 from ctmcore.distribution import Distribution, Status
 from ctmcore.family import Family
@@ -123,7 +123,7 @@ class Likelihood:
             (weights.data * factors, weights.indices, weights.indptr), shape=weights.shape
         )
         prior = pull / (1 - pull) * self._prior
-        fit = solver.maximize(self.design, shares, self.overall.coef[0], prior)
+        fit = solver.maximize(self.design, shares, self.overall.coef[0], prior, self._moments)
         thin = variety < self._least_variety
         fit.status[thin] |= np.uint8(Status.TOO_LITTLE_DATA)
         fit.status[self._constant_shift(shares)] |= np.uint8(Status.EFFECT_UNIDENTIFIED)
@@ -150,6 +150,16 @@ class Likelihood:
         targets = (np.arange(_PRIOR_ROWS) + 0.500001) / _PRIOR_ROWS * self.weights.sum()
         rows = order[np.searchsorted(self.weights[order].cumsum(), targets)]
         return self._on_atoms(pool.members[rows], pool.shares[rows]) / _PRIOR_ROWS
+
+    @cached_property
+    def _moments(self) -> tuple[float, ...]:
+        """The mean and standard deviation of h(y) under the overall fit, if all y are exact."""
+        design, coef = self.design, self.overall.coef[0]
+        if np.any(design.kind != EXACT):
+            return ()
+        h = (design.first[:, : len(coef)] * coef).sum(axis=1)
+        mean = np.average(h, weights=self.atom_weights)
+        return mean, np.sqrt(np.average((h - mean) ** 2, weights=self.atom_weights))
 
     def _variety(self, weights: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         design = self.design

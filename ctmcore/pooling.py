@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ctmcore._kernels.search import count_below
 from ctmcore.design import Atoms
 from ctmcore.family import Family
 from ctmcore.response import Response
@@ -67,7 +68,7 @@ def pool_rows(
             columns.append((low, high, used[part].astype(float), sign))
             continue
         moves = movable & used[part]
-        cell = np.clip(np.searchsorted(grid, points[part], side="right") - 1, 0, len(grid) - 2)
+        cell = count_below(grid[1:-1], points[part])
         fraction = np.where(moves, (points[part] - grid[cell]) / np.diff(grid)[cell], 0.0)
         for target, share in ((grid[cell], used[part] - fraction), (grid[cell + 1], fraction)):
             moved_low, moved_high = (

@@ -44,9 +44,16 @@ def neighborhoods(weights: sparse.csr_array) -> newton.Neighborhoods:
 
 
 def maximize(
-    design: Design, weights: sparse.csr_array, start: np.ndarray, prior: np.ndarray | None = None
+    design: Design,
+    weights: sparse.csr_array,
+    start: np.ndarray,
+    prior: np.ndarray | None = None,
+    moments: tuple[float, ...] = (),
 ) -> Fit:
-    """Fit each row of `weights` (fits × atoms), with the atom weights `prior` added to each."""
+    """Fit each row of `weights` (fits × atoms), with the atom weights `prior` added to each.
+
+    Given the `moments` (mean, standard deviation) of h(y) at `start`, each fit starts closer.
+    """
     n_fits, size = weights.shape[0], len(design.bound)
     prior = np.zeros(len(design.kind)) if prior is None else prior
     atoms = np.flatnonzero(prior)
@@ -60,6 +67,7 @@ def maximize(
         neighborhoods(weights),
         Terms(as_input(atoms, np.int32), as_input(prior[atoms])),
         slots,
+        as_input(moments),
         coef,
         converged,
         newton.workspace(size, len(atoms) + np.diff(weights.indptr).max(initial=0)),

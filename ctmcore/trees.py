@@ -30,13 +30,16 @@ class Forest:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Forest"]) -> "Forest":
+        if len(parts) == 1:
+            return parts[0]
         nodes = np.concatenate([part.nodes for part in parts])
         sizes = np.array([(len(p.nodes), len(p.level_sets), len(p.rows)) for p in parts])
         offsets = (sizes.cumsum(axis=0) - sizes).astype(np.int32)
         node_offset, set_offset, row_offset = np.repeat(offsets, sizes[:, 0], axis=0).T
         nodes[:, LEFT] += node_offset
         nodes[:, CUT] += set_offset * (nodes[:, RULE] == LEVEL_SET)
-        nodes[:, [START, STOP]] += row_offset[:, None]
+        nodes[:, START] += row_offset
+        nodes[:, STOP] += row_offset
         return cls(
             nodes,
             np.concatenate([part.level_sets for part in parts]),

@@ -57,7 +57,13 @@ def atom_derivatives(
 
 @helper
 def evaluate(
-    design: Design, terms: Terms, count: int, coef: np.ndarray, row: int, out: np.ndarray
+    design: Design,
+    terms: Terms,
+    count: int,
+    coef: np.ndarray,
+    row: int,
+    out: np.ndarray,
+    value_only: bool,
 ) -> float:
     """The log-likelihood of the first `count` terms at coef[row].
 
@@ -72,6 +78,8 @@ def evaluate(
         weight = terms.weights[term] * design.sign[atom]
         value, d_u, d_v, d_uu, d_vv, d_uv = atom_derivatives(design, atom, coef, row)
         total += weight * value
+        if value_only:
+            continue
         add_scaled(out, size, weight * d_u, first, atom)
         add_scaled(out, size, weight * d_v, second, atom)
         d_uu, d_vv, d_uv = -weight * d_uu, -weight * d_vv, -weight * d_uv
@@ -101,4 +109,4 @@ def derivatives(
     row = np.intp(0)
     for term in range(len(terms.atoms)):
         add_score(design, np.intp(terms.atoms[term]), coef, row, scores, term)
-    return evaluate(design, terms, len(terms.atoms), coef, row, out)
+    return evaluate(design, terms, len(terms.atoms), coef, row, out, np.bool_(False))

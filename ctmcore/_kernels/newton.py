@@ -1,5 +1,6 @@
 """The one solver: Newton's method under lower bounds, for nodes, local fits and linear models."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +49,8 @@ def maximize(
     Returns whether the maximum was reached.
     """
     size, points, trial = len(design.bound), work.points, np.intp(_TRIAL)
-    value = evaluate(design, work.terms, count, coef, row, work.derivatives)
-    for _ in range(max_steps):
+    value = evaluate(design, work.terms, count, coef, row, work.derivatives, np.bool_(False))
+    for step in range(max_steps):
         if not _bounded_step(design.bound, coef, row, work):
             return False
         gain = dot(points, _STEP, work.derivatives, size)
@@ -59,7 +60,8 @@ def maximize(
                 points[trial, j] = max(coef[row, j] + length * points[_STEP, j], design.bound[j])
             if gain < _GAIN_TOLERANCE:
                 break
-            reached = evaluate(design, work.terms, count, points, trial, work.derivatives)
+            last = step == max_steps - 1
+            reached = evaluate(design, work.terms, count, points, trial, work.derivatives, last)
             if reached >= value + _SUFFICIENT_GAIN * length * gain:
                 value = reached
                 break
@@ -123,6 +125,24 @@ def _bounded_step(bound: np.ndarray, coef: np.ndarray, row: int, work: Workspace
     return True
 
 
+@helper
+def _match_moments(
+    design: Design, terms: Terms, count: int, reference: np.ndarray, coef: np.ndarray, row: int
+) -> None:
+    """A Newton step at most doubles a slope, so a narrow neighborhood would otherwise need many."""
+    total = mean = square = 0.0
+    for term in range(count):
+        h, weight = dot(design.first, terms.atoms[term], coef, row), terms.weights[term]
+        total, mean, square = total + weight, mean + weight * h, square + weight * h * h
+    mean /= total
+    variance = square / total - mean * mean
+    if variance > 1e-6 * reference[1] ** 2:
+        scale = reference[1] / math.sqrt(variance)
+        coef[row, 0] = (coef[row, 0] - mean) * scale + reference[0]
+        for j in range(1, len(design.bound)):
+            coef[row, j] = max(coef[row, j] * scale, design.bound[j])
+
+
 class Neighborhoods(NamedTuple):
     """A CSR matrix of weights, query × atom."""
 
@@ -137,13 +157,15 @@ def maximize_each(
     local: Neighborhoods,
     prior: Terms,
     prior_slot: np.ndarray,
+    reference: np.ndarray,
     coef: np.ndarray,
     converged: np.ndarray,
     work: Workspace,
 ) -> None:
     """One fit for each query, from the start in `coef`, with the `prior` terms added to each.
 
-    `prior_slot` gives each atom's position in `prior`, or −1.
+    `prior_slot` gives each atom's position in `prior`, or −1. If `reference` holds the mean and
+    standard deviation of h(y) among all rows, each start is first moved and scaled to match them.
     """
     terms = work.terms
     for query in range(len(converged)):
@@ -157,4 +179,6 @@ def maximize_each(
             else:
                 terms.atoms[count], terms.weights[count] = local.atoms[entry], local.weights[entry]
                 count += 1
+        if len(reference):
+            _match_moments(design, terms, count, reference, coef, query)
         converged[query] = maximize(design, count, coef, query, np.intp(MAX_STEPS), work)

@@ -16,6 +16,7 @@ from ctmcore._kernels.nodes import MISSING_LEFT, MISSING_RIGHT
 # A challenger must win by more than rounding, so that ties fall the same way in any units.
 TIE = 1 + 1e-9
 _POWER_STEPS = 12
+_COPIES, _FEW_BINS = 4, 8
 _RUNNING, _OTHER = 0, 1
 
 
@@ -45,6 +46,7 @@ class Cut(NamedTuple):
 
 
 def histogram(most_bins: int, width: int) -> Histogram:
+    most_bins = max(most_bins, _COPIES * _FEW_BINS)
     return Histogram(
         aligned_zeros(most_bins, width),
         np.zeros(most_bins, np.int32),
@@ -70,10 +72,18 @@ def fill(
 ) -> int:
     """Sum the pseudo-responses by bin, and return the number of occupied bins."""
     column = np.uintp(feature)
-    for i in range(len(weights)):
-        code = codes[i, column]
-        add_scaled(hist.totals, code, weights[i], white, slots[i])
-        hist.counts[code] += 1
+    # Adding to the same bin twice in a row waits for memory, so a few bins get several copies.
+    copies = _COPIES if n_bins <= _FEW_BINS else 1
+    stride, cycle = np.uintp(n_bins), np.uintp(copies - 1)
+    for i in range(np.uintp(len(weights))):
+        slot = codes[i, column] + (i & cycle) * stride
+        add_scaled(hist.totals, slot, weights[i], white, slots[i])
+        hist.counts[slot] += 1
+    for copy in range(n_bins * copies - 1, n_bins - 1, -1):
+        add_scaled(hist.totals, copy - n_bins, 1.0, hist.totals, copy)
+        hist.counts[copy - n_bins] += hist.counts[copy]
+        clear(hist.totals, copy)
+        hist.counts[copy] = 0
     occupied = np.uintp(0)
     for code in range(n_bins):
         hist.bins[occupied] = code

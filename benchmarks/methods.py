@@ -1,0 +1,81 @@
+"""ctmflow and its peers behind one face: fit, then quantiles and, if there is one, a density."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ngboost import NGBRegressor, distns
+from quantile_forest import RandomForestQuantileRegressor
+
+import ctmcore
+from benchmarks.measuring import measured
+from benchmarks.tasks import Task
+
+PROBABILITIES = np.arange(1, 100) / 100
+SAME_WORK = {"min_samples_leaf": 25, "max_features": 1 / 3}
+PLAIN = {"center": False, "log": False, **SAME_WORK}
+
+
+@dataclass(frozen=True)
+class Ctmflow:
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def covariates(self, task: Task) -> Any:
+        return task.X
+
+    def predict(self, X: Any, y: np.ndarray, X_test: Any) -> tuple[np.ndarray, Any]:
+        forest = ctmcore.TransformationForest(random_state=0, unseen="missing", **self.settings)
+        distribution = forest.fit(X, y).predict_distribution(X_test)
+        return distribution.quantile(PROBABILITIES), distribution.log_likelihood
+
+
+@dataclass(frozen=True)
+class QuantileForest:
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def covariates(self, task: Task) -> Any:
+        return task.one_hot()
+
+    def predict(self, X: Any, y: np.ndarray, X_test: Any) -> tuple[np.ndarray, Any]:
+        forest = RandomForestQuantileRegressor(random_state=0, **self.settings).fit(X, y)
+        return forest.predict(X_test, quantiles=list(PROBABILITIES)), None
+
+
+@dataclass(frozen=True)
+class NGBoost:
+    family: str
+
+    def covariates(self, task: Task) -> Any:
+        return task.one_hot()
+
+    def predict(self, X: Any, y: np.ndarray, X_test: Any) -> tuple[np.ndarray, Any]:
+        model = NGBRegressor(
+            Dist=getattr(distns, self.family),
+            n_estimators=1_000,
+            learning_rate=0.03,
+            early_stopping_rounds=20,
+            verbose=False,
+            random_state=0,
+        )
+        distribution = model.fit(X, y).pred_dist(X_test, max_iter=model.best_val_loss_itr + 1)
+        return np.column_stack([distribution.ppf(p) for p in PROBABILITIES]), distribution.logpdf
+
+
+def evaluate(method: Ctmflow | QuantileForest | NGBoost, task: Task) -> dict[str, float]:
+    """Scores on the test rows, and the cost of fitting plus 99 quantiles of each."""
+    X, y = method.covariates(task), task.y
+    training, X_test, y_test = (X[~task.test], y[~task.test]), X[task.test], y[task.test]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        method.predict(X[:60], y[:60], X[:5])  # Loading code is not part of the work.
+    result: dict[str, float] = {}
+    with measured(result):
+        quantiles, log_density = method.predict(*training, X_test)
+    error = quantiles - y_test[:, None]
+    return {
+        "crps": 2 * np.mean(error * ((error > 0) - PROBABILITIES)),
+        "log_score": -np.mean(log_density(y_test)) if log_density else np.nan,
+        "coverage": np.mean((error[:, 4] <= 0) & (error[:, 94] >= 0)),
+        **result,
+    }
