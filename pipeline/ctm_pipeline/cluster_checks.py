@@ -1,9 +1,11 @@
 """Before any work is sent: find unfit workers, and make the others ready."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any
 
-from distributed import Client
+from distributed import Client, KilledWorker
+from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 import ctmcore
@@ -19,11 +21,16 @@ def ready_workers(client: Client, probe_url: str | None = None) -> None:
 
     Then give each one BLAS thread, and have the kernels compiled.
     """
-    _check_code(client)
-    if probe_url is not None:
-        _check_store(client, probe_url)
-    client.run(_one_blas_thread, on_error="ignore")
-    _warm_kernels(client)
+    try:
+        _check_code(client)
+        if probe_url is not None:
+            _check_store(client, probe_url)
+        client.run(_one_blas_thread, on_error="ignore")
+        _warm_kernels(client)
+    except KilledWorker as error:
+        raise ClusterError("Workers die as they load ctmflow. Give each more memory.") from error
+    except (CommClosedError, CancelledError) as error:
+        raise ClusterError("The connection to the Dask scheduler was lost.") from error
 
 
 def _ask(client: Client, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:

@@ -1,0 +1,157 @@
+"""The command line's grammar. Each command is the function of its name in commands/MODULE.py."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from importlib.metadata import version
+from typing import Any
+
+
+def parser() -> ArgumentParser:
+    main = ArgumentParser(
+        prog="ctm",
+        description="Estimate whole conditional distributions, from a table to a report.",
+        epilog="Exit status: 0 for success, 2 for bad input, 1 for any other failure.",
+        allow_abbrev=False,
+    )
+    main.add_argument("--version", action="version", version=f"ctmflow {version('ctmflow')}")
+    commands = main.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for add in _COMMANDS:
+        add(commands)
+    return main
+
+
+def _command(commands: Any, name: str, module: str, summary: str) -> ArgumentParser:
+    command = commands.add_parser(
+        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+    )
+    command.add_argument("--verbose", action="store_true", help="show the libraries' logs")
+    command.set_defaults(module=module)
+    return command
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _add_cluster(command: ArgumentParser) -> None:
+    choice = command.add_mutually_exclusive_group()
+    choice.add_argument("--workers", type=_positive, metavar="N", help="start this many workers")
+    choice.add_argument("--address", metavar="tcp://HOST:PORT", help="use this Dask scheduler")
+
+
+def _add_analysis(command: ArgumentParser) -> None:
+    command.add_argument("analysis", metavar="ANALYSIS", help="an analysis file (TOML)")
+
+
+def _add_run(command: ArgumentParser) -> None:
+    command.add_argument("run", metavar="RUN", help="a run's directory or URL")
+
+
+def _add_reading(command: ArgumentParser) -> None:
+    add = command.add_argument_group("reading the table").add_argument
+    add("--encoding", help="such as cp1252")
+    add("--delimiter", metavar="CHARACTER")
+    add("--decimal", metavar="CHARACTER")
+    add("--sheet", metavar="NAME")
+    add("--header-row", type=_positive, metavar="N")
+    add("--missing", nargs="+", metavar="CODE", help="values that mean 'missing'")
+
+
+def _init(commands: Any) -> None:
+    command = _command(commands, "init", "files", "write an analysis file for a table")
+    add = command.add_argument
+    add("data", metavar="DATA", help="a CSV, Parquet, Excel, Stata, SPSS or SAS file")
+    add("--response", required=True, metavar="COLUMN", help="the outcome")
+    add("--covariates", nargs="+", metavar="COLUMN", help="default: all that suit")
+    add("--event", metavar="COLUMN", help="for a survival time: 1 if the event was seen")
+    add("--weights", metavar="COLUMN", help="sampling weights")
+    add("--strata", metavar="COLUMN", help="the survey's strata")
+    add("--psu", metavar="COLUMN", help="the survey's primary sampling units")
+    add("--model", choices=["forest", "tree", "linear", "boosting"], default="forest")
+    add("--out", metavar="FILE", help="default: analysis.toml")
+    _add_reading(command)
+
+
+def _check(commands: Any) -> None:
+    command = _command(commands, "check", "check", "validate an analysis and estimate its cost")
+    _add_analysis(command)
+    command.add_argument("--workers", type=_positive, metavar="N", help="estimate for this many")
+
+
+def _run(commands: Any) -> None:
+    command = _command(commands, "run", "run", "run an analysis, or resume it")
+    _add_analysis(command)
+    command.add_argument("--out", metavar="DIR", help="default: runs/NAME, for NAME.toml")
+    _add_cluster(command)
+
+
+def _status(commands: Any) -> None:
+    _add_run(_command(commands, "status", "status", "show a run's progress and verify its files"))
+
+
+def _report(commands: Any) -> None:
+    command = _command(commands, "report", "files", "draw a run's report again")
+    _add_run(command)
+    command.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
+
+
+def _export(commands: Any) -> None:
+    command = _command(commands, "export", "files", "write a run's results as tidy tables")
+    _add_run(command)
+    add = command.add_argument
+    add("--out", metavar="PATH", help="a folder or an .xlsx file; default: NAME-tables, for RUN")
+    add("--format", choices=["csv", "parquet", "xlsx"], help="default: csv")
+
+
+def _predict(commands: Any) -> None:
+    command = _command(commands, "predict", "predict", "score new rows with a run's model")
+    _add_run(command)
+    add = command.add_argument
+    add("table", metavar="TABLE", help="the new rows")
+    add("--out", metavar="FILE", help="CSV, Parquet or Excel; default: NAME-predictions.csv")
+    add("--quantiles", nargs="+", type=float, metavar="P", help="default: 0.1 0.5 0.9")
+    add("--intervals", nargs="+", type=float, metavar="LEVEL", help="default: 0.9")
+    add("--thresholds", nargs="+", metavar="VALUE", help="add P(Y > VALUE)")
+    add("--keep", nargs="*", metavar="COLUMN", help="columns to copy; default: all")
+    add("--unseen", choices=["error", "missing"], help="for a new level; default: the model's")
+    _add_cluster(command)
+    _add_reading(command)
+
+
+def _rerun(commands: Any) -> None:
+    command = _command(commands, "rerun", "run", "repeat a run from its record, and compare")
+    _add_run(command)
+    command.add_argument("--out", required=True, metavar="DIR", help="a new directory")
+    command.add_argument("--data", metavar="PATH", help="where the data are, if they have moved")
+    _add_cluster(command)
+
+
+def _schedule(commands: Any) -> None:
+    command = _command(commands, "schedule", "schedule", "run an analysis whenever its data change")
+    _add_analysis(command)
+    when = command.add_mutually_exclusive_group(required=True)
+    when.add_argument("--cron", metavar='"0 2 * * *"', help="when to look at the data")
+    when.add_argument("--interval", type=_positive, metavar="SECONDS", help="or how often")
+    add = command.add_argument
+    add("--timezone", default="UTC", metavar="ZONE", help="such as Europe/Zurich; default: UTC")
+    add("--out", metavar="DIR", help="the folder of runs; default: runs/NAME-scheduled")
+    add("--name", help="the deployment's name in Prefect")
+    _add_cluster(command)
+
+
+def _simulate(commands: Any) -> None:
+    command = _command(commands, "simulate", "files", "make a survey whose truth is known")
+    add = command.add_argument
+    add("--out", default="survey.csv", metavar="FILE", help="CSV or Parquet; default: survey.csv")
+    add("--truth", metavar="FILE", help="also write the true quantiles of BMI by sex and smoking")
+    add("--rows", type=_positive, metavar="N", help="default: 10000")
+    add("--strata", type=_positive, metavar="N", help="default: 20")
+    add("--psus-per-stratum", type=_positive, metavar="N", help="default: 2")
+    add("--covariates", type=_positive, metavar="N", help="all past 5 are noise; default: 10")
+    add("--cluster-correlation", type=float, metavar="R", help="within a PSU; default: 0.02")
+    add("--informativeness", type=float, metavar="X", help="of the weights; default: 0.3")
+    add("--random-state", type=int, metavar="SEED", help="default: 0")
+
+
+_COMMANDS = (_init, _check, _run, _status, _report, _export, _predict, _rerun, _schedule, _simulate)

@@ -1,0 +1,42 @@
+"""`ctm predict`."""
+
+from argparse import Namespace
+
+from ctm_flows.commands.options import (
+    cluster_for,
+    given,
+    new_file,
+    number_or_text,
+    reading_options,
+    stem,
+)
+from ctm_flows.terminal import progress_display, say
+from ctm_pipeline.analysis.cluster import ClusterSpec
+from ctm_pipeline.analysis.reading import Reading
+from ctm_pipeline.cluster import connect
+from ctm_pipeline.cluster_checks import ready_workers
+from ctm_pipeline.prediction import prepare_prediction
+
+
+def predict(arguments: Namespace) -> None:
+    cluster = cluster_for(arguments, ClusterSpec())
+    out = arguments.out or new_file(f"{stem(arguments.table)}-predictions.csv").url
+    prediction = prepare_prediction(
+        arguments.run,
+        arguments.table,
+        out,
+        thresholds=[number_or_text(text) for text in arguments.thresholds or ()],
+        reading=Reading(**reading_options(arguments)),
+        **given(arguments, "quantiles", "intervals", "keep", "unseen"),
+    )
+    with progress_display() as display:
+        display("starting workers")
+        with connect(cluster) as client:
+            ready_workers(client, prediction.probe_url)
+            display("rows", 0, prediction.rows)
+            summary = prediction.run(client, lambda done: display("rows", done, prediction.rows))
+    for note in summary.notes:
+        say(note)
+    for reason, count in summary.flagged.items():
+        say(f"{count:,} flagged: {reason}", "yellow")
+    say(f"Wrote {summary.rows:,} rows to {summary.location}")

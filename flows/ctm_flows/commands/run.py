@@ -1,0 +1,49 @@
+"""`ctm run` and `ctm rerun`."""
+
+from argparse import Namespace
+
+from ctm_flows.commands.options import cluster_for, stem
+from ctm_flows.summary import summarize
+from ctm_flows.table import Table
+from ctm_flows.terminal import progress_display, say, show
+from ctm_pipeline import open_results, prepare
+from ctm_pipeline.analysis import load_analysis
+from ctm_pipeline.analysis.cluster import ClusterSpec
+from ctm_pipeline.job import Job
+from ctm_pipeline.repeat import compare, prepare_rerun
+
+
+def run(arguments: Namespace) -> None:
+    analysis = load_analysis(arguments.analysis)
+    cluster = cluster_for(arguments, analysis.cluster)
+    job = prepare(analysis, arguments.out or f"runs/{stem(arguments.analysis)}")
+    _complete(job, cluster)
+    for table in summarize(open_results(job.out)):
+        show(table)
+
+
+def rerun(arguments: Namespace) -> int:
+    # The recorded cluster may be long gone, and makes no difference to the result.
+    cluster = cluster_for(arguments, ClusterSpec())
+    job = prepare_rerun(arguments.run, arguments.out, data=arguments.data)
+    _complete(job, cluster)
+    comparison = compare(arguments.run, job.out)
+    for title, lines in (
+        ("Changes in the environment", comparison.environment),
+        ("Differences", comparison.differences),
+    ):
+        if lines:
+            show(Table(title, [[line] for line in lines]))
+    verdict = "are identical to" if comparison.identical else "differ from"
+    say(f"\nThe results in {job.out} {verdict} those in {arguments.run}.", "bold")
+    return 0 if comparison.identical else 1
+
+
+def _complete(job: Job, cluster: ClusterSpec) -> None:
+    if job.complete:
+        say(f"Nothing to do: {job.out} is complete and up to date.")
+        return
+    from ctm_flows.flows import run_job  # Prefect is slow to import
+
+    with progress_display() as display:
+        run_job(job, cluster, display)

@@ -1,0 +1,139 @@
+"""What a run found, as a few small tables: for the terminal and for Prefect's UI."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ctm_flows.table import Table
+from ctm_pipeline.results import Results
+from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
+from ctm_pipeline.store.place import Place
+
+MAX_ROWS = 18
+MAX_CUBES = 4
+
+
+def summarize(results: Results) -> list[Table]:
+    tables = [cube_table(*cube) for cube in itertools.islice(results.cubes.items(), MAX_CUBES)]
+    tables.append(_fit_table(results))
+    if results.warnings:
+        tables.append(Table("Warnings", [[warning] for warning in results.warnings]))
+    root = Place(str(results.location))
+    files = {"report": REPORT, "cubes": RESULTS, "model": MODEL, "record": RECORD}
+    tables.append(Table("Files", [[role, str(root / name)] for role, name in files.items()]))
+    return tables
+
+
+def describe_rows(data: dict[str, Any]) -> list[list[str]]:
+    """The rows used and left out, from a data summary as run.json holds it."""
+    lines = [["rows", f"{data['rows_used']:,} used of {data['rows_read']:,}"]]
+    lines += [["left out", f"{count:,}: {reason}"] for reason, count in data["left_out"].items()]
+    return lines + [["note", note] for note in data["notes"]]
+
+
+def _fit_table(results: Results) -> Table:
+    diagnostics = results.diagnostics
+    scores = [
+        f"{label} {float(diagnostics[name]):#.4g}"
+        for name, label in (("log_score", "log score"), ("crps", "CRPS"))
+        if name in diagnostics and np.isfinite(diagnostics[name])
+    ]
+    coverage = [
+        f"{share:.1%} in {100 * level:g}% intervals"
+        for level, share in diagnostics["coverage"].to_series().items()
+        if level in (0.5, 0.9) or diagnostics.sizes["level"] <= 2
+    ]
+    lines = describe_rows(results.record.data)
+    if scores:
+        lines.append(["scores", f"{', '.join(scores)} (lower is better)"])
+    if coverage:
+        lines.append(["coverage", ", ".join(coverage)])
+    method = diagnostics.attrs["method"] + " by cluster" * (diagnostics.held_out == "clusters")
+    return Table(f"Fit of the {results.record.model.kind} model ({method})", lines)
+
+
+def cube_table(name: str, cube: xr.Dataset) -> Table:
+    """Cells and figures spread evenly over the cube, as many as fit on a screen."""
+    axes = list(cube.attrs["axes"])
+    has_bands = "value_lower" in cube
+    columns = _figure_columns(cube, quantiles=1 if has_bands else 3, thresholds=2 - has_bands)
+    rows, is_marked = [], False
+    for positions in itertools.product(*_shown_positions(cube, axes)):
+        cell = cube.isel(dict(zip(axes, positions, strict=True)))
+        figures = [_figure(cell.isel(where), variable) for variable, where in columns.values()]
+        is_marked |= any("*" in figure for figure in figures)
+        rows.append([*(_label(cell[axis].item()) for axis in axes), *figures])
+
+    cells = math.prod(cube.sizes[axis] for axis in axes)
+    notes = [f"{len(rows)} of {cells:,} cells."] if len(rows) < cells else []
+    if has_bands:
+        notes.append(f"In parentheses: {100 * cube.attrs['bootstrap']['level']:g}% bands.")
+    if is_marked:
+        notes.append("* Rests on few rows, or lies beyond the data.")
+    return Table(
+        f"{name}: {cube.attrs['response']}, {cube.attrs['kind']} cube",
+        rows,
+        header=[*(cube[axis].attrs["column"] for axis in axes), *columns],
+        first_figure=len(axes),
+        note=" ".join(notes),
+    )
+
+
+def _figure_columns(
+    cube: xr.Dataset, quantiles: int, thresholds: int
+) -> dict[str, tuple[str, dict[str, int]]]:
+    """By heading: the variable, and its position along the quantiles or thresholds."""
+    levels = cube["quantile"].values
+    central = int(np.argmin(abs(levels - 0.5)))
+    chosen = {central} if quantiles == 1 else {0, central, len(levels) - 1}
+    columns = {
+        "median" if levels[i] == 0.5 else f"{100 * levels[i]:g}%": ("value", {"quantile": i})
+        for i in sorted(chosen)
+    }
+    if "exceedance" in cube:
+        for i, threshold in enumerate(cube["threshold"].values[:thresholds].tolist()):
+            columns[f"P(> {_label(threshold)})"] = ("exceedance", {"threshold": i})
+    return columns
+
+
+def _shown_positions(cube: xr.Dataset, axes: list[str]) -> list[list[int]]:
+    """Thin numeric axes to three points, then the longest axis, until few enough cells are left."""
+    counts = {axis: min(cube.sizes[axis], MAX_ROWS) for axis in axes}
+    while math.prod(counts.values()) > MAX_ROWS:
+        numeric = [axis for axis in axes if cube[axis].dtype.kind in "fi" and counts[axis] > 3]
+        counts[max(numeric or axes, key=counts.__getitem__)] -= 1
+    return [
+        np.linspace(0, cube.sizes[axis] - 1, count).round().astype(int).tolist()
+        for axis, count in counts.items()
+    ]
+
+
+def _figure(cell: xr.Dataset, variable: str) -> str:
+    def text(name: str) -> str:
+        value = cell[name].item()
+        if isinstance(value, str):
+            return value or "-"
+        return f"{value:.1%}" if variable == "exceedance" and np.isfinite(value) else _number(value)
+
+    shown = text(variable)
+    if shown == "-":
+        return shown
+    if f"{variable}_lower" in cell and (lower := text(f"{variable}_lower")) != "-":
+        shown += f" ({lower}, {text(f'{variable}_upper')})"
+    doubts = ["thin", "extrapolated"] if variable == "value" else ["thin"]
+    return f"*{shown}" if any(doubt in cell and cell[doubt].item() for doubt in doubts) else shown
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    if abs(value) < 1e15 and (abs(value) >= 1000 or value == round(value)):
+        return f"{value:,.0f}"
+    return f"{value:#.4g}"
+
+
+def _label(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
