@@ -10,6 +10,7 @@ from typing import Any
 
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.job import Job
+from ctmcore import importance
 
 _START_SECONDS = 18.0
 _REPORT_SECONDS = 3.0
@@ -67,7 +68,7 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
 
     possible = model.fitting | {
         "cubes": predictions(queries),
-        "importance": predictions((columns + 1) * min(rows, analysis.importance.rows)),
+        "importance": predictions((columns + 1) * min(rows, importance.MOST_ROWS)),
         "diagnostics": predictions(2 * min(rows, analysis.diagnostics.rows)),
         "bootstrap": Work(replicates * (model.refit + queries * model.query), replicates),
         "likelihood ratio": Work(refits * (model.refit + rows * model.query), refits),
