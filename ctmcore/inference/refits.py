@@ -8,11 +8,13 @@ import numpy as np
 
 from ctmcore.distribution import Distribution, Status
 from ctmcore.errors import InputError
+from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.family import Family
 from ctmcore.features import as_frame
 from ctmcore.inference.bands import Replicate
 from ctmcore.inference.designs import Design, ReplicateWeights
+from ctmcore.inference.limits import MAX_REPLICATES
 from ctmcore.inference.observation import draw_responses
 from ctmcore.randomness import Purpose, generator
 from ctmcore.response import Response, as_response
@@ -25,6 +27,8 @@ FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
 """What an unlucky replicate can raise, such as a response that came out constant."""
 
 _ROWS_PROBED = 8
+_LEAF_DIVISOR = 2
+_SMALLEST_LEAF = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,10 @@ class Training:
 
 def family_of(model: Any, training: Training) -> Family:
     """The family of a fitted model, which must be of the same kind as the training response."""
-    family = _probe(model, training.X, training.weights).family
+    if isinstance(model, TransformationForest):
+        family = model.model_.plan.family  # Without its trees, a forest cannot predict.
+    else:
+        family = _probe(model, training.X, training.weights).family
     if family.kind != training.response.kind:
         raise InputError(
             f"The model was fitted to a {family.kind} response, but y is {training.response.kind}. "
@@ -69,6 +76,10 @@ def family_of(model: Any, training: Training) -> Family:
 
 def parametric_source(model: Any, training: Training) -> Distribution:
     """The distributions that the training rows' new responses are drawn from."""
+    if options := _undersmoothing(model):
+        # No replicate has this number, so none shares the source's subsamples.
+        arguments = (training.response, training.weights, MAX_REPLICATES, training.groups)
+        model = model.refit(training.X, *arguments, **options)
     return model.predict_distribution(training.X)
 
 
@@ -80,7 +91,9 @@ def parametric_replicate(
         source, training.response, generator(seed, Purpose.PARAMETRIC, number)
     )
     try:
-        refitted = _refit(model, training, response, training.weights, number)
+        refitted = _refit(
+            model, training, response, training.weights, number, **_undersmoothing(model)
+        )
     except FIT_FAILURES as error:
         return str(error)
     return Replicate(evaluate(refitted, None))
@@ -111,10 +124,28 @@ def design_for(model: Any, design: Design) -> Design:
     return design.widened()
 
 
+def _undersmoothing(model: Any) -> dict[str, int]:
+    """The arguments of `refit` for a forest's parametric source and replicates.
+
+    A forest has smoothed away part of the signal, so data drawn from it are easier than the real
+    ones, and its own refits show only part of its bias. With smaller leaves, the replicates'
+    distance from the estimate takes in more of it.
+    """
+    if not isinstance(model, TransformationForest):
+        return {}
+    leaf = model.settings_.min_samples_leaf
+    return {"min_samples_leaf": max(leaf // _LEAF_DIVISOR, min(leaf, _SMALLEST_LEAF))}
+
+
 def _refit(
-    model: Any, training: Training, response: Response, weights: np.ndarray | None, number: int
+    model: Any,
+    training: Training,
+    response: Response,
+    weights: np.ndarray | None,
+    number: int,
+    **options: int,
 ) -> Any:
-    refitted = model.refit(training.X, response, weights, replicate=number, groups=training.groups)
+    refitted = model.refit(training.X, response, weights, number, training.groups, **options)
     if np.all(_probe(refitted, training.X, weights).status & Status.NOT_CONVERGED):
         raise ArithmeticError("The fit did not converge")
     return refitted

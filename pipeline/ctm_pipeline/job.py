@@ -18,6 +18,7 @@ from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import resolve_cubes
 from ctm_pipeline.dataset import Dataset, load_dataset
 from ctm_pipeline.record import ModelRecord, Record, StageRecord, now
+from ctm_pipeline.resampling import check_bootstrap, survey_design
 from ctm_pipeline.results import Results, open_results
 from ctm_pipeline.stages.diagnostics import grouping_columns
 from ctm_pipeline.stages.schedule import stages_of
@@ -130,12 +131,14 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     # The quick checks come before the data are read.
     estimator = analysis.model.estimator()
     estimator.check_settings()
+    check_bootstrap(analysis)
     if out is not None:
         _usable(out)
 
     dataset = load_dataset(analysis)
     cubes = resolve_cubes(analysis, dataset)
     grouping_columns(analysis, dataset)
+    survey_design(analysis.bootstrap, dataset, estimator)
     with dataset.naming_rows():
         estimator.check(dataset.X, dataset.response, dataset.weights, dataset.groups)
 

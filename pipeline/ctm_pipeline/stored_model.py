@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
@@ -12,15 +11,7 @@ from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once, once
 from ctm_pipeline.store.directory import MODEL, RunDirectory
-from ctmcore.response import Response
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    X: pd.DataFrame
-    response: Response
-    weights: np.ndarray | None
-    groups: np.ndarray | None
+from ctmcore.inference import Training
 
 
 @dataclass(frozen=True)
@@ -39,18 +30,18 @@ class StoredData:
         }
         return columns, dataset.response, dataset.weights, dataset.groups
 
-    def load(self) -> TrainingData:
+    def load(self) -> Training:
         """The rows, read once by each process."""
         return once(self, self.read)
 
-    def read(self) -> TrainingData:
+    def read(self) -> Training:
         columns, response, weights, groups = self.block.load()
         decoded = {
             name: pd.Categorical.from_codes(*column) if isinstance(column, tuple) else column
             for name, column in columns.items()
         }
         X = pd.DataFrame(decoded, index=pd.RangeIndex(len(response)), copy=False)
-        return TrainingData(X, response, weights, groups)
+        return Training(X, response, weights, groups)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.stages import cubes, fit
+from ctm_pipeline.stages.bootstrap import bootstrap
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.stages.diagnostics import diagnostics
 from ctm_pipeline.stages.importance import importance
+from ctm_pipeline.stages.likelihood_ratio import likelihood_ratio
 from ctm_pipeline.stages.publish import publish
 
 StageFunction = Callable[[Run], None]
@@ -28,6 +30,10 @@ def stages_of(analysis: Analysis) -> dict[str, StageFunction]:
     if analysis.model.kind == "forest" and analysis.importance.enabled:
         stages["importance"] = importance
     stages["diagnostics"] = diagnostics
+    if analysis.bootstrap:
+        stages["bootstrap"] = bootstrap
+    if analysis.likelihood_ratio:
+        stages["likelihood ratio"] = likelihood_ratio
     return stages | {"results": publish, "report": _report}
 
 

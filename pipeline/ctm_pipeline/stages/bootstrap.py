@@ -1,0 +1,204 @@
+"""Bootstrap replicates, one block each, and the bands that they give the cubes."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ctm_pipeline.analysis.bootstrap import BootstrapSpec
+from ctm_pipeline.cubes.cube import Cube, Figures
+from ctm_pipeline.resampling import survey_design
+from ctm_pipeline.stages.context import Run
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.stored_model import StoredData, StoredModel
+from ctm_pipeline.variables import FIGURES
+from ctmcore import inference
+from ctmcore.family import Family
+from ctmcore.inference import Bands, BandStatus, Design, Figure, Replicate, Scale
+
+_LIMITS = {
+    "se": "Standard error",
+    "lower": "Lower limit of the pointwise band",
+    "upper": "Upper limit of the pointwise band",
+    "simultaneous_lower": "Lower limit of the simultaneous band",
+    "simultaneous_upper": "Upper limit of the simultaneous band",
+}
+
+
+def bootstrap(run: Run) -> None:
+    spec = run.analysis.bootstrap
+    assert spec is not None
+    design = survey_design(spec, run.dataset, run.estimator)
+    blocks = _compute_replicates(run, spec, design)
+    family = run.workers.call(_family, run.data, run.model)
+    figures = {
+        key: figure
+        for cube in run.cubes.values()
+        for key, figure in _figures(run, cube, family, design, spec.simultaneous)
+    }
+    bands = inference.make_bands(figures, partial(_read_replicates, blocks), spec.level, design)
+
+    summary = next(iter(bands.values()))
+    about = {
+        "kind": spec.kind,
+        "replicates": summary.replicates,
+        "failed": summary.failed,
+        "level": spec.level,
+        "degrees_of_freedom": None if design is None else design.degrees_of_freedom,
+        "simultaneous": spec.simultaneous,
+    }
+    for path in dict.fromkeys(path for path, _ in bands):
+        own = {name: band for (group, name), band in bands.items() if group == path}
+        run.groups[path] = _with_bands(run.groups[path], own).assign_attrs(bootstrap=about)
+        _warn_of_missing_bands(run, path)
+    if summary.failed:
+        run.warn(summary.describe_failures())
+    if design is None and run.analysis.data.psu:
+        run.warn(
+            "The parametric bootstrap takes the rows to be independent, so its bands ignore the "
+            'PSUs and may be too narrow. For population figures, use kind = "survey".'
+        )
+
+
+def _compute_replicates(run: Run, spec: BootstrapSpec, design: Design | None) -> list[Block]:
+    """Replicate blocks are keyed without their count or the level, so both can change freely."""
+    seed = run.seed if spec.random_state is None else spec.random_state
+    settings = spec.model_dump(
+        mode="json", include={"kind", "lonely_psu", "method", "fay", "scale"}
+    )
+    cubes = list(run.cubes.values())
+    folder = run.folder("bootstrap", settings, seed, sorted(cube.key for cube in cubes))
+    if design is None:
+        source = run.block("parametric-source")
+        run.compute(_source, {source: (run.data, run.model)})
+        count = spec.replicates or inference.DEFAULT_REPLICATES
+    else:
+        source = run.folder("design", settings).block("design")
+        run.keep(source, lambda: design)
+        count = design.count(spec.replicates)
+
+    shared = run.share(cubes)
+    arguments = (run.data, run.model, source, design is None, shared, seed)
+    tasks = {
+        folder.block(f"replicate-{number:05}"): (*arguments, number) for number in range(count)
+    }
+    run.compute(_replicate, tasks)
+    return list(tasks)
+
+
+def _refitter(model: StoredModel) -> Any:
+    """The fitted estimator; of a forest only its plan, which is all that a refit needs."""
+    if not model.shards:
+        return model.load()
+    estimator, plan = load_once(model.block)
+    return estimator.assemble(plan, ())
+
+
+def _source(data: StoredData, model: StoredModel) -> Any:
+    return inference.parametric_source(_refitter(model), data.load())
+
+
+def _family(data: StoredData, model: StoredModel) -> Family:
+    return inference.family_of(_refitter(model), data.load())
+
+
+def _replicate(
+    data: StoredData,
+    model: StoredModel,
+    source: Block,
+    is_parametric: bool,
+    cubes: list[Cube],
+    seed: int,
+    number: int,
+) -> tuple | str:
+    def evaluate(estimator: Any, weights: np.ndarray | None) -> Figures:
+        return {k: v for cube in cubes for k, v in cube.evaluate(estimator, weights).items()}
+
+    refit = inference.parametric_replicate if is_parametric else inference.design_replicate
+    result = refit(_refitter(model), data.load(), load_once(source), evaluate, seed, number)
+    if isinstance(result, str):
+        return result
+    return tuple(result.figures.items()), result.magnification
+
+
+def _read_replicates(blocks: list[Block]) -> Iterator[Replicate | str]:
+    for block in blocks:
+        stored = block.load()
+        yield stored if isinstance(stored, str) else Replicate(dict(stored[0]), stored[1])
+
+
+def _figures(
+    run: Run, cube: Cube, family: Family, design: Design | None, along: str | None
+) -> Iterator[tuple[tuple[str, str], Figure]]:
+    """The estimates of a cube and of its contrasts, with what their bands must respect."""
+    psus = np.full(cube.shape, math.inf)
+    if design is not None and cube.cell_of is not None:
+        psus = inference.psus_by_domain(design, cube.cell_of, cube.size).reshape(cube.shape)
+    scales = {
+        "value": Scale.of_quantiles(family),
+        "exceedance": Scale.of_probabilities(),
+        "mean": Scale.of_means(family),
+    }
+    groups = {cube.path: (scales, psus)}
+    for contrast in cube.contrasts:
+        pair = psus.take([contrast.first, contrast.second], contrast.axis)
+        differences = {name: scale.of_differences() for name, scale in scales.items()}
+        groups[cube.contrast_path(contrast)] = (differences, pair.min(axis=contrast.axis))
+
+    dimension = next((axis.name for axis in cube.axes if axis.column == along), along)
+    for path, (own_scales, own_psus) in groups.items():
+        for name, trailing in FIGURES.items():
+            if name in run.groups[path]:
+                array = run.groups[path][name]
+                axis = array.dims.index(dimension) if dimension in array.dims else None
+                behind = np.asarray(own_psus)[(..., *[None] * len(trailing))]
+                yield (
+                    (path, name),
+                    Figure(array.values, own_scales.get(name, Scale()), axis, behind),
+                )
+
+
+def _with_bands(group: xr.Dataset, bands: dict[str, Bands]) -> xr.Dataset:
+    group, axes = group.copy(), group.attrs["axes"]
+    statuses = []
+    for name, band in bands.items():
+        dims = group[name].dims
+        for suffix, meaning in _LIMITS.items():
+            if (array := getattr(band, suffix)) is not None:
+                group[f"{name}_{suffix}"] = (dims, array, {"long_name": meaning})
+        statuses.append(band.status.reshape(*band.status.shape[: len(axes)], -1))
+
+    # A cell takes the gravest reason among its figures, which has the lowest code.
+    every = np.concatenate(statuses, axis=-1)
+    gravest = every.min(axis=-1, where=every > 0, initial=max(BandStatus))
+    status = np.where(every.any(axis=-1), gravest, BandStatus.OK).astype(np.uint8)
+    group["band_status"] = (
+        axes,
+        status,
+        {
+            "long_name": "Why a figure of the cell has no band",
+            "flag_values": [int(code) for code in BandStatus],
+            "flag_meanings": " ".join(code.name.lower() for code in BandStatus),
+        },
+    )
+    if "reason" in group:
+        reasons = np.array([code.reason for code in BandStatus], dtype=object)
+        known = group["reason"].values
+        added = np.where(known == "", reasons[status], known + "; " + reasons[status])
+        is_explained = (status == BandStatus.OK) | (group["rows"].values == 0)
+        group["reason"] = group["reason"].copy(data=np.where(is_explained, known, added))
+    return group
+
+
+def _warn_of_missing_bands(run: Run, path: str) -> None:
+    status = run.groups[path]["band_status"].values
+    kind, name = path.split("/", 1)
+    for code in BandStatus:
+        count = np.count_nonzero(status == code)
+        if count and code not in (BandStatus.OK, BandStatus.NO_ESTIMATE):
+            subject = f"{kind[:-1].capitalize()} {name}"
+            run.warn(f"{subject}: {count:,} of {status.size:,} cells have {code.reason}.")
