@@ -13,7 +13,12 @@ import pyarrow as pa
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.dataset import DataSummary
-from ctm_pipeline.outcome import build_response, missing_parts, naming_rows, response_requests
+from ctm_pipeline.dataset.outcome import (
+    build_response,
+    missing_parts,
+    naming_rows,
+    response_requests,
+)
 from ctm_pipeline.tables import Request, Table, Values, open_table
 from ctm_pipeline.tables.numbers import matches
 from ctmcore.errors import InputError

@@ -95,7 +95,7 @@ def data(study: Study) -> list[Section]:
         parts.append(Table(["Left out, by the first reason that applies", "Rows"], rows))
     rows = [
         [
-            name if column.label == name else f"{column.label} ({name})",
+            name if column.label == name else f"{name}: {column.label}",
             "covariate" if name in spec.covariates else "response",
             _describe(study, name),
             f"{column.missing:,}",

@@ -32,6 +32,8 @@ def pictures(study: Study, cube: xr.Dataset) -> Iterator[Picture]:
     if "exceedance" in cube:
         what = "survival probability" if study.is_survival else "probability of exceeding"
         subject = f"{difference}the probability that {study.response} is above each threshold."
+        if study.is_survival:
+            subject = f"{difference}the probability of having had no event by each time."
         name, subject = (text[0].upper() + text[1:] for text in (difference + what, subject))
         yield from _picture(study, cube, "exceedance", "threshold", name, subject)
     if "effect" in cube:
@@ -44,11 +46,12 @@ def _picture(
 ) -> Iterator[Picture]:
     axes = list(cube.attrs["axes"])
     labels = {axis: cube[axis].attrs["long_name"] for axis in axes}
-    labels |= {value: name, "quantile": "Quantile", "threshold": "Threshold", "term": "Term"}
+    labels |= {value: name, "quantile": "Quantile", "term": "Term"}
+    labels["threshold"] = "Time" if study.is_survival else "Above"
     numeric = [axis for axis in axes if cube[axis].dtype.kind in "iuf"]
     x = max(
         axes,
-        key=lambda axis: (axis in numeric and cube.sizes[axis] > 2, cube.sizes[axis]),
+        key=lambda axis: (axis in numeric, cube.sizes[axis]),
         default=None,
     )
     by: str | None = curves
@@ -89,7 +92,7 @@ def _picture(
         plot = partial(plots.dots, shown, x)
     else:
         width, height = plots.figure_size(math.prod(counts[axis] for axis in facets))
-        size = (min(width + 0.6, 9.4), height - 0.5)
+        size = (min(width + 1.4, 9.4), height - 0.3)
         plot = partial(plots.centiles, shown, x, facet=facets)
 
     def draw(ax: Axes) -> None:
@@ -97,6 +100,8 @@ def _picture(
         for panel in filter(Axes.has_data, ax.figure.axes):
             if "minus" in cube.attrs or value == "effect":
                 (panel.axvline if is_long else panel.axhline)(0, color="black", linewidth=0.8)
+            if x == "threshold" and "minus" not in cube.attrs:
+                panel.set_ylim(0, 1.02)
             if value == "exceedance":
                 (panel.xaxis if is_long else panel.yaxis).set_major_formatter(PercentFormatter(1))
 

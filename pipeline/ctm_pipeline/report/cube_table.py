@@ -1,97 +1,131 @@
-"""A small table of a cube: some of its cells, and some of the figures in each."""
+"""Small tables of a cube: some of its cells, and some of the figures in each."""
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import islice, pairwise
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import xarray as xr
 
-from ctm_pipeline.report.parts import Cell, Table, formatter, level_name, percent, spread
+from ctm_pipeline.report.parts import (
+    Cell,
+    Table,
+    formatter,
+    level_name,
+    percent,
+    round_positions,
+    spread,
+)
 from ctm_pipeline.report.study import Study
 
 _MOST_ROWS = 24
-_MOST_QUANTILES = 5
-_MOST_THRESHOLDS = 4
+_MOST_OF = {"quantile": 5, "threshold": 4, "term": 3}
+_CHARACTERS_ACROSS = 105
 _MARKS = {"†": "† Beyond the observed responses: an extrapolation.", "‡": "‡ Rests on few rows."}
 
-Column = tuple[str, list[Cell | str]]
+Place = tuple[int, ...]
 
 
-def cube_table(study: Study, cube: xr.Dataset) -> Table:
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    cells: list[Cell]
+
+    @property
+    def width(self) -> float:
+        """In characters, with its margins. Intervals are set in smaller type."""
+        texts = (max(len(cell.text), 0.85 * len(cell.below)) for cell in self.cells)
+        return 2.5 + max([*texts, *map(len, self.name.split())])
+
+
+def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
+    """One table, or two where the quantiles and the other figures would not fit side by side."""
     axes = list(cube.attrs["axes"])
-    numeric = [axis for axis in axes if cube[axis].dtype.kind in "iuf"]
-    cells = math.prod(cube.sizes[axis] for axis in axes)
-    most = {"quantile": _MOST_QUANTILES, "threshold": _MOST_THRESHOLDS, "term": 3}
-    if cells > _MOST_ROWS / 2:
-        factors = math.prod(cube.sizes[axis] for axis in axes if axis not in numeric)
-        most |= dict.fromkeys(
-            numeric, 7 if len(axes) == 1 else 5 if factors < 5 and len(numeric) < 2 else 3
-        )
-    shown = cube.isel(
-        {dim: spread(cube.sizes[dim], n) for dim, n in most.items() if dim in cube.dims}
-    )
-
+    shown = _excerpt(cube, axes)
     places = list(islice(np.ndindex(*(shown.sizes[axis] for axis in axes)), _MOST_ROWS))
-    columns: list[Column] = []
-    for depth, axis in enumerate(axes):
-        # A level is written once for its run of rows.
-        names = [level_name(shown[axis].values[place[depth]]) for place in places]
-        repeats = [False] + [a[: depth + 1] == b[: depth + 1] for a, b in pairwise(places)]
-        columns.append(
-            (
-                cube[axis].attrs["long_name"],
-                [n * (not r) for n, r in zip(names, repeats, strict=True)],
-            )
-        )
-    columns += _figures(study, shown, places)
+    keys = [_axis_column(shown[axis], depth, places) for depth, axis in enumerate(axes)]
+    quantiles, others = list(_quantiles(shown, places)), list(_others(study, shown, places))
     if "rows" in cube:
-        columns.append(("Rows", [f"{shown['rows'].values[place]:,}" for place in places]))
+        quantiles.append(_Column("Rows", [Cell(f"{shown['rows'].values[p]:,}") for p in places]))
 
-    rows = list(zip(*(column for _, column in columns), strict=True))
-    notes = [f"Quantiles of {study.response}." if "minus" not in cube.attrs else "Differences."]
-    if study.is_ordinal and "minus" in cube.attrs:
-        notes = ["Quantiles differ by this many levels."]
-    if "value_lower" in cube:
-        notes.append(f"Below each estimate is its {study.band} interval.")
-    notes += [
-        note
-        for mark, note in _MARKS.items()
-        if any(isinstance(cell, Cell) and mark in cell.text for row in rows for cell in row)
-    ]
-    if len(places) < cells or any(shown.sizes[dim] < cube.sizes[dim] for dim in shown.dims):
+    is_contrast = "minus" in cube.attrs
+    subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}"
+    subject += ", counted in levels." if is_contrast and study.is_ordinal else "."
+    notes = [f"Below each estimate is its {study.band} interval."] * ("value_lower" in cube)
+    cells = math.prod(cube.sizes[axis] for axis in axes)
+    if len(places) < cells or shown.sizes != cube.sizes:
         notes.append("This is an excerpt; “ctm export” writes the whole table.")
-    return Table([name for name, _ in columns], rows, " ".join(notes), keys=len(axes))
+
+    if others and sum(each.width for each in (*keys, *quantiles, *others)) > _CHARACTERS_ACROSS:
+        yield _table(keys, quantiles, [subject, *notes])
+        yield _table(keys, others, notes)
+    else:
+        yield _table(keys, [*quantiles, *others], [subject, *notes])
 
 
-def _figures(study: Study, cube: xr.Dataset, places: list[tuple[int, ...]]) -> Iterator[Column]:
-    def column(name: str, write: Callable[..., str], *last: int) -> list[Cell | str]:
-        cells: list[Cell | str] = []
-        for place in places:
-            at = (*place, *last)
-            text, band = write(cube[name].values[at]), ""
-            if f"{name}_lower" in cube and text != "–":
-                lower, upper = (
-                    write(cube[f"{name}_{end}"].values[at]) for end in ("lower", "upper")
-                )
-                band = "no interval" if lower == "–" else f"{lower} to {upper}"
-            if text != "–":
-                text += "†" * bool(
-                    name == "value" and "extrapolated" in cube and cube["extrapolated"].values[at]
-                )
-                text += "‡" * bool("thin" in cube and cube["thin"].values[place])
-            cells.append(Cell(text, band))
-        return cells
+def _table(keys: list[_Column], figures: list[_Column], notes: list[str]) -> Table:
+    text = "".join(cell.text for column in figures for cell in column.cells)
+    caption = " ".join([*notes, *(note for mark, note in _MARKS.items() if mark in text)])
+    columns = [[cell.text for cell in key.cells] for key in keys]
+    rows = list(zip(*columns, *(column.cells for column in figures), strict=True))
+    return Table([column.name for column in (*keys, *figures)], rows, caption, keys=len(keys))
 
-    is_level = cube["value"].dtype.kind not in "iuf"
-    write: Callable[..., str] = (
-        (lambda level: level or "–") if is_level else formatter(cube["value"])
+
+def _excerpt(cube: xr.Dataset, axes: list[str]) -> xr.Dataset:
+    chosen = {dim: spread(cube.sizes[dim], n) for dim, n in _MOST_OF.items() if dim in cube.dims}
+    numeric = [axis for axis in axes if cube[axis].dtype.kind in "iuf"]
+    groups = math.prod(cube.sizes[axis] for axis in axes if axis not in numeric)
+    most = int(
+        np.clip((_MOST_ROWS / groups) ** (1 / max(len(numeric), 1)), 3, 11 if groups == 1 else 7)
     )
+    return cube.isel(chosen | {axis: round_positions(cube[axis].values, most) for axis in numeric})
+
+
+def _axis_column(axis: xr.DataArray, depth: int, places: list[Place]) -> _Column:
+    """A level is written once for its run of rows."""
+    cells = []
+    for before, place in zip([(), *places], places, strict=False):
+        is_new = before[: depth + 1] != place[: depth + 1]
+        cells.append(Cell(level_name(axis.values[place[depth]]) if is_new else ""))
+    return _Column(axis.attrs["long_name"], cells)
+
+
+def _quantiles(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
+    is_level = cube["value"].dtype.kind not in "iuf"
+    write = _level_or_dash if is_level else formatter(cube["value"])
     for position, p in enumerate(cube["quantile"].values):
-        yield "Median" if p == 0.5 else f"{100 * p:g}%", column("value", write, position)
+        name = "Median" if p == 0.5 else f"{100 * p:g}%"
+        yield _Column(name, [_cell(cube, "value", write, place, position) for place in places])
     if "mean" in cube:
-        yield "Mean", column("mean", formatter(cube["mean"]))
+        write = formatter(np.append(cube["value"], cube["mean"]))
+        yield _Column("Mean", [_cell(cube, "mean", write, place) for place in places])
+
+
+def _others(study: Study, cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
     for position, threshold in enumerate(cube["threshold"].values if "exceedance" in cube else ()):
-        yield f"Above {level_name(threshold)}", column("exceedance", percent, position)
+        name = f"{'Survival at' if study.is_survival else 'Above'} {level_name(threshold)}"
+        yield _Column(name, [_cell(cube, "exceedance", percent, each, position) for each in places])
     for position, term in enumerate(cube["term"].values if "effect" in cube else ()):
-        yield f"Shift: {term}", column("effect", formatter(cube["effect"]), position)
+        write = formatter(cube["effect"])
+        cells = [_cell(cube, "effect", write, place, position) for place in places]
+        yield _Column(f"Shift: {term}", cells)
+
+
+def _level_or_dash(level: str) -> str:
+    return level or "–"
+
+
+def _cell(cube: xr.Dataset, name: str, write: Callable[..., str], place: Place, *last: int) -> Cell:
+    at = (*place, *last)
+    text, band = write(cube[name].values[at]), ""
+    if text == "–":
+        return Cell(text)
+    if f"{name}_lower" in cube:
+        lower, upper = (write(cube[f"{name}_{end}"].values[at]) for end in ("lower", "upper"))
+        band = "no interval" if lower == "–" else f"{lower} to {upper}"
+    if name == "value" and "extrapolated" in cube and cube["extrapolated"].values[at]:
+        text += "†"
+    if "thin" in cube and cube["thin"].values[place]:
+        text += "‡"
+    return Cell(text, band)

@@ -6,9 +6,11 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.report.cube_pictures import pictures
-from ctm_pipeline.report.cube_table import cube_table
+from ctm_pipeline.report.cube_table import cube_tables
 from ctm_pipeline.report.parts import Part, Section, Text, formatter, level_name, listing
 from ctm_pipeline.report.study import Study
+
+_FEWEST_ON_A_SCALE = 4
 
 
 def sections(study: Study) -> Iterator[Section]:
@@ -24,8 +26,15 @@ def sections(study: Study) -> Iterator[Section]:
 
 
 def _parts(study: Study, cube: xr.Dataset, meaning: str) -> list[Part]:
+    if study.analysis.model.kind == "linear":  # Its effects are the coefficients, in every cell.
+        cube = cube.drop_vars("effect", errors="ignore")
+    # A few numbers, such as the grades of a tumor, are compared like levels.
+    for axis in cube.attrs["axes"]:
+        if cube.sizes[axis] < _FEWEST_ON_A_SCALE:
+            names = np.array([level_name(value) for value in cube[axis].values], dtype=object)
+            cube = cube.assign_coords({axis: (axis, names, cube[axis].attrs)})
     lead = [Text(sentence, "lead")] if (sentence := _headline(study, cube)) else []
-    return [*lead, Text(meaning), *pictures(study, cube), cube_table(study, cube)]
+    return [*lead, Text(meaning), *pictures(study, cube), *cube_tables(study, cube)]
 
 
 def _by(cube: xr.Dataset) -> str:
@@ -50,7 +59,7 @@ def _meaning(study: Study, cube: xr.Dataset) -> str:
         caveat = " Groups are not adjusted for the ways in which they differ." if axes else ""
         return f"The fitted distribution of {who} {groups}.{caveat}"
     if cube.attrs["kind"] == "profile" or not others:
-        return "The distribution given these values" + (f", with {held}." if held else ".")
+        return f"The fitted distribution{_by(cube)}" + (f", with {held}." if held else ".")
     return (
         f"The distribution if everyone had these values{held and ' and ' + held}, while keeping "
         f"their own {listing(others)} (partial dependence). It shows association, not cause."
@@ -82,10 +91,10 @@ def _headline(study: Study, cube: xr.Dataset) -> str:
     def at(flat: np.intp) -> str:
         cell = middle[np.unravel_index(flat, middle.shape)]
         place = (
-            f"{cube[axis].attrs['long_name']} {level_name(cell[axis].item())}"
+            f"{cube[axis].attrs['long_name']} = {level_name(cell[axis].item())}"
             for axis in middle.dims
         )
-        return f"{write(float(cell))} ({', '.join(place)})"
+        return f"{write(float(cell))} at {listing(place)}"
 
     low, high = np.nanargmin(middle.values), np.nanargmax(middle.values)
-    return f"{subject} ranges from {at(low)} to {at(high)}."
+    return f"{subject} ranges from {at(low)}, to {at(high)}."

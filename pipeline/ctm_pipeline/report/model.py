@@ -21,7 +21,7 @@ from ctm_pipeline.report.parts import (
     p_value,
     percent,
     picture,
-    spread,
+    round_positions,
 )
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
@@ -144,7 +144,7 @@ def _varied(study: Study) -> tuple[str | None, list[Any]]:
             commonest = np.argsort(study.summary.level_counts[name], kind="stable")[-_MOST_CURVES:]
             return name, [levels[position] for position in sorted(commonest)]
         if name in axes and axes[name].dtype.kind in "iuf":
-            return name, axes[name].values[spread(axes[name].size, 4)].tolist()
+            return name, axes[name].values[round_positions(axes[name].values, 5)].tolist()
         return name, sorted(set(study.summary.ranges[name]))
     return None, []
 

@@ -13,6 +13,7 @@ import matplotlib
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 # Text stays text, so that the browser's fonts draw any script. The salt fixes the element ids.
@@ -147,3 +148,16 @@ def spread(size: int, most: int) -> list[int]:
         if (size - 1) % (count - 1) == 0:
             return list(range(0, size, (size - 1) // (count - 1)))
     return np.linspace(0, size - 1, min(size, most)).round().astype(int).tolist()
+
+
+def round_positions(values: np.ndarray, most: int) -> list[int]:
+    """Like `spread`, but of round values such as 5, 10 and 15 where the axis has them."""
+    if len(values) > most:
+        locator = MaxNLocator(most + 1, steps=[1, 2, 5, 10])
+        ticks = locator.tick_values(values.min(), values.max())
+        found = np.flatnonzero(np.isclose(values[:, None], ticks, atol=0).any(axis=1)).tolist()
+        if abs(values[found[0]] - values[0] if found else 0) > (ticks[1] - ticks[0]) / 2:
+            found.insert(0, 0)
+        if 3 <= len(found) <= most:
+            return found
+    return spread(len(values), most)

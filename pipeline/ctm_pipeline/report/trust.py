@@ -61,6 +61,8 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
         sentence += f" overall, but miss that mark for {listing(groups_missed, 4)}."
     else:
         sentence += ", as they should." if size >= 100 else ", but few rows were there to check."
+    if diagnostics.attrs["method"] == "in sample":
+        sentence = sentence.replace("responses", "fitted responses", 1)
     is_sound = not missed and not groups_missed and size >= 100
     warnings = list(dict.fromkeys([*study.results.warnings, *study.summary.notes]))
 
@@ -100,6 +102,11 @@ def _limits(study: Study) -> Iterator[str]:
         yield (
             f"{percent(share, 0)} of the rows were left out for missing values. If they differ "
             "from the others, the figures are biased."
+        )
+    if data.response.kind in ("count", "ordinal"):
+        yield (
+            "The response moves in steps, so the checks below spread each one over its step. An "
+            "interval between two whole levels or counts holds more than its stated share."
         )
     if (share := summary.censored / summary.rows_used) > 0.01:
         yield (

@@ -8,7 +8,7 @@ import pandas as pd
 from ctm_pipeline.analysis.data import DataSpec, Range
 from ctm_pipeline.analysis.reading import spell
 from ctm_pipeline.analysis.section import suggestion
-from ctm_pipeline.outcome import missing_parts
+from ctm_pipeline.dataset.outcome import missing_parts
 from ctm_pipeline.tables import Values
 from ctm_pipeline.tables.info import as_number
 from ctmcore.errors import InputError

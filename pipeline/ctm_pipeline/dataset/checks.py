@@ -1,0 +1,66 @@
+"""Faults in a table that show only once the part of each column is known."""
+
+import numpy as np
+import pandas as pd
+
+from ctm_pipeline.analysis.data import DataSpec
+from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.tables import ColumnInfo, Table, Values
+from ctmcore.errors import InputError, refuse_rows
+from ctmcore.limits import MAX_LEVELS
+
+
+def check_names(table: Table, data: DataSpec) -> None:
+    """Settings for a column under another spelling would be ignored in silence."""
+    used: dict[int, str] = {}
+    for name in (*data.named_columns, *data.columns):
+        if name not in data.named_columns and not table.has(name):
+            raise InputError(
+                f"[data.columns]: {table.file.name} has no column {name!r}. "
+                + suggestion(name, table.names)
+            )
+        if used.setdefault(position := table.position(name), name) != name:
+            raise InputError(
+                f"[data]: {used[position]!r} and {name!r} are the same column of "
+                f"{table.file.name}. Spell it in one way."
+            )
+
+
+def check_values(
+    data: DataSpec, name: str, column: Values, analyzed: np.ndarray, *, is_weight: bool
+) -> None:
+    if is_weight or name in (data.strata, data.psu):
+        part = "weight" if is_weight else "stratum" if name == data.strata else "PSU"
+        refuse_rows(
+            pd.isna(column.data)[analyzed],
+            f"the {part} is missing. Fill it in, or leave such rows out with `subpopulation`",
+        )
+    if is_weight:
+        refuse_rows((column.data < 0)[analyzed], "the weight is negative")
+    if not column.info.is_factor and (is_weight or name in data.covariates):
+        refuse_rows(np.isinf(column.data)[analyzed], "the value is infinite")
+
+
+def check_for_total(file: str, name: str, column: Values, numbers: np.ndarray) -> None:
+    """A spreadsheet's last row may be a total, whose label is in a column that was not read."""
+    if column.info.is_factor:
+        return
+    values = column.data[np.isfinite(column.data)]
+    if np.count_nonzero(values) > 10 and values.min() >= 0:
+        total = values[:-1].sum()
+        if abs(values[-1] - total) <= 1e-4 * total:
+            row = numbers[np.isfinite(column.data)][-1]
+            raise InputError(
+                f"{file}, column {name!r}, row {row:,}: this is the total of the rows above. "
+                "Remove that row."
+            )
+
+
+def check_covariate(file: str, name: str, info: ColumnInfo, rows: int) -> None:
+    if info.missing == rows:
+        raise InputError(f"{file}, column {name!r}: has no value in any row that is analyzed.")
+    if len(info.levels) > MAX_LEVELS:
+        raise InputError(
+            f"{file}, column {name!r}: has {len(info.levels):,} levels, and the limit is "
+            f"{MAX_LEVELS:,}. If it is an identifier or free text, take it out of `covariates`."
+        )

@@ -1,0 +1,165 @@
+"""Reading the columns that an analysis names, and narrowing them to the rows that it uses."""
+
+import numpy as np
+import pandas as pd
+
+from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.analysis.data import DataSpec
+from ctm_pipeline.dataset.checks import check_covariate, check_for_total, check_names, check_values
+from ctm_pipeline.dataset.outcome import build_response, naming_rows, response_requests
+from ctm_pipeline.dataset.rows import Dataset, DataSummary, SurveyColumns
+from ctm_pipeline.dataset.selection import empty_rows, select_rows
+from ctm_pipeline.tables import Request, Table, Values, checksum, open_table
+from ctm_pipeline.tables.levels import natural_order
+from ctmcore.errors import InputError
+from ctmcore.response import Response
+
+
+def load_dataset(analysis: Analysis) -> Dataset:
+    """Read the columns that the analysis needs, and keep the rows that it can use."""
+    data = analysis.data
+    with open_table(data.path, data, data.named_columns) as table:
+        replicates = _replicate_columns(table, data)
+        check_names(table, data)
+        columns, numbers = table.read(_requests(analysis, replicates))
+        file_checksum = table.file.checksum()
+    file = table.file.name
+
+    analyzed, left_out = select_rows(data, columns)
+    if not analyzed.any():
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+        raise InputError(f"{file}: no row is left to analyze ({reasons}).")
+    rows = numbers[analyzed]
+    for name, column in columns.items():
+        with naming_rows(file, rows, (name,)):
+            check_values(
+                data, name, column, analyzed, is_weight=name in (data.weights, *replicates)
+            )
+    with naming_rows(file, rows, data.response.columns):
+        response = build_response(data.response, columns, analyzed)
+    check_for_total(file, data.response.name, columns[data.response.name], numbers)
+
+    weights = columns[data.weights].data[analyzed] if data.weights else None
+    design = _survey_columns(data, columns, analyzed, replicates)
+    clusters = design.clusters()
+    # Each column is narrowed and released in turn, so that the table is never held twice.
+    used = {
+        name: _narrow(columns.pop(name), analyzed, keep_levels=name not in data.covariates)
+        for name in dict.fromkeys((*data.response.columns, *data.covariates))
+    }
+    for name in data.covariates:
+        for term in analysis.model.terms or ():
+            used[name] = _with_levels(used[name], term.nodes(name))
+        check_covariate(file, name, used[name].info, len(rows))
+
+    summary = DataSummary(
+        location=data.path,
+        checksum=file_checksum,
+        model_files={location: checksum(location) for location in analysis.model.files},
+        rows_read=len(numbers),
+        rows_used=len(rows),
+        left_out=left_out,
+        notes=table.notes,
+        columns={name: column.info for name, column in used.items()},
+        ranges={name: span for name, column in used.items() if (span := _range(column))},
+        level_counts={
+            name: column.data.value_counts(dropna=True).tolist()
+            for name, column in used.items()
+            if isinstance(column.data, pd.Categorical)
+        },
+        censored=_count_censored(response),
+        effective_rows=len(rows) if weights is None else weights.sum() ** 2 / (weights @ weights),
+        strata=None if design.strata is None else len(design.strata.categories),
+        psus=None if clusters is None else int(clusters.max()) + 1,
+    )
+    X = pd.DataFrame(
+        {name: used[name].data for name in data.covariates}, pd.RangeIndex(len(rows)), copy=False
+    )
+    groups = clusters[design.analyzed] if clusters is not None and data.hold_out == "psu" else None
+    return Dataset(X, response, weights, groups, design, rows, summary)
+
+
+def _replicate_columns(table: Table, data: DataSpec) -> tuple[str, ...]:
+    """A pattern such as "wt*" does not take in the full-sample weight, or any other part."""
+    found = (name for pattern in data.replicate_weights for name in table.matching(pattern))
+    taken = {table.position(name) for name in data.named_columns}
+    names = {table.position(name): name for name in found if table.position(name) not in taken}
+    if data.replicate_weights and len(names) < 2:
+        raise InputError(
+            f"[data] replicate_weights: matches {len(names)} columns of {table.file.name} that "
+            "are not otherwise in use; at least 2 are needed."
+        )
+    return tuple(names.values())
+
+
+def _requests(analysis: Analysis, replicates: tuple[str, ...]) -> dict[str, Request]:
+    data = analysis.data
+    requests = dict.fromkeys(data.named_columns, Request())
+    for term in analysis.model.terms or ():
+        undeclared = (name for name in term.factor_columns if not data.column(name).kind)
+        requests |= dict.fromkeys(undeclared, Request("categorical"))
+    for name in filter(None, (data.strata, data.psu)):
+        if name not in (*data.covariates, *data.subpopulation):
+            requests[name] = Request("categorical", is_design=True)
+    for name in filter(None, (data.weights, *replicates)):
+        requests[name] = Request("numeric", is_design=True)
+    return requests | response_requests(data.response)
+
+
+def _survey_columns(
+    data: DataSpec, columns: dict[str, Values], analyzed: np.ndarray, replicates: tuple[str, ...]
+) -> SurveyColumns:
+    in_design = ~empty_rows(columns)
+    for name in filter(None, (data.strata, data.psu)):
+        in_design &= ~pd.isna(columns[name].data)
+    strata, psu = (
+        _used_levels(pd.Categorical(columns[name].data[in_design])) if name else None
+        for name in (data.strata, data.psu)
+    )
+    matrix = np.empty((analyzed.sum(), len(replicates)), order="F")
+    for position, name in enumerate(replicates):
+        matrix[:, position] = columns.pop(name).data[analyzed]
+    return SurveyColumns(
+        strata, psu, analyzed[in_design], matrix if replicates else None, replicates
+    )
+
+
+def _used_levels(values: pd.Categorical) -> pd.Categorical:
+    """As `remove_unused_categories`, which sorts the rows and so is slow on millions."""
+    counts = values.value_counts(dropna=True).to_numpy()
+    return values if counts.all() else values.set_categories(values.categories[counts > 0])
+
+
+def _narrow(column: Values, analyzed: np.ndarray, *, keep_levels: bool) -> Values:
+    values = column.data if analyzed.all() else column.data[analyzed]
+    changes: dict[str, object] = {"missing": int(pd.isna(values).sum())}
+    if isinstance(values, pd.Categorical) and not keep_levels:
+        values = _used_levels(values)
+        changes["levels"] = tuple(values.categories)
+    return Values(values, column.info.model_copy(update=changes))
+
+
+def _with_levels(column: Values, nodes: set[str]) -> Values:
+    """A district with neighbors but no rows is a level too: the model has an estimate for it."""
+    info = column.info
+    if not isinstance(column.data, pd.Categorical) or nodes <= set(info.levels):
+        return column
+    added = natural_order(nodes - set(info.levels))
+    levels = [*info.levels, *added]
+    if list(info.levels) == natural_order(set(info.levels)):
+        levels = natural_order(set(levels))
+    return Values(
+        column.data.set_categories(levels), info.model_copy(update={"levels": tuple(levels)})
+    )
+
+
+def _range(column: Values) -> tuple[float, float, float] | None:
+    if column.info.is_factor or not len(finite := column.data[np.isfinite(column.data)]):
+        return None
+    return float(finite.min()), float(np.median(finite, overwrite_input=True)), float(finite.max())
+
+
+def _count_censored(response: Response) -> int:
+    if response.kind != "continuous" or response.step:
+        return 0
+    return int(np.count_nonzero(~response.is_exact))
