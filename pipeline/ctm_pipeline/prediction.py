@@ -16,9 +16,9 @@ from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.cubes.figures import FLAGS
 from ctm_pipeline.cubes.resolve import typed_thresholds
 from ctm_pipeline.dataset import DataSummary
+from ctm_pipeline.dataset.outcome import naming_rows
 from ctm_pipeline.errors import StorageError
 from ctm_pipeline.new_rows import NewRows, read_new_rows
-from ctm_pipeline.outcome import naming_rows
 from ctm_pipeline.predictors import Predictor
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.stored_model import StoredModel
