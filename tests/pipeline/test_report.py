@@ -115,7 +115,7 @@ CASES = {
         {"response": {"kind": "ordinal", "value": "grade", "levels": ["low", "mid", "high"]}},
         {"kind": "linear", "link": "logistic"},
         {"over": {"sex": "levels"}, "contrasts": {"gap": {"sex": ["male", "female"]}}},
-        ["Odds ratio", "Above mid", "male minus female", "counted in levels"],
+        ["Odds ratio", "Above mid", "male minus female"],
     ),
     "boosted counts": (
         {"response": {"kind": "count", "value": "visits"}},

@@ -45,19 +45,23 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
     shown = _excerpt(cube, axes)
     places = list(islice(np.ndindex(*(shown.sizes[axis] for axis in axes)), _MOST_ROWS))
     keys = [_axis_column(shown[axis], depth, places) for depth, axis in enumerate(axes)]
-    quantiles, others = list(_quantiles(shown, places)), list(_others(study, shown, places))
+    # Levels cannot be subtracted, so a contrast of an ordinal response has no quantiles.
+    quantiles = list(_quantiles(shown, places)) if "value" in cube else []
+    others = list(_others(study, shown, places))
     if "rows" in cube:
         quantiles.append(_Column("Rows", [Cell(f"{shown['rows'].values[p]:,}") for p in places]))
 
     is_contrast = "minus" in cube.attrs
-    subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}"
-    subject += ", counted in levels." if is_contrast and study.is_ordinal else "."
-    notes = [f"Below each estimate is its {study.band} interval."] * ("value_lower" in cube)
+    subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
+    notes = [f"Below each estimate is its {study.band} interval."] * bool(study.band)
     cells = math.prod(cube.sizes[axis] for axis in axes)
     if len(places) < cells or shown.sizes != cube.sizes:
         notes.append("This is an excerpt; “ctm export” writes the whole table.")
 
-    if others and sum(each.width for each in (*keys, *quantiles, *others)) > _CHARACTERS_ACROSS:
+    width = sum(each.width for each in (*keys, *quantiles, *others))
+    if not quantiles:
+        yield _table(keys, others, notes)
+    elif others and width > _CHARACTERS_ACROSS:
         yield _table(keys, quantiles, [subject, *notes])
         yield _table(keys, others, notes)
     else:
