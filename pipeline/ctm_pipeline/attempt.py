@@ -56,6 +56,7 @@ class Stage:
                 self._function(self._run)
         except Exception:
             state.state = "failed"
+            self._run.release_predictor()  # Its futures may hold the failure.
             raise
         state.state, self._saved = "done", -inf
         advance(total=int(not state.total), done=int(not state.total))

@@ -21,6 +21,7 @@ from ctm_pipeline.errors import StorageError
 from ctm_pipeline.new_rows import NewRows, read_new_rows
 from ctm_pipeline.predictors import Predictor
 from ctm_pipeline.store.directory import RunDirectory
+from ctm_pipeline.store.place import Place
 from ctm_pipeline.stored_model import StoredModel
 from ctm_pipeline.tables import TableWriter
 from ctm_pipeline.workers import Workers
@@ -118,7 +119,7 @@ def prepare_prediction(
         raise InputError("Quantiles and the levels of intervals must lie between 0 and 1.")
     typed = typed_thresholds(thresholds, summary.columns[data.response.name])
     out = TableWriter(out).location
-    if _is_same_file(out, os.fspath(table)) or _is_same_file(out, data.path):
+    if any(Place.at(out).is_same(Place.at(source)) for source in (table, data.path)):
         raise InputError(f"The predictions would overwrite {out}. Choose another name.")
 
     def blocks() -> Iterator[NewRows]:
@@ -147,13 +148,6 @@ def predict(
 ) -> PredictionSummary:
     """Score `table` with the model of `run` into `out`. See `prepare_prediction` for options."""
     return prepare_prediction(run, table, out, **options).run(client)
-
-
-def _is_same_file(first: str, second: str) -> bool:
-    try:
-        return first == second or os.path.samefile(first, second)
-    except OSError:
-        return False
 
 
 def _as_trained(block: NewRows, summary: DataSummary, unseen: str) -> NewRows:

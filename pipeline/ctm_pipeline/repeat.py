@@ -9,6 +9,7 @@ import pandas as pd
 from distributed import Client
 
 from ctm_pipeline.analysis import parse_analysis
+from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.job import Job, Location, prepare
 from ctm_pipeline.record import Record
 from ctm_pipeline.results import Results, open_results
@@ -33,20 +34,21 @@ class Comparison:
 def prepare_rerun(run: Location, out: Location, data: Location | None = None) -> Job:
     """The job that repeats a run. `data` says where its data file is now, if it has moved."""
     original = open_results(run)
-    if Place.at(out).url == original.location:
+    if Place.at(out).is_same(Place(original.location)):
         raise InputError("A rerun needs another directory, so that the two can be compared.")
     settings = original.record.model_dump()["analysis"]
     if data is not None:
         settings["data"]["path"] = str(data)
     analysis = parse_analysis(settings, name=f"The record of {original.location}")
 
-    recorded, found = original.record.data["checksum"], checksum(analysis.data.path)
-    if found != recorded:
-        raise InputError(
-            f"The data have changed since the run: {analysis.data.path} has the SHA-256 {found}, "
-            f"and the run recorded {recorded}. Point to the original file, or run the analysis "
-            "on the new data."
-        )
+    summary = DataSummary.model_validate(original.record.data)
+    for location, recorded in {analysis.data.path: summary.checksum, **summary.model_files}.items():
+        if (found := checksum(location)) != recorded:
+            raise InputError(
+                f"The data have changed since the run: {location} has the SHA-256 {found}, and "
+                f"the run recorded {recorded}. Point to the original file, or run the analysis "
+                "on the new data."
+            )
     job = prepare(analysis).at(out, seed=original.record.seed)
     earlier = job.directory.record()
     if earlier and earlier.complete and earlier.key != job.key:

@@ -25,7 +25,7 @@ def test_a_run_with_a_drawn_seed_repeats_exactly_from_moved_data(first, client, 
 
 def test_changed_data_and_the_same_directory_are_refused(first, tmp_path):
     with pytest.raises(InputError, match="another directory"):
-        prepare_rerun(first, first)
+        prepare_rerun(first, first / ".." / "first")
     people(seed=1).to_csv(tmp_path / "t.csv")
     with pytest.raises(InputError, match=r"data have changed.*t\.csv has the SHA-256"):
         prepare_rerun(first, tmp_path / "second")

@@ -16,11 +16,14 @@ from ctmcore.response import Response
 EMPTY = "no rows of the data lie in this cell"
 THIN = "the effective sample size is below {:g}"
 
+# A few flagged fits among many hardly move a cell. `flagged` counts them all the same.
+_NOTABLE_SHARE = 0.05
 _TRAILING = {**FIGURES, "extrapolated": ("quantile",), "flagged": ("flag",)}
 _FLAG_WORDS = {
     "not_converged": "rest on fits that did not converge",
     "too_little_data": "rest on fits with too little data",
-    "extrapolated": "lie outside the range of the covariates in the data",
+    "extrapolated": "rest on fits that extrapolate, to covariates outside the data or to a median "
+    "beyond the observed responses",
     "effect_unidentified": "rest on fits in which a shift term does not vary",
     "flat_tail": "rest on fits with a flat tail, whose outer quantiles and mean are unreliable",
 }
@@ -53,8 +56,10 @@ def labelled(
         path, axis = cube.contrast_path(contrast), cube.axes[contrast.axis]
         differences = {name: array for (group, name), array in figures.items() if group == path}
         if "thin" in arrays:
-            pair = arrays["thin"].take([contrast.first, contrast.second], contrast.axis)
-            differences["thin"] = np.asarray(pair.any(axis=contrast.axis))
+            pair = [contrast.first, contrast.second]
+            rows, thin = (arrays[name].take(pair, contrast.axis) for name in ("rows", "thin"))
+            differences["rows"] = np.asarray(rows.sum(contrast.axis))
+            differences |= _doubts(cube, rows.min(contrast.axis) == 0, thin.any(contrast.axis))
         level, minus = axis.values[[contrast.first, contrast.second]].tolist()
         about = attributes | {"column": axis.column, "level": level, "minus": minus}
         others = tuple(other for other in cube.axes if other is not axis)
@@ -80,9 +85,9 @@ def with_levels(cube: xr.Dataset, levels: tuple) -> xr.Dataset:
 
 def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:
     """What a reader of this cube should be told."""
+    is_notable = cube["flagged"] > _NOTABLE_SHARE * cube["fits"]
     counts = {
-        words: np.count_nonzero(cube["flagged"].sel(flag=flag))
-        for flag, words in _FLAG_WORDS.items()
+        words: np.count_nonzero(is_notable.sel(flag=flag)) for flag, words in _FLAG_WORDS.items()
     }
     beyond = np.count_nonzero(cube["extrapolated"].any("quantile"))
     counts["have a quantile beyond the observed responses, which is an extrapolation"] = beyond
@@ -136,11 +141,10 @@ def _domain_sizes(cube: Cube, cell_of: np.ndarray, dataset: Dataset) -> Arrays:
         for summed in (None, weights, weights**2)
     )
     effective = np.divide(total**2, squares, out=np.zeros(cube.shape), where=rows > 0)
-    thin = np.asarray((effective < cube.spec.min_rows) | (rows == 0))
-    reason = np.where(rows == 0, EMPTY, np.where(thin, THIN.format(cube.spec.min_rows), ""))
-    return {
-        "rows": rows,
-        "effective_rows": effective,
-        "thin": thin,
-        "reason": reason.astype(object),
-    }
+    doubts = _doubts(cube, rows == 0, effective < cube.spec.min_rows)
+    return {"rows": rows, "effective_rows": effective, **doubts}
+
+
+def _doubts(cube: Cube, is_empty: Any, is_thin: Any) -> Arrays:
+    reason = np.where(is_empty, EMPTY, np.where(is_thin, THIN.format(cube.spec.min_rows), ""))
+    return {"thin": np.asarray(is_thin | is_empty), "reason": reason.astype(object)}

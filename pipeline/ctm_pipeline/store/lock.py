@@ -39,8 +39,11 @@ class Claim(BaseModel):
         return self.host == socket.gethostname()
 
     def may_be_live(self) -> bool:
+        is_fresh = time.time() - self.renewed < EXPIRE_SECONDS
         if not self.is_from_here:
-            return time.time() - self.renewed < EXPIRE_SECONDS
+            return is_fresh
+        if self.pid == os.getpid() and not is_fresh:
+            return False  # A notebook outlives a run that could not remove its claim.
         try:
             process = psutil.Process(self.pid)
             # Process numbers are reused; start times shift a little when the clock is set.

@@ -46,7 +46,7 @@ class Place:
                 fs, path = fsspec.url_to_fs(url, **_OPTIONS)
                 url = path if isinstance(fs, LocalFileSystem) else url.rstrip("/")
         except (ValueError, ImportError) as error:
-            raise InputError(f"The run's location cannot be used: {error}") from None
+            raise InputError(f"This location cannot be used: {error}") from None
         return cls(url)
 
     def __truediv__(self, name: str) -> "Place":
@@ -76,6 +76,12 @@ class Place:
     @property
     def _path(self) -> str:
         return self.url if self.is_local else fsspec.url_to_fs(self.url, **_OPTIONS)[1]
+
+    def is_same(self, other: "Place") -> bool:
+        """Whether the two are one, whatever links lead to them."""
+        if self.is_local and other.is_local:
+            return os.path.realpath(self.url) == os.path.realpath(other.url)
+        return self == other
 
     def _retrying(self, verb: str, action: Callable[[], T]) -> T:
         """Do `action`, again after a passing failure. FileNotFoundError is an answer, not one."""
@@ -199,13 +205,13 @@ class Place:
 
     def remove(self) -> None:
         """Delete the file or folder, if there is one."""
+        if self.is_local and os.path.isdir(self.url):
+            self._retrying("remove", lambda: shutil.rmtree(self.url))
+            return
         # Shallowest first, so that a Zarr group stops opening before it loses a chunk.
         for name in sorted(self.sizes(), key=_depth):
             (self / name)._remove_file()
-        if self.is_local and os.path.isdir(self.url):
-            self._retrying("remove", lambda: shutil.rmtree(self.url))
-        else:
-            self._remove_file()
+        self._remove_file()
 
     def _remove_file(self) -> None:
         try:
