@@ -110,10 +110,10 @@ def unconditional(grid: ResponseGrid, patterns: Patterns) -> np.ndarray:
     """The h, in the response basis, that best matches the empirical CDF."""
     link, basis, counts = grid.family.link, grid.basis, patterns.counts
     cdf = np.cumsum(np.bincount(counts.first, counts.weight, len(basis) + 1))[:-1]
-    margin = min(
-        0.01, np.min(cdf[cdf > 1e-9], initial=1), np.min(1 - cdf[cdf < 1 - 1e-9], initial=1)
-    )
-    cdf = np.clip(cdf, margin / 2, 1 - margin / 2)
+    # Where the empirical CDF is 0 or 1, h gets half of the smallest share that is seen.
+    tails = np.minimum(cdf, 1 - cdf)
+    margin = tails[tails > 1e-9].min(initial=0.01) / 2
+    cdf = np.clip(cdf, margin, 1 - margin)
     h = link.quantile(cdf)
     information = np.exp(2 * link.log_pdf(h)) / (cdf * (1 - cdf)) / len(basis)
     normal = basis.T @ (information[:, None] * basis) + np.diag(1e-5 * grid.roughness)

@@ -256,9 +256,9 @@ def _subdivide(ax: Axes, n_panels: int) -> list[Axes]:
         raise InputError("Facets need axes made by `subplots` or `add_subplot`.")
     columns = _columns(n_panels)
     # The legend gets a column of its own, since layout engines do not stack nested grids.
-    figure_area, legend_area = area.subgridspec(1, 2, width_ratios=[1, 1e-3], wspace=0)
-    grid = figure_area.subgridspec(math.ceil(n_panels / columns), columns)
-    ax.set_subplotspec(legend_area)
+    parts = area.subgridspec(1, 2, width_ratios=[1, 1e-3], wspace=0)
+    grid = parts[0].subgridspec(math.ceil(n_panels / columns), columns)
+    ax.set_subplotspec(parts[1])
     ax.set_axis_off()
     panels: list[Axes] = []
     for number in range(n_panels):

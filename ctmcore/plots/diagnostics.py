@@ -30,7 +30,7 @@ def pit_histogram(
     ax.axhline(1, color="black", linestyle="--", linewidth=1)
     ax.set_xlim(0, 1)
     ax.grid(False, axis="x")
-    _style.name_axes(ax, "Predicted probability of a response this low (PIT)", "Density")
+    _style.name_axes(ax, "Predicted P(Y ≤ observed y), or PIT", "Density")
     return ax
 
 

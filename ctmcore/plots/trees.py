@@ -1,5 +1,6 @@
 """A fitted tree, with the distribution in each leaf."""
 
+import re
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -104,8 +105,10 @@ def _plain(condition: str) -> str:
     """A condition without its covariate, which the box above it names."""
     if condition.startswith("in {"):
         return "".join(condition.removeprefix("in {").rsplit("}", 1))
-    if condition.startswith("<= "):
-        return f"≤ {condition[3:]}"
+    if condition.startswith(("<= ", "> ")):
+        # Cuts between continuous values have more digits than a picture has use for.
+        short = re.sub(r"(?<= )-?\d+\.\d{6,}", lambda cut: f"{float(cut[0]):.5g}", condition)
+        return short.replace("<=", "≤", 1) if short.startswith("<=") else short
     return condition.removeprefix("= ").removeprefix("is ")
 
 
