@@ -130,9 +130,14 @@ def _narrowed(response: Response) -> tuple[np.ndarray, np.ndarray]:
 
 def _place(response: Response, log: bool, size: int) -> np.ndarray:
     """At most `size` points, at each of which Y <= v is decided for every row."""
-    t = _spread(working_points(response, log), size)
+    seen = working_points(response, log)
+    t = _spread(seen, size)
     if response.kind == "count":
         return np.unique(np.round(np.expm1(t) if log else t))
+    if size > 2 and np.mean(seen <= t[0]) > 10 * _TAIL_SHARE and response.floor == -np.inf:
+        # Without a point below them, values tied at the minimum would become a long left tail.
+        t = _spread(seen, size - 1)
+        t = np.r_[2 * t[0] - t[1], t]
     points = np.exp(t) if log else t
     if response.step:
         # A bootstrap replicate may fill a step that is empty now.

@@ -42,8 +42,8 @@ def natural_rate(loss: str, link: Link) -> float:
     density = np.exp(link.log_pdf(h))
     if loss == "binomial":
         return float(1 / np.max(density**2 / (link.cdf(h) * link.sf(h))))
-    # The absolute loss has no minimum to measure at; its gradient is about twice Brier's.
-    return float(1 / np.max(density**2)) / (1 if loss == "brier" else 2)
+    # The absolute loss has no minimum, and narrows the distributions for as long as it runs.
+    return float(1 / np.max(density**2)) / (1 if loss == "brier" else 20)
 
 
 def _loss_and_derivative(loss: str, link: Link, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
