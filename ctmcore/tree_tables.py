@@ -32,16 +32,25 @@ def node_table(model: FittedTree, features: Features) -> pd.DataFrame:
     """One row for each node, depth first."""
     nodes, sizes, is_leaf = model.tree.nodes, model.tree.sizes, model.tree.is_leaf
     records = []
-    waiting = [(0, -1, 0, "")]
+    # `possible` marks, by covariate, the bins that the ancestors let through.
+    everything = [
+        np.append(model.incomplete[j], np.ones(len(binning.values), bool))
+        for j, binning in enumerate(model.bins.binnings)
+    ]
+    waiting = [(0, -1, 0, "", everything)]
     while waiting:
-        node, parent, depth, condition = waiting.pop()
+        node, parent, depth, condition, possible = waiting.pop()
         covariate, p_value = None, np.nan
         if not is_leaf[node]:
             column = nodes[node, FEATURE]
             covariate = features.names[model.bins.positions[column]]
             p_value = _adjusted(model.tests[node])[column]
-            conditions = _conditions(model, features, node)
-            waiting += [(nodes[node, LEFT] + s, node, depth + 1, conditions[s]) for s in (1, 0)]
+            right = _right_bins(model, node)
+            for side in (1, 0):
+                narrowed = list(possible)
+                narrowed[column] = possible[column] & (right == side)
+                text = _condition(model, features, node, side, narrowed[column])
+                waiting.append((nodes[node, LEFT] + side, node, depth + 1, text, narrowed))
         records.append(
             (node, parent, depth, condition, sizes[node], is_leaf[node], covariate, p_value)
         )
@@ -99,32 +108,36 @@ def _adjusted(tests: np.ndarray) -> np.ndarray:
     return np.minimum(np.exp(log_p) * max(np.count_nonzero(df), 1), 1)
 
 
-def _conditions(model: FittedTree, features: Features, node: int) -> tuple[str, str]:
-    """What leads to the left and to the right child."""
+def _right_bins(model: FittedTree, node: int) -> np.ndarray:
+    index, cut, rule = model.tree.nodes[node, [FEATURE, CUT, RULE]]
+    codes = np.arange(len(model.bins.binnings[index].values) + 1)
+    if rule == LEVEL_SET:
+        return np.unpackbits(model.tree.level_sets[cut:], count=len(codes), bitorder="little")
+    return np.where(codes, codes > cut, rule == MISSING_RIGHT)
+
+
+def _condition(
+    model: FittedTree, features: Features, node: int, side: int, bins: np.ndarray
+) -> str:
+    """What leads to the left (0) or right (1) child, which only these `bins` can reach."""
     index, cut, rule = model.tree.nodes[node, [FEATURE, CUT, RULE]]
     column, binning = features.columns[model.bins.positions[index]], model.bins.binnings[index]
-    name, missing_right = column.name, rule == MISSING_RIGHT
+    if not bins[1:].any():
+        return f"{column.name} is missing"
     if rule == LEVEL_SET:
         codes = binning.codes(np.arange(len(column.levels), dtype=float))
-        bits = np.unpackbits(
-            model.tree.level_sets[cut : cut + len(codes) // 8 + 1], bitorder="little"
-        )
-        levels, missing_right = np.array(column.levels, dtype=object), bool(bits[0])
-        sides = [_among(name, levels[bits[codes] == side]) for side in (0, 1)]
+        text = _among(column.name, np.array(column.levels, dtype=object)[bins[codes]])
     elif cut == 0:
-        return f"{name} is missing", f"{name} is not missing"
+        text = f"{column.name} is not missing"
     else:
         edge = binning.edges[cut - 1]
         limit = column.levels[int(edge)] if column.levels else f"{edge:.10g}"
-        sides = [f"{name} <= {limit}", f"{name} > {limit}"]
-    if model.incomplete[index]:
-        side = int(missing_right)
-        sides[side] = f"{sides[side]} or missing" if sides[side] else f"{name} is missing"
-    return sides[0], sides[1]
+        text = f"{column.name} {'>' if side else '<='} {limit}"
+    return f"{text} or missing" if bins[0] else text
 
 
 def _among(name: str, levels: np.ndarray) -> str:
-    if len(levels) < 2:
-        return f"{name} = {levels[0]}" if len(levels) else ""
+    if len(levels) == 1:
+        return f"{name} = {levels[0]}"
     more = f" and {len(levels) - _LEVELS_NAMED} more" if len(levels) > _LEVELS_NAMED else ""
     return f"{name} in {{{', '.join(map(str, levels[:_LEVELS_NAMED]))}{more}}}"

@@ -63,7 +63,7 @@ class _Pilot:
         self._scored = bounded_rows(len(rows), _SCORED_ROWS, rng)
         self._start, self._free, self._n_jobs = settings, free, n_jobs
         self._response = sample.response
-        # The pilot's trees see fewer rows than the forest's will, and the best leaf grows with them.
+        # The best leaf grows with the rows in a tree, and the pilot's trees see fewer.
         in_bag = min(settings.subsample, 1) * len(sample)
         self._leaf_factor = (in_bag / (_SUBSAMPLE * len(rows))) ** _LEAF_GROWTH
         self._centerings: dict[bool, Centering] = {}
@@ -71,14 +71,12 @@ class _Pilot:
         self._losses: dict[ForestSettings, float] = {}
 
     def search(self) -> ForestSettings:
-        best = self._start
-        if self._may_take_logs():
-            best = self._choose(best, "log", [True])
+        best = self._choose_log(self._start)
         starts = [best]
         if "center" in self._free and self._may_center(best.log):
             starts.append(replace(best, center=True))
         best = self._least(self._choose_leaf(start) for start in starts)
-        best = self._choose(best, "link", ["logistic"])
+        best = self._choose(self._choose_log(best), "link", ["logistic"])
         n_covariates = len(self._sample.bins.binnings) + best.center
         best = self._choose_leaf(self._choose(best, "max_features", [n_covariates]))
         best = self._choose(best, "pull", _PULLS)
@@ -92,11 +90,14 @@ class _Pilot:
             self._centerings[settings.log] = fitted
         return self._centerings[settings.log] if settings.center else None
 
-    def _may_take_logs(self) -> bool:
+    def _choose_log(self, best: ForestSettings) -> ForestSettings:
+        return self._choose(best, "log", [False, True] if self._may_take_logs(best.center) else [])
+
+    def _may_take_logs(self, center: bool) -> bool:
         response, support = self._response, self._start.support
         if response.kind != "continuous":
             return response.kind == "count" and (support is None or support[0] >= 0)
-        if self._start.center and why_not_centered(response, log=True):
+        if center and why_not_centered(response, log=True):
             return False
         return bool(response.upper.min() > 0) and (support is None or support[0] > 0)
 

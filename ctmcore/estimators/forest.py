@@ -290,7 +290,7 @@ class TransformationForest(DistributionEstimator):
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
         centering = None
         if plan.centering is not None:
-            centering = Centering.fit(binned, settings.log, seed, plan.centering.rounds)
+            centering = Centering.fit(binned, settings.log, seed, like=plan.centering)
         return FittedForest.grow(ForestPlan.build(binned, settings, centering), self.n_jobs)
 
     def _predict(self, values: np.ndarray) -> Distribution:
