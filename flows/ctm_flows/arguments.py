@@ -1,8 +1,9 @@
 """The command line's grammar. Each command is the function of its name in commands/MODULE.py."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from importlib.metadata import version
 from typing import Any
+
+from ctmcore import __version__
 
 
 def parser() -> ArgumentParser:
@@ -12,7 +13,7 @@ def parser() -> ArgumentParser:
         epilog="Exit status: 0 for success, 2 for bad input, 1 for any other failure.",
         allow_abbrev=False,
     )
-    main.add_argument("--version", action="version", version=f"ctmflow {version('ctmflow')}")
+    main.add_argument("--version", action="version", version=f"ctmflow {__version__}")
     commands = main.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for add in _COMMANDS:
         add(commands)
@@ -50,9 +51,11 @@ def _add_run(command: ArgumentParser) -> None:
 
 def _add_reading(command: ArgumentParser) -> None:
     add = command.add_argument_group("reading the table").add_argument
+    add("--format", help="if the file's name does not tell, such as csv or stata")
     add("--encoding", help="such as cp1252")
     add("--delimiter", metavar="CHARACTER")
     add("--decimal", metavar="CHARACTER")
+    add("--thousands", metavar="CHARACTER")
     add("--sheet", metavar="NAME")
     add("--header-row", type=_positive, metavar="N")
     add("--missing", nargs="+", metavar="CODE", help="values that mean 'missing'")
@@ -137,6 +140,7 @@ def _schedule(commands: Any) -> None:
     add("--timezone", default="UTC", metavar="ZONE", help="such as Europe/Zurich; default: UTC")
     add("--out", metavar="DIR", help="the folder of runs; default: runs/NAME-scheduled")
     add("--name", help="the deployment's name in Prefect")
+    command.set_defaults(verbose=True)  # Prefect's log is how a schedule tells what it does
     _add_cluster(command)
 
 

@@ -37,7 +37,11 @@ def _ask(client: Client, function: Callable[..., Any], *arguments: Any) -> dict[
     """Each worker's answer, or its exception. One that has just died or left is not asked."""
     answers = client.run(function, *arguments, on_error="return")
     present = client.nthreads()
-    return {worker: answer for worker, answer in answers.items() if worker in present}
+    return {
+        worker: answer
+        for worker, answer in answers.items()
+        if worker in present and not isinstance(answer, CommClosedError)
+    }
 
 
 def _named(workers: list[str]) -> str:

@@ -54,4 +54,5 @@ def result_files(run):
 
 def threads():
     """A cluster inside this process, for the results that `ctm` is compared with."""
-    return Client(processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=1)
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return Client(processes=False, n_workers=1, threads_per_worker=1, **loopback)

@@ -14,6 +14,8 @@ from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.store.place import Place
 from ctmcore.errors import InputError
 
+_READING = ("format", "encoding", "delimiter", "decimal", "thousands", "sheet", "header_row")
+
 
 def given(arguments: Namespace, *names: str) -> dict[str, Any]:
     """Those of the options that were given, so that the library's defaults serve for the rest."""
@@ -38,7 +40,7 @@ def cluster_for(arguments: Namespace, spec: ClusterSpec) -> ClusterSpec:
 
 def reading_options(arguments: Namespace) -> dict[str, Any]:
     """Those keys of [data] that were given to say how a table is read."""
-    options = given(arguments, "encoding", "delimiter", "decimal", "sheet", "header_row")
+    options = given(arguments, *_READING)
     if arguments.missing:
         options["missing"] = [number_or_text(code) for code in arguments.missing]
     with _naming_options():
@@ -52,8 +54,8 @@ def _naming_options() -> Iterator[None]:
         yield
     except ValidationError as error:
         problem = error.errors()[0]
-        option = str(problem["loc"][0]).replace("_", "-")
-        raise InputError(f"--{option}: {problem['msg'].removeprefix('Value error, ')}") from None
+        option = "".join(f"--{name}: ".replace("_", "-") for name in problem["loc"][:1])
+        raise InputError(option + problem["msg"].removeprefix("Value error, ")) from None
 
 
 def new_file(location: str) -> Place:
