@@ -187,9 +187,11 @@ def make_bands(
         spread = spreads[key]
         status = spread.status(succeeded + failures.total())
         se = np.where(status == BandStatus.OK, spread.standard_error(), np.nan)
-        pointwise = spread.limits((1 - level) / 2, status)
+        lower, upper = spread.limits((1 - level) / 2, status)
         whole = spread.limits(maxima[key].tail(), status) if key in maxima else (None, None)
-        return Bands(figures[key].value, se, *pointwise, *whole, status, level, succeeded, failures)
+        return Bands(
+            figures[key].value, se, lower, upper, *whole, status, level, succeeded, failures
+        )
 
     return {key: bands(key) for key in figures}
 

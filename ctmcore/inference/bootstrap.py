@@ -70,7 +70,7 @@ def parametric_bootstrap(
     `Bands`, whose arrays are rows of `at` (or subpopulations) × quantiles (or thresholds).
     """
     count, seed = check_replicates(replicates), resolve_seed(random_state)
-    training = Training.of(X, y, sample_weight, groups)
+    training = Training.of(model, X, y, sample_weight, groups)
     target = _Target.of(training, at, by, quantiles, thresholds)
     rows = training.present()
     family = family_of(model, rows)
@@ -110,7 +110,7 @@ def survey_bootstrap(
         )
     design = design_for(model, design)
     count, seed = design.count(replicates), resolve_seed(random_state)
-    training = Training.of(X, y, design.weights, groups)
+    training = Training.of(model, X, y, design.weights, groups)
     target = _Target.of(training, at, by, quantiles, thresholds)
     family = family_of(model, training)
     figure = target.figure(model, family, simultaneous)
@@ -193,7 +193,8 @@ def _bands(
         return bands
     figures = ("value", "lower", "upper", "simultaneous_lower", "simultaneous_upper")
     codes = {name: getattr(bands, name) for name in figures}
-    return replace(bands, **{n: family.labeled(c) for n, c in codes.items() if c is not None})
+    labels: dict[str, Any] = {n: family.labeled(c) for n, c in codes.items() if c is not None}
+    return replace(bands, **labels)
 
 
 def _replayable(

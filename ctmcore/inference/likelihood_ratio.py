@@ -12,6 +12,7 @@ from sklearn.base import clone
 from ctmcore.distribution import Distribution
 from ctmcore.estimators.base import weighted_mean
 from ctmcore.estimators.boosted import BoostedCTM
+from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.inference.bootstrap import map_replicates
 from ctmcore.inference.limits import check_replicates
@@ -38,8 +39,8 @@ class Comparison:
     def of(cls, model: Any, training: Training) -> Self:
         """A forest is scored out of bag: in sample, its leaf size would decide the statistic."""
         response = training.response
-        if hasattr(model, "oob_distribution"):
-            fitted = model.oob_distribution()
+        if isinstance(model, TransformationForest):
+            fitted = model.oob_distribution()[model.model_.plan.sample.kept]
         else:
             fitted = model.predict_distribution(training.X)
         null = _unconditional(model, training)
@@ -103,7 +104,7 @@ def likelihood_ratio_test(
     share the replicates, and do not change the result.
     """
     count, seed = check_replicates(replicates), resolve_seed(random_state)
-    training = Training.of(X, y, sample_weight, groups).present()
+    training = Training.of(model, X, y, sample_weight, groups).present()
     observed = Comparison.of(model, training)
     run = partial(null_statistic, clone(model), training, observed.unconditional, seed)
     return LikelihoodRatioTest.of(observed, map_replicates(run, count, n_jobs))
@@ -140,5 +141,5 @@ def _unconditional(model: Any, training: Training) -> Distribution:
             link=family.link.label, degree=max(family.degree, 1), log=family.log
         )
         null.set_params(support=model.support)
-        X = np.empty((len(training.response), 0))
+        X = training.X[[]]
     return null.fit(X, training.response, training.weights).predict_distribution(X[:1])

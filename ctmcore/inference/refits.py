@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.distribution import Distribution, Status
 from ctmcore.errors import InputError
@@ -27,28 +29,40 @@ FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
 """What an unlucky replicate can raise, such as a response that came out constant."""
 
 _ROWS_PROBED = 8
-_LEAF_DIVISOR = 2
-_SMALLEST_LEAF = 3
+_LEAF_DIVISOR = 4
+_SMALLEST_LEAF = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     """The rows that a model was fitted to."""
 
-    X: Any
+    X: pd.DataFrame
     response: Response
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def of(cls, model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """The rows as a user gives them. A forest remembers its weights, if they are left out."""
+        check_is_fitted(model)
         response = as_response(y)
         frame, named = as_frame(np.empty((len(response), 0)) if X is None else X)
         if len(frame) != len(response):
             raise InputError(f"X has {len(frame):,} rows, but y has {len(response):,}")
         weights = None if sample_weight is None else sampling_weights(sample_weight, len(frame))
-        labels = None if groups is None else np.asarray(groups)
-        return cls(frame if named else frame.to_numpy(), response, weights, labels)
+        if isinstance(model, TransformationForest):
+            sample = model.model_.plan.sample
+            if len(sample.kept) != len(frame):
+                raise InputError(
+                    f"The forest was fitted to {len(sample.kept):,} rows, but X has {len(frame):,}"
+                )
+            if weights is None:
+                weights = np.zeros(len(frame))
+                weights[sample.kept] = sample.weights
+        if not named:
+            frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        return cls(frame, response, weights, None if groups is None else np.asarray(groups))
 
     def take(self, rows: np.ndarray) -> Self:
         """The rows at some positions."""

@@ -123,6 +123,15 @@ def test_rows_of_weight_zero_are_absent():
     np.testing.assert_allclose(padded.se, parametric_bootstrap(model, X, Y, AT, replicates=3).se)
 
 
+def test_a_forest_remembers_its_weights():
+    weights = np.arange(ROWS) % 4
+    model = MODELS["forest"].fit(X, Y, weights)
+    given = parametric_bootstrap(model, X, Y, AT, replicates=2, sample_weight=weights)
+    np.testing.assert_allclose(parametric_bootstrap(model, X, Y, AT, replicates=2).se, given.se)
+    with pytest.raises(InputError, match="fitted to 400 rows, but X has 50"):
+        parametric_bootstrap(model, X[:50], Y[:50], AT)
+
+
 def test_failed_replicates_are_counted_and_explained():
     y = Response.count([0] * 19 + [1])
     nothing = np.empty((20, 0))

@@ -48,6 +48,15 @@ def test_p_values_are_uniform_on_censored_weighted_noise():
     assert np.mean(p_values) == pytest.approx(0.6, abs=0.12)
 
 
+def test_rows_of_weight_zero_are_absent():
+    weights = (np.arange(ROWS) >= 100).astype(float)
+    padded = likelihood_ratio_test(forest().fit(X, NOISE, weights), X, NOISE, 2)
+    X_seen, y_seen = X[100:], NOISE[100:]
+    plain = likelihood_ratio_test(forest().fit(X_seen, y_seen), X_seen, y_seen, 2)
+    assert padded.statistic == pytest.approx(plain.statistic)
+    np.testing.assert_allclose(padded.null_statistics, plain.null_statistics)
+
+
 def test_a_tree_without_splits_shows_nothing():
     tree = TransformationTree(alpha=1e-6).fit(X, NOISE)
     assert likelihood_ratio_test(tree, X, NOISE, replicates=9).p_value == 1

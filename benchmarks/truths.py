@@ -1,0 +1,60 @@
+"""Regression problems with known conditional quantiles, from a weak signal to a strong one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from ctmcore.simulate import SurveySimulator
+
+QUANTILES = [0.1, 0.5, 0.9]
+
+
+class Draw(NamedTuple):
+    """Independent rows, and each one's true `QUANTILES`."""
+
+    X: pd.DataFrame
+    y: np.ndarray
+    quantiles: np.ndarray
+
+
+def bmi(rows: int, seed: int) -> Draw:
+    """The simulator's population: a skewed response, of which covariates explain a tenth."""
+    survey = SurveySimulator(
+        rows, strata=1, covariates=6, cluster_correlation=0, informativeness=0, random_state=seed
+    )
+    data = survey.sample()
+    X = data[survey.covariate_names]
+    return Draw(X, data["bmi"].to_numpy(), survey.true_quantiles(X, QUANTILES))
+
+
+def step(rows: int, seed: int) -> Draw:
+    """The mean rises gently with one covariate, the spread steps with another, and one is noise."""
+    return _normal(rows, seed, 3, lambda x: (x[0], np.where(x[1] > 0.5, 2.0, 1.0)))
+
+
+def wave(rows: int, seed: int) -> Draw:
+    """One covariate moves the mean along a sine, one widens the spread, and three are noise."""
+    return _normal(rows, seed, 5, lambda x: (np.sin(2 * np.pi * x[0]), 0.7 + x[1]))
+
+
+def friedman(rows: int, seed: int) -> Draw:
+    """Friedman's first function, with five covariates that explain 96% of the variance."""
+
+    def parameters(x: np.ndarray) -> tuple[np.ndarray, float]:
+        return 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4], 1
+
+    return _normal(rows, seed, 6, parameters)
+
+
+def _normal(rows: int, seed: int, columns: int, parameters: Callable) -> Draw:
+    rng = np.random.default_rng(seed)
+    x = rng.random((columns, rows))
+    mean, sd = np.broadcast_arrays(*parameters(x))
+    X = pd.DataFrame(x.T).add_prefix("x")
+    return Draw(X, rng.normal(mean, sd), stats.norm.ppf(QUANTILES, mean[:, None], sd[:, None]))
+
+
+TRUTHS = {"step": step, "bmi": bmi, "wave": wave, "friedman": friedman}
