@@ -80,7 +80,7 @@ def with_levels(cube: xr.Dataset, levels: tuple) -> xr.Dataset:
             positions = np.nan_to_num(whole.clip(0, len(levels) - 1), nan=-1).astype(int)
             cube[name] = (codes.dims, choices[positions], dict(codes.attrs))
     cube["code"].attrs["long_name"] = MEANINGS["code"]
-    return cube
+    return cube[sorted(cube.data_vars, key=lambda name: name not in names)]
 
 
 def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:

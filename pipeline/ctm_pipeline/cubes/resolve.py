@@ -30,6 +30,8 @@ def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
     cubes = {}
     for name, spec in analysis.cubes.items():
         try:
+            if name.casefold() in map(str.casefold, cubes):
+                raise InputError("some file systems cannot tell its name from another cube's")
             if spec.store_weights and analysis.model.kind != "forest":
                 raise InputError("store_weights needs a forest; no other model weights rows")
             cubes[name] = _resolve(name, analysis, dataset)

@@ -36,11 +36,11 @@ class Run:
         self._work = self.directory.fit_folder(record.model.key)
         self.data = StoredData(self.block("data"))
         self._predictor: Predictor | None = None
-        self._advance: Callable[..., None] = lambda **counts: None
+        self.advance: Callable[..., None] = lambda **counts: None
 
     def begin_stage(self, client: Client, advance: Callable[..., None]) -> None:
         """`advance` takes the numbers to add to the stage's `total`, `done` and `reused`."""
-        self.client, self._advance = client, advance
+        self.client, self.advance = client, advance
 
     @property
     def workers(self) -> Workers:
@@ -87,7 +87,7 @@ class Run:
     def compute(self, function: Callable[..., Any], tasks: Mapping[Block, Arguments]) -> None:
         """Have workers store `function(*arguments)` in each block that is missing or damaged."""
         sound = self._sound(list(tasks))
-        self._advance(total=len(tasks), done=len(sound), reused=len(sound))
+        self.advance(total=len(tasks), done=len(sound), reused=len(sound))
         name = function.__name__.strip("_")
         futures = (
             self.workers.submit(
@@ -97,7 +97,7 @@ class Run:
             if block not in sound
         )
         for _ in self.workers.results(futures):
-            self._advance(done=1)
+            self.advance(done=1)
         self.blocks |= dict.fromkeys(tasks)
 
     def _sound(self, blocks: list[Block]) -> set[Block]:

@@ -47,7 +47,7 @@ def diagnostics(run: Run) -> None:
     scores = _table(held_out) if held_out else fitted
     scored = scores["log_score"].notna().to_numpy()
     if not scored.any():
-        run.warn("No row was ever out of bag, so the fit is checked in sample. Grow more trees.")
+        run.warn("No row was ever out of bag, so the fit is checked in sample. Lower `subsample`.")
         method, held_out, scores, scored = "in sample", [], fitted, ~scored
 
     by = dataset.X[grouping_columns(run.analysis, dataset)].take(rows)

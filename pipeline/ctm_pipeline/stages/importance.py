@@ -26,8 +26,12 @@ def importance(run: Run) -> None:
     tasks |= {block: partial(arguments, name) for name, block in permuted.items()}
     run.compute(_log_likelihood, tasks)
 
+    unpermuted = baseline.load()
+    if np.isnan(unpermuted).all():
+        run.warn("No row was ever out of bag, so there is no importance.")
+        return
     table = importance_table(
-        baseline.load(),
+        unpermuted,
         {name: block.load() for name, block in permuted.items()},
         np.ones(len(rows)) if dataset.weights is None else dataset.weights[rows],
     )

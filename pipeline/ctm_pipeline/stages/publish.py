@@ -31,9 +31,10 @@ def publish(run: Run) -> None:
     for block in run.blocks:
         checksums[block.place.url.removeprefix(f"{directory}/")] = str(block.checksum())
 
+    run.advance(total=1, done=1)
     record = run.record.model_copy(deep=True, update={"finished": now()})
     for stage in record.stages:
-        stage.state, stage.done, stage.total = "done", stage.done or 1, stage.total or 1
+        stage.state = "done"
     run.lock.confirm()
     directory.publish(record, checksums)
     run.record.complete = True

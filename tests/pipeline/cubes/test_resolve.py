@@ -49,6 +49,8 @@ def test_a_bad_cube_is_refused_with_its_name_and_the_cause(people_csv, spec, mes
 def test_a_cube_cannot_be_named_like_a_path(people_csv):
     with pytest.raises(InputError, match="becomes a folder"):
         analysis(people_csv, cubes={"../up": {}})
+    with pytest.raises(InputError, match="cannot tell its name"):
+        prepare(analysis(people_csv, cubes={"a": {}, "A": {}}))
 
 
 def test_steps_are_the_decimals_that_were_written(people_csv):

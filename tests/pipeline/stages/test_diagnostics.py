@@ -37,6 +37,14 @@ def test_rows_are_bounded_and_those_never_out_of_bag_are_counted(people_csv, cli
     assert any(text.startswith(f"{never} of 100 rows were never") for text in results.warnings)
 
 
+def test_a_forest_with_nothing_out_of_bag_says_so(people_csv, client, tmp_path):
+    model = FOREST | {"n_estimators": 2, "subsample": 1.0}
+    settings = analysis(people_csv, model=model, cubes={}, importance={})
+    results = results_of(settings, tmp_path, client)
+    assert (results.importance, results.diagnostics.attrs["method"]) == (None, "in sample")
+    assert sum("No row was ever out of bag" in text for text in results.warnings) == 2
+
+
 def test_holding_out_clusters_stops_them_from_predicting_themselves(client, tmp_path):
     rng = np.random.default_rng(0)
     psu = np.arange(400) // 20
