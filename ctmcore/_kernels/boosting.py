@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctmcore._kernels.jit import inlined, kernel
+from ctmcore._kernels.lanes import add_scaled, clear
 
 
 class Rows(NamedTuple):
@@ -42,13 +43,15 @@ class LossTable(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """The response basis B_v (points × functions), its transpose, and room for one pattern."""
+    """The response basis B_v (points × functions), its transpose, and a row of room for each.
+
+    The rows of all four are padded for vector arithmetic, as are those of the gradient.
+    """
 
     basis: np.ndarray
     transposed: np.ndarray
     h: np.ndarray
-    slope: np.ndarray
-    projected: np.ndarray
+    slopes: np.ndarray
 
 
 @kernel
@@ -68,51 +71,39 @@ def risk_and_gradient(
     state: np.ndarray, grid: Grid, counts: Counts, loss: LossTable, rows: Rows, gradient: np.ndarray
 ) -> float:
     """The risk; and, unless `gradient` is empty, its negative gradient B_x' W U B_v / n there."""
-    n_points, size = grid.basis.shape
+    n_points = grid.basis.shape[0]
     for column in range(gradient.shape[0]):
-        for k in range(size):
-            gradient[column, k] = 0.0
+        clear(gradient, column)
     risk = 0.0
     for p in range(state.shape[0]):
-        _combine(state[p], grid.transposed, grid.h)
-        risk += _loss_along_grid(grid.h, counts, p, loss, grid.slope)
+        clear(grid.h, 0)
+        for k in range(state.shape[1]):
+            add_scaled(grid.h, 0, state[p, k], grid.transposed, k)
+        risk += _loss_along_grid(grid, counts, p, loss)
         if gradient.size:
-            _combine(grid.slope, grid.basis, grid.projected)
             for slot in range(rows.columns.shape[1]):
-                column, value = rows.columns[p, slot], -rows.values[p, slot] / n_points
-                for k in range(size):
-                    gradient[column, k] += value * grid.projected[k]
+                column, value = np.intp(rows.columns[p, slot]), rows.values[p, slot]
+                add_scaled(gradient, column, -value / n_points, grid.slopes, 0)
     return risk / n_points
 
 
 @inlined
-def _combine(factors: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
-    """out = factors @ matrix"""
-    for j in range(out.size):
-        out[j] = 0.0
-    for i in range(matrix.shape[0]):
-        factor = factors[i]
-        for j in range(matrix.shape[1]):
-            out[j] += factor * matrix[i, j]
-
-
-@inlined
-def _loss_along_grid(
-    h: np.ndarray, counts: Counts, pattern: int, loss: LossTable, slope: np.ndarray
-) -> float:
-    """The weighted loss of a pattern, summed over the grid; `slope` gets its derivatives."""
+def _loss_along_grid(grid: Grid, counts: Counts, pattern: int, loss: LossTable) -> float:
+    """A pattern's weighted loss at `grid.h`, summed; `grid.slopes` gets its gradient."""
+    basis, _, h, slopes = grid
+    clear(slopes, 0)
     entry, end = counts.starts[pattern], counts.starts[pattern + 1]
     total = 0.0
     for e in range(entry, end):
         total += counts.weight[e]
     cubics, last = loss.cubics, loss.cubics.shape[0] - 1.0
     below, summed = 0.0, 0.0
-    for v in range(h.size):
+    for v in range(basis.shape[0]):
         if entry < end and counts.first[entry] == v:
             below += counts.weight[entry]
             entry += 1
         above = total - below
-        position = h[v] * loss.resolution + loss.origin
+        position = h[0, v] * loss.resolution + loss.origin
         # Written so that a NaN also gives an index within the table.
         i = int(min(position, last)) if position > 0.0 else 0
         t = position - i
@@ -121,5 +112,5 @@ def _loss_along_grid(
         c2 = below * cubics[i, 0, 2] + above * cubics[i, 1, 2]
         c3 = below * cubics[i, 0, 3] + above * cubics[i, 1, 3]
         summed += c0 + t * (c1 + t * (c2 + t * c3))
-        slope[v] = (c1 + t * (2.0 * c2 + 3.0 * t * c3)) * loss.resolution
+        add_scaled(slopes, 0, (c1 + t * (2.0 * c2 + 3.0 * t * c3)) * loss.resolution, basis, v)
     return summed

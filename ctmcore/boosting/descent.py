@@ -7,6 +7,7 @@ import numpy as np
 
 from ctmcore._kernels.boosting import Counts, Grid, LossTable, add_rows, risk_and_gradient
 from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.lanes import aligned_zeros, padded
 from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.learners import Learners
@@ -54,16 +55,15 @@ class RunningFit:
         self._patterns, self._loss = patterns, loss
         self._state = np.tile(start, (len(patterns.weights), 1))
         basis = grid.basis
-        n_points, size = basis.shape
-        room = np.empty(n_points), np.empty(n_points), np.empty(size)
-        self._grid = Grid(as_input(basis), as_input(basis.T), *room)
+        room = (_widened(np.zeros((1, width))) for width in basis.shape)
+        self._grid = Grid(_widened(basis), _widened(basis.T), *room)
 
     def add(self, term: int, step: np.ndarray) -> None:
         design = self._patterns.design
         add_rows(self._state, design.rows, *design.slots(term), as_input(step))
 
     def risk(self, gradient: np.ndarray | None = None) -> float:
-        """The risk. Its negative gradient in the coefficients is written to `gradient`."""
+        """The risk. Its negative gradient is written to the padded `gradient`."""
         out = np.empty((0, 0)) if gradient is None else gradient
         counts, rows = self._patterns.counts, self._patterns.design.rows
         return risk_and_gradient(self._state, self._grid, counts, self._loss, rows, out)
@@ -82,13 +82,13 @@ class Descent:
         )
         loss = loss_table(settings.loss, grid.family.link)
         self._fit = RunningFit(patterns, grid, loss, self.start)
-        self._gradient = np.empty_like(self.coefficients)
+        self._gradient = _widened(self.coefficients)
         self._rate = self._full_rate = settings.learning_rate
         self.risk = [self._fit.risk(self._gradient)]
 
     def step(self) -> tuple[int, np.ndarray]:
         """Add the best base learner, times the learning rate; return the term and its change."""
-        term, direction = self._learners.best(self._gradient)
+        term, direction = self._learners.best(self._gradient[:, : len(self.start)])
         step = self._rate * direction
         self._fit.add(term, step)
         risk = self._fit.risk(self._gradient)
@@ -118,3 +118,10 @@ def unconditional(grid: ResponseGrid, patterns: Patterns) -> np.ndarray:
     information = np.exp(2 * link.log_pdf(h)) / (cdf * (1 - cdf)) / len(basis)
     normal = basis.T @ (information[:, None] * basis) + np.diag(1e-5 * grid.roughness)
     return np.linalg.solve(normal, basis.T @ (information * h))
+
+
+def _widened(matrix: np.ndarray) -> np.ndarray:
+    """A copy with the columns of zeros that vector arithmetic needs."""
+    wide = aligned_zeros(len(matrix), padded(matrix.shape[1]))
+    wide[:, : matrix.shape[1]] = matrix
+    return wide

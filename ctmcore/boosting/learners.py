@@ -51,7 +51,7 @@ class Learners:
         gains = np.add.reduceat(solution * (target + self._penalty @ solution), self._starts[:-1])
         term = int(np.argmax(gains))
         own = slice(*self._starts[term : term + 2])
-        step = np.zeros_like(gradient)
+        step = np.zeros(gradient.shape)
         step.ravel()[self._cells[own]] = solution[own]
         return term, step
 
