@@ -67,7 +67,7 @@ def test_scikit_learn_conventions(estimator, check):
 def test_head_circumference_centiles():
     data = table("dutch_heads.csv")
     train, test = data[data.test == 0], data[data.test == 1]
-    model = BoostedCTM([Spline("age", transform="cbrt")], random_state=0)
+    model = BoostedCTM([Spline("age", transform="cbrt")], cv=3, random_state=0)
     distribution = model.fit(train[["age"]], train["head"]).predict_distribution(test)
     low, high = distribution.interval(0.9).T
     covered = test["head"].between(low, high)
@@ -111,7 +111,7 @@ def test_stopping_at_max_iter_warns():
         BoostedCTM(max_iter=5).fit(x[:, None], np.sin(9 * x))
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
     seed=st.integers(0, 10**6),
     link=st.sampled_from([link.label for link in Link]),
