@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ctm_pipeline.analysis.data import DataSpec
-from ctm_pipeline.analysis.reading import Reading
+from ctm_pipeline.analysis.reading import Reading, keys_as_options
 from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.dataset.outcome import (
     build_response,
@@ -60,9 +61,13 @@ def read_new_rows(
     known = DataSummary.model_validate(summary).columns
     layout = dict.fromkeys(("format", "delimiter", "header_row", "sheet"))
     given = reading.model_dump(exclude_unset=True, exclude={"columns"}) if reading else {}
+    if Path(location).suffix.lower() != Path(data.path).suffix.lower():
+        layout["encoding"] = None
+    given["missing"] = (*data.missing, *given.get("missing", ()))
     data = data.model_copy(update=layout | given)
 
-    with open_table(location, data, [*data.covariates, *(keep or ())]) as table:
+    wanted = [*data.covariates, *(keep or ())]
+    with keys_as_options(), open_table(location, data, wanted) as table:
         requests = {name: Request(known=known[name]) for name in data.covariates}
         if has_response := all(map(table.has, data.response.columns)):
             for name, request in response_requests(data.response).items():

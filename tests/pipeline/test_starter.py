@@ -72,3 +72,10 @@ def test_the_kind_of_response_follows_the_data(tmp_path, values, options, kind):
 def test_it_says_why_it_cannot_start(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         start(tmp_path, survey(), **options)
+
+
+def test_a_setting_that_the_file_needs_is_named_as_an_option(tmp_path):
+    survey().assign(town="Zürich").to_csv(tmp_path / "t.csv", index=False, encoding="cp1252")
+    with pytest.raises(InputError, match="On the command line: --encoding"):
+        starter_analysis(tmp_path / "t.csv", "bmi")
+    assert 'encoding = "cp1252"' in starter_analysis(tmp_path / "t.csv", "bmi", encoding="cp1252")

@@ -1,14 +1,20 @@
 """The keys of `[data]` that say how a file and its columns are read."""
 
 import codecs
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from ctm_pipeline.analysis.section import Location, Section
+from ctmcore.errors import InputError
 
 Kind = Literal["numeric", "categorical", "ordered", "date"]
 Format = Literal["csv", "parquet", "excel", "stata", "spss", "sas", "xpt"]
+
+_OPTIONS = ("format", "encoding", "delimiter", "decimal", "thousands", "header_row", "sheet")
 
 
 def spell(value: object) -> str:
@@ -118,3 +124,16 @@ class Reading(Section):
 
     def column(self, name: str) -> Column:
         return self.columns.get(name) or Column()
+
+
+@contextmanager
+def keys_as_options() -> Iterator[None]:
+    """`ctm init` and `ctm predict` take on the command line what a message puts in `[data]`."""
+    try:
+        yield
+    except InputError as error:
+        keys = (key for key in _OPTIONS if re.search(f"`{key}`| {key} = ", str(error)))
+        options = [f"--{key.replace('_', '-')}" for key in keys]
+        if not options:
+            raise
+        raise InputError(f"{error} On the command line: {', '.join(options)}.") from None

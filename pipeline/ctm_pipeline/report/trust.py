@@ -93,7 +93,7 @@ def _limits(study: Study) -> Iterator[str]:
         yield "No sampling weights were used: the figures describe this sample, not a population."
     if bootstrap is None and study.analysis.cubes:
         yield "There are no confidence bands, so small differences and wiggles may be noise."
-    elif bootstrap and bootstrap.kind == "parametric" and (data.psu or data.weights):
+    elif bootstrap and bootstrap.kind == "parametric" and data.weights and not data.psu:
         yield "The parametric bands take the rows as independent, and ignore the survey design."
     if bootstrap and study.analysis.model.kind != "linear":
         yield "The model smooths, so its bands can miss sharp changes and the edges of the data."

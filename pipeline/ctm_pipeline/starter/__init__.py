@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.analysis.file import describe_problems
-from ctm_pipeline.analysis.reading import Reading, spell
+from ctm_pipeline.analysis.reading import Reading, keys_as_options, spell
 from ctm_pipeline.analysis.section import is_url, resolve_location
 from ctm_pipeline.dataset import load_dataset
 from ctm_pipeline.starter.guesses import guess_cubes, guess_design, guess_response, why_unsuitable
@@ -22,6 +22,7 @@ from ctm_pipeline.tables.files import file_name
 from ctmcore.errors import InputError
 
 
+@keys_as_options()
 def starter_analysis(
     data_location: str | os.PathLike[str],
     response: str,

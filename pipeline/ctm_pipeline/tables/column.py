@@ -95,6 +95,11 @@ class Context:
         self.notes.append(f"Column {self.name!r} {sentence}.")
 
     def note_missing(self, counts: Counter[str]) -> None:
-        found = [f"{text!r} in {n:,} row{'s' * (n > 1)}" for text, n in counts.items() if n]
+        # New rows are read block by block, so their counts would be partial.
+        found = [
+            repr(text) if self.request.known else f"{text!r} in {n:,} row{'s' * (n > 1)}"
+            for text, n in counts.items()
+            if n
+        ]
         if found:
             self.note(f"has {' and '.join(found)}, read as missing")

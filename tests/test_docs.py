@@ -1,0 +1,87 @@
+"""The manual's examples run as they are printed."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from shutil import copytree
+
+import pandas as pd
+import pytest
+
+from ctm_pipeline import open_results, parse_analysis
+
+ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, flags=re.M | re.S)
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+def python(folder, *arguments):
+    """Run Python as a user who has set up no Prefect server and has no display."""
+    environment = {name: text for name, text in os.environ.items() if "PREFECT_" not in name}
+    environment |= {"PREFECT_HOME": str(folder / ".prefect"), "MPLBACKEND": "agg"}
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, f"{arguments}\n{done.stdout}\n{done.stderr}"
+
+
+def run_python_blocks(page, folder):
+    (folder / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    python(folder, "page.py")
+
+
+@pytest.mark.parametrize("page", [p for p in pages_with("python") if p.id != TUTORIAL.name])
+def test_python_examples_run(page, tmp_path):
+    copytree(ROOT / "examples", tmp_path / "examples")
+    run_python_blocks(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", pages_with("toml"))
+def test_analysis_files_are_valid(page):
+    for block in blocks(page, "toml"):
+        settings = tomllib.loads(block)
+        if {"path", "response", "covariates"} <= set(settings.get("data", ())):
+            analysis = parse_analysis(settings)
+            assert parse_analysis(analysis.to_dict()).data == analysis.data
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path):
+    for block in blocks(TUTORIAL, "toml"):
+        name = block.partition("\n")[0].removeprefix("# ")
+        (tmp_path / name).write_text(block, encoding="utf-8")
+    for line in "".join(blocks(TUTORIAL, "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        assert program == "ctm"
+        python(tmp_path, "-m", "ctm_flows", *arguments)
+    run_python_blocks(TUTORIAL, tmp_path)
+
+    cube = open_results(tmp_path / "runs" / "bmi").cubes["groups"]
+    bands = cube[["value_lower", "value_upper"]].to_dataframe()
+    truth = pd.read_csv(tmp_path / "truth.csv", index_col=bands.index.names)["value"][bands.index]
+    assert truth.between(bands.value_lower, bands.value_upper).mean() > 0.5  # "most bands"
+    assert "95% confidence" in (tmp_path / "runs" / "bmi" / "report.html").read_text("utf-8")
+    assert len(pd.read_csv(tmp_path / "centiles.csv")) == 3000
