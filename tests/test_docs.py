@@ -80,8 +80,10 @@ def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path):
     run_python_blocks(TUTORIAL, tmp_path)
 
     cube = open_results(tmp_path / "runs" / "bmi").cubes["groups"]
-    bands = cube[["value_lower", "value_upper"]].to_dataframe()
-    truth = pd.read_csv(tmp_path / "truth.csv", index_col=bands.index.names)["value"][bands.index]
-    assert truth.between(bands.value_lower, bands.value_upper).mean() > 0.5  # "most bands"
+    table = cube[["value", "value_lower", "value_upper"]].to_dataframe()
+    truth = pd.read_csv(tmp_path / "truth.csv", index_col=table.index.names)["value"][table.index]
+    assert table.value.between(table.value_lower, table.value_upper, "neither").all()
+    # The sample, unweighted, is about 1.5 too high.
+    assert (table.value - truth).abs().mean() < 0.75
     assert "95% confidence" in (tmp_path / "runs" / "bmi" / "report.html").read_text("utf-8")
     assert len(pd.read_csv(tmp_path / "centiles.csv")) == 3000

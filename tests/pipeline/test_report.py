@@ -102,6 +102,7 @@ def test_a_model_that_does_not_suit_the_data_is_called_out(results):
     text = words(render_report(results(frame, model=LINEAR | {"degree": 1}, cubes={})))
     assert "The fit needs care" in text
     assert "Coverage is off in" in text
+    assert "above the 99% quantile, where 1% should" in text
 
 
 CASES = {
@@ -131,6 +132,12 @@ CASES = {
         {"n_estimators": 10, "center": False, "log": False, "min_samples_leaf": 50, "shift": "sex"},
         {"kind": "profile", "over": {"town": "levels", "sex": "levels"}, "quantiles": [0.5]},
         ["Shift: sex[male]", "Shown for sex female only", "This is an excerpt"],
+    ),
+    "one long factor": (
+        {"covariates": ["town"]},
+        LINEAR,
+        {"kind": "domain", "over": {"town": "levels"}},
+        ["the 6 lowest and the 6 highest", "‡ 10"],
     ),
     "no covariates": (
         {"covariates": [], "response": {"kind": "left_censored", "value": "y", "limit": 25}},

@@ -79,13 +79,13 @@ def test_a_file_cut_short_is_refused(form, tmp_path):
         (["1,234", "25"], {"thousands": ","}, [1234, 25]),
         (["1", "NA", ".", " ", "n/a"], {}, [1, *[np.nan] * 4]),
         (["1", "7777.0", "refused"], {"missing": [7777, "refused"]}, [1, np.nan, np.nan]),
-        (["2000-01-01", "2020-07-02T12:00"], {}, [2000, 2020.5]),
+        (["2000-01-01", "2020-07-02T00:00", ""], {}, [2000, 2020.5, np.nan]),
         (["02.07.2020", "2 Jul 2020", "2020/07/02"], {}, [2020.5] * 3),
         (["02/07/2020"], {"spec": {"date_format": "%d/%m/%Y"}}, [2020.5]),
     ],
 )
 def test_numbers_and_dates_as_people_write_them(column, cells, options, expected):
-    np.testing.assert_allclose(column(cells, **options)[0], expected, rtol=2e-6)
+    np.testing.assert_allclose(column(cells, **options)[0], expected, rtol=1e-12)
 
 
 NUMBERS = [str(number / 8) for number in range(60)]
@@ -104,6 +104,7 @@ NUMBERS = [str(number / 8) for number in range(60)]
         (["1.234", "2.500"], {"delimiter": ";"}, "two ways.*decimal.*thousands"),
         (["1,234", "2,500"], {"delimiter": ";"}, "two ways"),
         ([f"{number} kg" for number in NUMBERS], {}, "'0.0 kg' is not a number"),
+        (["1", "X", "2"], {}, "row 3: repeats the header"),
         (["$5", "$7.50"], {}, "not a number"),
         (["5%", "7%"], {}, "not a number"),
         (["01/02/2024", "03/04/2024"], {}, "column 'x'.*date_format"),

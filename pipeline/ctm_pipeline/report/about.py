@@ -114,7 +114,7 @@ def _design(study: Study) -> Iterator[str]:
         yield f"The subpopulation is: {'; '.join(conditions)}."
     if spec.weights:
         yield (
-            f"They are weighted by {spec.weights}, which leaves an effective sample size of "
+            f"The sampling weights in the column “{spec.weights}” leave an effective sample size of "
             f"{summary.effective_rows:,.0f} (Kish's, before clustering)."
         )
     units = [counted(summary.strata, "stratum", "strata")] if summary.strata else []
@@ -187,6 +187,9 @@ def _bands(study: Study) -> Iterator[Part]:
     text += f", of which {done['failed']:,} failed." if done.get("failed") else "."
     if isinstance(freedom := done.get("degrees_of_freedom"), int | float):
         text += f" They use the t distribution with {freedom:g} degrees of freedom."
+    if done.get("simultaneous"):
+        axis = study.label(done["simultaneous"])
+        text += f" Those shown are pointwise; the results also hold simultaneous ones along {axis}."
     yield Text(text)
 
 

@@ -92,7 +92,7 @@ def _picture(
         plot = partial(plots.dots, shown, x)
     else:
         width, height = plots.figure_size(math.prod(counts[axis] for axis in facets))
-        size = (min(width + 1.4, 9.4), height - 0.3)
+        size = (min(width + 1.4, 9.4), height - (0.3 if x in numeric else 0.9))
         plot = partial(plots.centiles, shown, x, facet=facets)
 
     def draw(ax: Axes) -> None:

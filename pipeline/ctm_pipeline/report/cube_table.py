@@ -20,6 +20,7 @@ from ctm_pipeline.report.parts import (
 from ctm_pipeline.report.study import Study
 
 _MOST_ROWS = 24
+_ENDS_SHOWN = 6
 _MOST_OF = {"quantile": 5, "threshold": 4, "term": 3}
 _CHARACTERS_ACROSS = 105
 _MARKS = {"†": "† Beyond the observed responses: an extrapolation.", "‡": "‡ Rests on few rows."}
@@ -43,29 +44,42 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
     """One table, or two where the quantiles and the other figures would not fit side by side."""
     axes = list(cube.attrs["axes"])
     shown = _excerpt(cube, axes)
+    ranked = _ends(shown, axes)
+    shown = shown if ranked is None else ranked
     places = list(islice(np.ndindex(*(shown.sizes[axis] for axis in axes)), _MOST_ROWS))
     keys = [_axis_column(shown[axis], depth, places) for depth, axis in enumerate(axes)]
     # Levels cannot be subtracted, so a contrast of an ordinal response has no quantiles.
     quantiles = list(_quantiles(shown, places)) if "value" in cube else []
     others = list(_others(study, shown, places))
-    if "rows" in cube:
-        quantiles.append(_Column("Rows", [Cell(f"{shown['rows'].values[p]:,}") for p in places]))
+    rows = list(_sizes(shown, places))
 
     is_contrast = "minus" in cube.attrs
     subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
     notes = [f"Below each estimate is its {study.band} interval."] * bool(study.band)
+    if is_contrast and "exceedance" in cube:
+        notes.append("Probabilities differ by percentage points.")
+    if ranked is not None:
+        notes.append(f"Shown are the {_ENDS_SHOWN} lowest and the {_ENDS_SHOWN} highest.")
     cells = math.prod(cube.sizes[axis] for axis in axes)
     if len(places) < cells or shown.sizes != cube.sizes:
         notes.append("This is an excerpt; “ctm export” writes the whole table.")
 
-    width = sum(each.width for each in (*keys, *quantiles, *others))
+    width = sum(each.width for each in (*keys, *quantiles, *others, *rows))
     if not quantiles:
-        yield _table(keys, others, notes)
+        yield _table(keys, [*others, *rows], notes)
     elif others and width > _CHARACTERS_ACROSS:
-        yield _table(keys, quantiles, [subject, *notes])
-        yield _table(keys, others, notes)
+        yield _table(keys, [*quantiles, *rows], [subject, *notes])
+        yield _table(keys, [*others, *rows], notes)
     else:
-        yield _table(keys, [*quantiles, *others], [subject, *notes])
+        yield _table(keys, [*quantiles, *others, *rows], [subject, *notes])
+
+
+def cube_formatter(cube: xr.Dataset, figure: str = "value") -> Callable[[float], str]:
+    """Means are written like the quantiles beside them, and differences like their bands."""
+    names = ["effect"] if figure == "effect" else list(dict.fromkeys(["value", figure]))
+    if "minus" in cube.attrs:
+        names = [f"{name}_upper" if f"{name}_upper" in cube else name for name in names]
+    return formatter(np.concatenate([cube[name].values.ravel() for name in names]))
 
 
 def _table(keys: list[_Column], figures: list[_Column], notes: list[str]) -> Table:
@@ -86,6 +100,18 @@ def _excerpt(cube: xr.Dataset, axes: list[str]) -> xr.Dataset:
     return cube.isel(chosen | {axis: round_positions(cube[axis].values, most) for axis in numeric})
 
 
+def _ends(cube: xr.Dataset, axes: list[str]) -> xr.Dataset | None:
+    """Of one factor with many levels, those with the lowest and the highest middle quantile."""
+    is_long = len(axes) == 1 and cube.sizes[axes[0]] > _MOST_ROWS
+    if not is_long or "value" not in cube or cube["value"].dtype.kind != "f":
+        return None
+    middle = cube["value"].values[:, cube.sizes["quantile"] // 2]
+    order = np.argsort(middle, kind="stable")[: np.count_nonzero(~np.isnan(middle))]
+    if len(order) < 2 * _ENDS_SHOWN:
+        return None
+    return cube.isel({axes[0]: [*order[:_ENDS_SHOWN], *order[-_ENDS_SHOWN:]]})
+
+
 def _axis_column(axis: xr.DataArray, depth: int, places: list[Place]) -> _Column:
     """A level is written once for its run of rows."""
     cells = []
@@ -97,12 +123,12 @@ def _axis_column(axis: xr.DataArray, depth: int, places: list[Place]) -> _Column
 
 def _quantiles(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
     is_level = cube["value"].dtype.kind not in "iuf"
-    write = _level_or_dash if is_level else formatter(cube["value"])
+    write = _level_or_dash if is_level else cube_formatter(cube)
     for position, p in enumerate(cube["quantile"].values):
         name = "Median" if p == 0.5 else f"{100 * p:g}%"
         yield _Column(name, [_cell(cube, "value", write, place, position) for place in places])
     if "mean" in cube:
-        write = formatter(np.append(cube["value"], cube["mean"]))
+        write = cube_formatter(cube, "mean")
         yield _Column("Mean", [_cell(cube, "mean", write, place) for place in places])
 
 
@@ -111,9 +137,21 @@ def _others(study: Study, cube: xr.Dataset, places: list[Place]) -> Iterator[_Co
         name = f"{'Survival at' if study.is_survival else 'Above'} {level_name(threshold)}"
         yield _Column(name, [_cell(cube, "exceedance", percent, each, position) for each in places])
     for position, term in enumerate(cube["term"].values if "effect" in cube else ()):
-        write = formatter(cube["effect"])
+        write = cube_formatter(cube, "effect")
         cells = [_cell(cube, "effect", write, place, position) for place in places]
         yield _Column(f"Shift: {term}", cells)
+
+
+def _sizes(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
+    """A domain's rows. A contrast has none of its own, but is thin if either side is."""
+    if "thin" not in cube:
+        return
+    marks = ["‡ " if cube["thin"].values[place] else "" for place in places]
+    if "rows" in cube:
+        counts = (f"{cube['rows'].values[place]:,}" for place in places)
+        yield _Column("Rows", [Cell(mark + n) for mark, n in zip(marks, counts, strict=True)])
+    elif any(marks):
+        yield _Column("", [Cell(mark) for mark in marks])
 
 
 def _level_or_dash(level: str) -> str:
@@ -130,6 +168,4 @@ def _cell(cube: xr.Dataset, name: str, write: Callable[..., str], place: Place, 
         band = "no interval" if lower == "–" else f"{lower} to {upper}"
     if name == "value" and "extrapolated" in cube and cube["extrapolated"].values[at]:
         text += "†"
-    if "thin" in cube and cube["thin"].values[place]:
-        text += "‡"
     return Cell(text, band)

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.report.cube_pictures import pictures
-from ctm_pipeline.report.cube_table import cube_tables
-from ctm_pipeline.report.parts import Part, Section, Text, formatter, level_name, listing
+from ctm_pipeline.report.cube_table import cube_formatter, cube_tables
+from ctm_pipeline.report.parts import Part, Section, Text, level_name, listing
 from ctm_pipeline.report.study import Study
 
 _FEWEST_ON_A_SCALE = 4
@@ -20,7 +20,7 @@ def sections(study: Study) -> Iterator[Section]:
         for contrast_name, contrast in study.results.contrasts.get(name, {}).items():
             first, second = (level_name(contrast.attrs[end]) for end in ("level", "minus"))
             column = study.label(contrast.attrs["column"])
-            meaning = f"Each figure above where {column} is {first}, minus where it is {second}."
+            meaning = f"The figures for {column} = {first}, minus those for {column} = {second}."
             heading = f"Difference in {study.response}{_by(contrast)}: {first} minus {second}"
             yield Section(heading, _parts(study, contrast, meaning), contrast_name)
 
@@ -83,18 +83,19 @@ def _headline(study: Study, cube: xr.Dataset) -> str:
         return ""
     middle, p = usable.isel(quantile=complete[0]), probabilities[complete[0]]
     what = "median" if p == 0.5 else f"{100 * p:g}% quantile"
-    subject = f"The difference in the {what}" if "minus" in cube.attrs else f"The {what}"
-    write = formatter(middle)
+    opening = "The" if middle.count() == middle.size else "Where the data suffice, the"
+    subject = f"{opening}{' difference in the' * ('minus' in cube.attrs)} {what}"
+    write = cube_formatter(cube)
     if write(float(middle.min())) == write(float(middle.max())):
         return f"{subject} is {write(float(middle.min()))}{' throughout' * (middle.size > 1)}."
 
     def at(flat: np.intp) -> str:
         cell = middle[np.unravel_index(flat, middle.shape)]
         place = (
-            f"{cube[axis].attrs['long_name']} = {level_name(cell[axis].item())}"
+            f"{cube[axis].attrs['long_name']}: {level_name(cell[axis].item())}"
             for axis in middle.dims
         )
-        return f"{write(float(cell))} at {listing(place)}"
+        return f"{write(float(cell))} ({'; '.join(place)})"
 
     low, high = np.nanargmin(middle.values), np.nanargmax(middle.values)
-    return f"{subject} ranges from {at(low)}, to {at(high)}."
+    return f"{subject} ranges from {at(low)} to {at(high)}."

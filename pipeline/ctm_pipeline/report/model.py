@@ -100,14 +100,15 @@ def _tree(study: Study, leaves: pd.DataFrame) -> Section:
     else:
         parts.append(Text("That is too many to draw; `max_depth` in [model] gives a smaller tree."))
     table = leaves.drop(columns="status").head(_MOST_ROWS)
-    columns = {"Rule": table.pop("rule"), "Rows": table.pop("rows").map("{:,}".format)}
+    columns = {"Leaf": table.index.map(str), "Rule": table.pop("rule")}
+    columns["Rows"] = table.pop("rows").map("{:,}".format)
     columns["Share"] = table.pop("weight_share").map(percent)
     for name, values in table.items():
         write = formatter(values) if values.dtype.kind in "iuf" else str
         columns[_LEAF_COLUMNS.get(name, str(name))] = values.map(write)
     rows = list(zip(*columns.values(), strict=True))
     caption = f"Each leaf, with quantiles of {study.response}.{_excerpt(leaves)}"
-    return Section("The tree", [*parts, Table(list(columns), rows, caption)])
+    return Section("The tree", [*parts, Table(list(columns), rows, caption, keys=2)])
 
 
 def _distributions(study: Study) -> Section:
@@ -131,7 +132,9 @@ def _distributions(study: Study) -> Section:
     )
     caption = f"{what} according to the model" + (f", with {held}." if held else ".")
     draw = partial(plot, distribution, names=names, xlabel=study.response)
-    heading = "Survival curves" if study.is_survival else "The shape of the distribution"
+    heading = (
+        "Survival, all else being equal" if study.is_survival else "The shape of the distribution"
+    )
     return Section(heading, [picture((8, 3.4), caption, lambda ax: draw(ax=ax))])
 
 

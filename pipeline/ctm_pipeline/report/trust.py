@@ -26,6 +26,7 @@ from ctmcore.inference import effective_rows
 # A miss counts if it is large enough to matter, and beyond chance as well.
 _TOLERANCE_OVERALL = 0.02
 _TOLERANCE_IN_GROUP = 0.05
+_TAIL, _TOLERANCE_IN_TAIL = 0.01, 0.005
 _STANDARD_ERRORS = 3
 
 _CHECKED_ON = {
@@ -70,7 +71,7 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
     sections = [Section("", opening)]
     if warnings:
         sections.append(Section("Warnings", [Bullets(warnings, "warnings")]))
-    if limits := list(_limits(study)):
+    if limits := [*_tails(study, size), *_limits(study)]:
         sections.append(Section("Bear in mind", [Bullets(limits)]))
     sections.append(Section("Calibration", [*_calibration(study, coverage, missed), *group_table]))
     if "risk_path" in study.results.tables:
@@ -86,6 +87,18 @@ def _misses(coverage: float, level: float, size: float, tolerance: float) -> boo
     return bool(abs(coverage - level) > max(tolerance, chance))
 
 
+def _tails(study: Study, size: float) -> Iterator[str]:
+    """Intervals can be right while the outer centiles, which matter in a growth chart, are not."""
+    pit, weights = (study.results.diagnostics[name].values for name in ("pit", "weight"))
+    for side, beyond in (("below the 1%", pit < _TAIL), ("above the 99%", pit > 1 - _TAIL)):
+        share = float(np.average(beyond, weights=weights))
+        if _misses(share, _TAIL, size, _TOLERANCE_IN_TAIL):
+            yield (
+                f"{percent(share)} of the responses lie {side} quantile, where 1% should. Take "
+                "care with quantiles that far out."
+            )
+
+
 def _limits(study: Study) -> Iterator[str]:
     """What the analysis, as it was set up, cannot show."""
     data, bootstrap, summary = study.analysis.data, study.analysis.bootstrap, study.summary
@@ -96,7 +109,10 @@ def _limits(study: Study) -> Iterator[str]:
     elif bootstrap and bootstrap.kind == "parametric" and data.weights and not data.psu:
         yield "The parametric bands take the rows as independent, and ignore the survey design."
     if bootstrap and study.analysis.model.kind != "linear":
-        yield "The model smooths, so its bands can miss sharp changes and the edges of the data."
+        yield (
+            "The model smooths: it pulls small or similar groups toward each other, and flattens "
+            "sharp changes and the edges of the data. There, bands miss more often than they say."
+        )
     lost = sum(count for reason, count in summary.left_out.items() if reason.endswith("missing"))
     if (share := lost / (lost + summary.rows_used)) >= 0.05:
         yield (

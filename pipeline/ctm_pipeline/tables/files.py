@@ -184,6 +184,6 @@ def _format_of(path: Path, name: str) -> Format:
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{name}: {suffix} workbooks cannot be read. Save it as .xlsx or .csv.")
     raise InputError(
-        f"{name}: its name does not tell its format. Rename it, or set `format` in [data] to one of "
-        f"{', '.join(map(repr, dict.fromkeys(_FORMATS.values())))}."
+        f"{name}: its name does not tell its format. Rename it, or set `format` in [data] to "
+        f"one of {', '.join(map(repr, dict.fromkeys(_FORMATS.values())))}."
     )

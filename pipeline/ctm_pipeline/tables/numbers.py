@@ -39,7 +39,6 @@ AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 # Forms that leave no doubt which number is the day.
 _PLAIN_DATE_FORMATS = ("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%B %d, %Y")
 _GROUPING_SPACE = r"['’ \x{a0}\x{202f}\x{2009}]"
-_SECONDS_PER_YEAR = 365.2425 * 86_400
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -136,6 +135,8 @@ def _years_in(text: pa.Array, form: str) -> np.ndarray:
 
 
 def years(moments: pa.Array) -> np.ndarray:
-    """Dates or timestamps as decimal years: 1970 plus mean Gregorian years since then."""
-    seconds = pc.cast(moments, pa.timestamp("s"), safe=False).cast(pa.int64())
-    return 1970 + seconds.to_numpy(zero_copy_only=False) / _SECONDS_PER_YEAR
+    """Dates or timestamps as their year plus the part of it that has passed, in UTC."""
+    seconds = pc.cast(moments, pa.timestamp("s"), safe=False).to_numpy(zero_copy_only=False)
+    year = seconds.astype("datetime64[Y]")
+    start, end = year.astype(seconds.dtype), (year + np.timedelta64(1, "Y")).astype(seconds.dtype)
+    return 1970.0 + year.astype(np.int64) + (seconds - start) / (end - start)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ctm_pipeline.tables import numbers
 from ctm_pipeline.tables.column import Context, Values, is_date, is_text, toml_text, trim
+from ctm_pipeline.tables.header import fold
 from ctm_pipeline.tables.info import ColumnInfo, as_number
 from ctm_pipeline.tables.kinds import likely_code
 from ctm_pipeline.tables.numbers import MISSING_WORDS, Marks, matches
@@ -97,7 +98,9 @@ class NumericColumn:
         as_levels = f' If the column holds categories, set type = "categorical" in {context.table}.'
         if context.request.kind or context.request.known:
             as_levels = ""
-        if self._kind == "date":
+        if fold(text) == fold(context.name):
+            problem = "repeats the header, as where files were joined. Remove that row."
+        elif self._kind == "date":
             form = context.spec.date_format or "%Y-%m-%d"
             problem = (
                 f"{text!r} is not a date of the form {form}. Say how dates are written in "
