@@ -12,6 +12,7 @@ from shutil import copytree
 import pandas as pd
 import pytest
 
+from ctm_flows.cli import execute
 from ctm_pipeline import open_results, parse_analysis
 
 ROOT = Path(__file__).parents[1]
@@ -69,14 +70,18 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path):
+def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for block in blocks(TUTORIAL, "toml"):
         name = block.partition("\n")[0].removeprefix("# ")
         (tmp_path / name).write_text(block, encoding="utf-8")
     for line in "".join(blocks(TUTORIAL, "sh")).splitlines():
         program, *arguments = shlex.split(line)
         assert program == "ctm"
-        python(tmp_path, "-m", "ctm_flows", *arguments)
+        if arguments[0] in ("run", "predict"):  # These start clusters and servers.
+            python(tmp_path, "-m", "ctm_flows", *arguments)
+        else:
+            assert execute(arguments) == 0
     run_python_blocks(TUTORIAL, tmp_path)
 
     cube = open_results(tmp_path / "runs" / "bmi").cubes["groups"]

@@ -114,8 +114,8 @@ def _design(study: Study) -> Iterator[str]:
         yield f"The subpopulation is: {'; '.join(conditions)}."
     if spec.weights:
         yield (
-            f"The sampling weights in the column “{spec.weights}” leave an effective sample size of "
-            f"{summary.effective_rows:,.0f} (Kish's, before clustering)."
+            f"The sampling weights in the column “{spec.weights}” leave an effective sample "
+            f"size of {summary.effective_rows:,.0f} (Kish's, before clustering)."
         )
     units = [counted(summary.strata, "stratum", "strata")] if summary.strata else []
     units += [counted(summary.psus, "primary sampling unit")] if summary.psus else []

@@ -89,8 +89,13 @@ def _tree(study: Study, leaves: pd.DataFrame) -> Section:
     lead = f"The tree divides the rows into {counted(len(leaves), 'group')}."
     parts: list[Part] = [Text(lead if len(leaves) > 1 else "The tree found no split.", "lead")]
     if len(leaves) <= _MOST_LEAVES_DRAWN:
-        options = {"labels": study.labels, "xlabel": study.response, "survival": study.is_survival}
-        draw = partial(plots.tree, study.results.model, **options)
+        draw = partial(
+            plots.tree,
+            study.results.model,
+            labels=study.labels,
+            xlabel=study.response,
+            survival=study.is_survival,
+        )
         size = (
             max(6.0, 1.3 * len(leaves)),
             2.6 + 1.1 * study.results.tables["nodes"]["depth"].max(),
