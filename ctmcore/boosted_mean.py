@@ -8,7 +8,7 @@ from ctmcore.binned import BinnedSample
 from ctmcore.bins import Binning, Bins
 from ctmcore.growing import Grower, SplitRules
 from ctmcore.persistence import stored
-from ctmcore.randomness import Purpose, generator, subsample
+from ctmcore.randomness import subsample
 from ctmcore.trees import Forest
 
 _LEARNING_RATE = 0.1
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 4_096
 @stored("BoostedMean")
 @dataclass(frozen=True, eq=False)
 class BoostedMean:
-    """Regression trees, on top of a linear model if there are `effects`.
+    """A linear model plus regression trees.
 
     `effects` has a number for each bin of each covariate, and `values` one for each node.
     """
@@ -55,18 +55,15 @@ class Booster:
         rows: np.ndarray,
         target: np.ndarray,
         held_out: np.ndarray,
-        linear: bool,
-        stream: tuple[int, int],
+        rng: np.random.Generator,
     ) -> None:
-        self._rng = generator(stream[0], Purpose.CENTERING, stream[1])
+        self._rng = rng
         self._codes, self._weights = sample.codes[rows], sample.weights[rows]
         self._training, self._held_out = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         weights = self._weights * ~held_out
         self._intercept = float(np.average(target, weights=weights))
         centered = target - self._intercept
-        self._effects = (
-            _linear_effects(sample.bins, self._codes, centered, weights) if linear else ()
-        )
+        self._effects = _linear_effects(sample.bins, self._codes, centered, weights)
         self._residuals = centered - _additive(self._effects, self._codes)
         candidates = int(np.ceil(_FEATURE_SHARE * len(sample.bins.positions)))
         self._grower = Grower.for_residuals(

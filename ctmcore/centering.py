@@ -18,8 +18,6 @@ _MOST_ROWS = 100_000
 _MOST_ROUNDS = 600
 _PATIENCE = 20
 _LEAST_GAIN = 5e-4
-# Where trees remove this much of a linear start's error, they may do better without it.
-_FAR_FROM_LINEAR = 0.75
 
 
 @stored("Centering")
@@ -34,27 +32,20 @@ class Centering:
 
     @classmethod
     def fit(
-        cls, sample: BinnedSample, log: bool, seed: int, like: "Centering | None" = None
+        cls, sample: BinnedSample, log: bool, seed: int, rounds: int | None = None
     ) -> "Centering":
-        """Choose the start and the number of rounds by held-out error, or keep those of `like`."""
+        """Boost for so many `rounds`, or until the held-out error stops falling."""
         rng = generator(seed, Purpose.CENTERING)
         n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
         folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
         rows = bounded_rows(len(sample), _MOST_ROWS, rng)
         target = _tamed(working_points(sample.response[rows], log))
-
-        def boost(linear: bool) -> tuple[tuple[BoostedMean, ...], list[float]]:
-            boosters = [
-                Booster(sample, rows, target, folds[rows] == fold, linear, (seed, fold))
-                for fold in range(n_folds)
-            ]
-            errors = _advance(boosters, like.rounds if like else None)
-            return tuple(booster.model(len(errors)) for booster in boosters), errors
-
-        models, errors = boost(linear=like is None or bool(like.models[0].effects))
-        if like is None and errors[-1] < _FAR_FROM_LINEAR * errors[0]:
-            other_models, other_errors = boost(linear=False)
-            models = other_models if other_errors[-1] < errors[-1] else models
+        boosters = [
+            Booster(sample, rows, target, folds[rows] == k, generator(seed, Purpose.CENTERING, k))
+            for k in range(n_folds)
+        ]
+        rounds = _advance(boosters, rounds)
+        models = tuple(booster.model(rounds) for booster in boosters)
         return cls(models, folds, _held_out(models, sample.codes, folds))
 
     @property
@@ -80,8 +71,8 @@ def why_not_centered(response: Response, log: bool) -> str:
     return ""
 
 
-def _advance(boosters: list[Booster], rounds: int | None) -> list[float]:
-    """The held-out error after each round, up to `rounds` or else to the best one.
+def _advance(boosters: list[Booster], rounds: int | None) -> int:
+    """Boost, and return `rounds` or else the round of least held-out error.
 
     The folds advance in step and stop together, so that none is tuned to its own rows.
     """
@@ -91,7 +82,7 @@ def _advance(boosters: list[Booster], rounds: int | None) -> list[float]:
         errors.append(sum(booster.step() for booster in boosters))
         if errors[-1] < errors[best - 1] * (1 - _LEAST_GAIN):
             best = len(errors)
-    return errors[: rounds or best]
+    return rounds or best
 
 
 def _held_out(models: tuple[BoostedMean, ...], codes: np.ndarray, folds: np.ndarray) -> np.ndarray:

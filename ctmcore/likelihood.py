@@ -20,7 +20,7 @@ from ctmcore.solver import Fit
 
 DEFAULT_PULL = 0.002
 _PRIOR_ROWS = 256
-_PRIOR_ATOMS = 512
+_PRIOR_ATOMS = 400
 # A neighborhood is flagged if it varies less than this, relative to all the rows.
 _LEAST_VARIETY = 0.1
 _LEAST_SHIFT_VARIANCE = 0.02
@@ -139,10 +139,16 @@ class Likelihood:
 
     @cached_property
     def _prior(self) -> np.ndarray:
-        """All rows or, where they make too many atoms for each fit to carry, a spread of them."""
+        """All rows or, where they make too many atoms for each fit to carry, a spread of them.
+
+        Their truncation is left out: a fit could otherwise gain without end by moving nearly all
+        probability to where nothing could be seen.
+        """
+        seen = self.pool.atoms.sign > 0
+        return seen * (self.atom_weights if seen.sum() <= _PRIOR_ATOMS else self._spread_of_rows())
+
+    def _spread_of_rows(self) -> np.ndarray:
         pool = self.pool
-        if len(pool.atoms.sign) <= _PRIOR_ATOMS:
-            return self.atom_weights
         atoms, observed = pool.atoms, pool.members[:, 0]
         point = np.where(np.isfinite(atoms.lower), atoms.lower, atoms.upper)[observed]
         order = np.lexsort((point, self.design.kind[observed]))

@@ -106,7 +106,9 @@ class FittedLinear:
     def predict(self, values: np.ndarray) -> Distribution:
         shift = self.parameterization.shift.matrix(values)
         result = self.parameterization.distribution(self.fit[self.strata.of_rows(values)], shift)
-        return result.flagged(shift[:, self.unbounded].any(axis=1), Status.EFFECT_UNIDENTIFIED)
+        return result.flagged(
+            np.count_nonzero(shift[:, self.unbounded], axis=1) > 0, Status.EFFECT_UNIDENTIFIED
+        )
 
 
 def _shift_covariance(

@@ -42,7 +42,10 @@ class Response:
 
     @classmethod
     def right_censored(cls, time: Any, event: Any, entry: Any = None) -> "Response":
-        """Where `event` is false, only `Y > time` is known. `entry` is the left truncation."""
+        """Where `event` is false, only `Y > time` is known.
+
+        `entry` is the left truncation; 0 means that the row was followed from the start.
+        """
         time = _finite(time, "time")
         event = as_numbers(event, "event", len(time))
         refuse_rows(np.isnan(event), "event is missing")
@@ -54,6 +57,7 @@ class Response:
         if entry is None:
             return response
         entry = as_numbers(entry, "entry", len(time))
+        entry = np.where((entry == 0) & (time >= 0), np.nan, entry)
         refuse_rows(entry >= time, "entry must come before the time of the event or censoring")
         return response.truncated(lower=entry)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ctmcore.binned import BinnedSample
 from ctmcore.centering import Centering, why_not_centered
+from ctmcore.distribution import Status
 from ctmcore.fitted_forest import FittedForest
 from ctmcore.forest import ForestPlan, ForestSettings
 from ctmcore.randomness import Purpose, bounded_rows, derived_seed, generator
@@ -21,6 +22,7 @@ _TREES = 50
 _SUBSAMPLE = 0.5
 _LEAVES = (3, 6, 12, 25, 50, 100, 200, 400)
 _PULLS = (0.0005, 0.002, 0.01)
+_DEGREES, _DEGREE_GAIN = (7, 15), 0.01
 _LEAF_GROWTH = 0.4
 _LEAST_GAIN = 2e-4
 _COMMON_VALUE = 0.2
@@ -71,12 +73,19 @@ class _Pilot:
         self._losses: dict[ForestSettings, float] = {}
 
     def search(self) -> ForestSettings:
-        best = self._choose_log(self._start)
+        best = self._start
+        if "log" in self._free and self._may_take_logs():
+            # Under delayed entry, no score can see probability that is lost to negative times.
+            delayed = self._response.truncation_lower is not None and self._response.kind != "count"
+            best = replace(best, log=True) if delayed else self._choose(best, "log", [True])
         starts = [best]
         if "center" in self._free and self._may_center(best.log):
             starts.append(replace(best, center=True))
         best = self._least(self._choose_leaf(start) for start in starts)
-        best = self._choose(self._choose_log(best), "link", ["logistic"])
+        if best.center:  # The skew that called for logs may have been that of the mean.
+            best = self._choose(best, "log", [False])
+        best = self._choose(best, "link", ["logistic"])
+        best = self._choose_degree(best)
         n_covariates = len(self._sample.bins.binnings) + best.center
         best = self._choose_leaf(self._choose(best, "max_features", [n_covariates]))
         best = self._choose(best, "pull", _PULLS)
@@ -90,14 +99,11 @@ class _Pilot:
             self._centerings[settings.log] = fitted
         return self._centerings[settings.log] if settings.center else None
 
-    def _choose_log(self, best: ForestSettings) -> ForestSettings:
-        return self._choose(best, "log", [False, True] if self._may_take_logs(best.center) else [])
-
-    def _may_take_logs(self, center: bool) -> bool:
+    def _may_take_logs(self) -> bool:
         response, support = self._response, self._start.support
         if response.kind != "continuous":
             return response.kind == "count" and (support is None or support[0] >= 0)
-        if center and why_not_centered(response, log=True):
+        if self._start.center and why_not_centered(response, log=True):
             return False
         return bool(response.upper.min() > 0) and (support is None or support[0] > 0)
 
@@ -126,6 +132,15 @@ class _Pilot:
                 break
         return best
 
+    def _choose_degree(self, best: ForestSettings) -> ForestSettings:
+        """A higher degree, which two modes need, is slower: it has to earn its place."""
+        for degree in _DEGREES if "degree" in self._free and not self._response.levels else ():
+            trial = replace(best, degree=degree)
+            if self._loss(trial) > self._loss(best) - _DEGREE_GAIN:
+                break
+            best = trial
+        return best
+
     def _least(self, trials: Iterable[ForestSettings]) -> ForestSettings:
         """The first trial, unless another is better by more than a trifle."""
         best, *others = trials
@@ -140,6 +155,7 @@ class _Pilot:
             distribution = forest.out_of_bag(rows, n_jobs=self._n_jobs)
             response, weights = self._sample.response[rows], self._sample.weights[rows]
             loss = -_mean(distribution.log_likelihood(response), weights)
+            loss += np.mean(distribution.status & Status.NOT_CONVERGED > 0)
             if _has_values(response):
                 error = distribution.quantile(_PROBABILITIES, codes=True) - response.values[:, None]
                 pinball = (error * ((error > 0) - _PROBABILITIES)).mean(axis=1)

@@ -44,11 +44,12 @@ def maximum_over_cuts(statistic: float, df: float, cuts: int, span: float) -> fl
     log_tail, log_density = chi_square(statistic, df)
     if cuts < 2 or span <= 0 or log_tail == 0:
         return log_tail
-    half = 0.5 * math.sqrt(statistic * span / (cuts - 1))
+    # The floor keeps the rate monotone where the statistic is unremarkable.
+    excess = max(statistic - df, math.sqrt(2 * df))
+    half = 0.5 * excess * math.sqrt(span / (cuts - 1) / statistic)
     below = 0.5 * math.erfc(-half / math.sqrt(2))
     nu = (below - 0.5) / half / (half * below + math.exp(-half * half / 2) / math.sqrt(2 * math.pi))
-    # The floor keeps the rate monotone where the statistic is unremarkable.
-    crossings = span * nu * max(statistic - df, math.sqrt(2 * df))
+    crossings = span * nu * excess
     if log_tail < -30:
         return log_tail + math.log1p(crossings * math.exp(log_density - log_tail))
     inside = -math.expm1(log_tail)

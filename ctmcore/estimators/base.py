@@ -142,7 +142,8 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
     @classmethod
     def _from_stored_state(cls, state: dict[str, Any]) -> Self:
         estimator = cls(**state["params"])
-        vars(estimator).update(state["fitted"])
+        for name, value in state["fitted"].items():
+            setattr(estimator, name, value)
         return estimator
 
 

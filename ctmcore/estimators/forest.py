@@ -41,6 +41,7 @@ _PLAIN: dict[str, Any] = {
     "log": False,
     "min_samples_leaf": 25,
     "link": "normal",
+    "degree": 5,
     "pull": DEFAULT_PULL,
 }
 _NEED_PILOT = {"center", "log", "min_samples_leaf"}
@@ -52,7 +53,7 @@ class TransformationForest(DistributionEstimator):
 
     Arguments left at "auto" are chosen out of bag on a pilot sample, and `settings_` shows them.
     With `center`, `log` and `min_samples_leaf` all given, no pilot is run: the link is then normal,
-    `max_features` a third and `pull` 0.002.
+    `degree` 5, `max_features` a third and `pull` 0.002.
 
     Parameters
     ----------
@@ -75,7 +76,7 @@ class TransformationForest(DistributionEstimator):
     split_test, shift, split_on, unseen
         As in `TransformationTree`.
     link, degree, support, log
-        The family, as in `TransformationModel`; `link` and `log` may be "auto".
+        The family, as in `TransformationModel`; `link`, `degree` and `log` may be "auto".
     random_state : int, optional
     n_jobs : int, optional
         The number of threads, or -1 for all cores. Results do not depend on it.
@@ -99,6 +100,7 @@ class TransformationForest(DistributionEstimator):
         "pull": [Interval(Real, 0, 1, closed="left"), _AUTO],
         "weighting": [StrOptions({"leaf_size", "counts"})],
         "link": [StrOptions({"auto", *arguments.LINKS})],
+        "degree": [*arguments.FAMILY["degree"], _AUTO],
         "log": ["boolean", _AUTO],
         "random_state": ["random_state", Interval(Integral, 0, None, closed="left")],
         "n_jobs": [arguments.POSITIVE_INTEGER, Interval(Integral, None, 0, closed="neither"), None],
@@ -121,7 +123,7 @@ class TransformationForest(DistributionEstimator):
         shift: Any = None,
         split_on: Any = "all",
         link: str = "auto",
-        degree: int = 5,
+        degree: int | str = "auto",
         support: tuple[float, float] | None = None,
         log: bool | str = "auto",
         unseen: str = "error",
@@ -254,7 +256,6 @@ class TransformationForest(DistributionEstimator):
             split_test=self.split_test,
             split_on=arguments.as_tuple(self.split_on),
             weighting=self.weighting,
-            degree=self.degree,
             support=arguments.as_tuple(self.support) or None,
             shift=shift,
             seed=seed,
@@ -290,7 +291,7 @@ class TransformationForest(DistributionEstimator):
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
         centering = None
         if plan.centering is not None:
-            centering = Centering.fit(binned, settings.log, seed, like=plan.centering)
+            centering = Centering.fit(binned, settings.log, seed, plan.centering.rounds)
         return FittedForest.grow(ForestPlan.build(binned, settings, centering), self.n_jobs)
 
     def _predict(self, values: np.ndarray) -> Distribution:
