@@ -215,15 +215,17 @@ class ForestPlan:
 
         Columns are pooled responses or, with `by_row`, training rows.
         """
-        if by_row:
-            columns = np.arange(len(self), dtype=np.int32)[:, None]
-            shares, n_columns = self.weights[:, None], len(self)
-        else:
-            pool = self.likelihood.pool
-            columns, shares, n_columns = pool.members, self.likelihood.shares, len(pool.atoms.sign)
         leaves = forest.leaves(queries.codes, queries.leave_out)
         by_leaf_size = self.settings.weighting == "leaf_size"
-        return forest.weights(leaves, columns, shares, n_columns, by_leaf_size)
+        if by_row:
+            rows = np.arange(len(self), dtype=np.int32)[:, None]
+            return forest.weights(leaves, rows, self.weights[:, None], len(self), by_leaf_size)
+        pool = self.likelihood.pool
+        n_atoms = len(pool.atoms.sign)
+        # The settings alone decide, so that a row's bits do not depend on its batch.
+        large_leaves = self.settings.min_samples_leaf * pool.members.shape[1] >= n_atoms
+        weights = forest.weights_by_leaf if large_leaves else forest.weights
+        return weights(leaves, pool.members, self.likelihood.shares, n_atoms, by_leaf_size)
 
     def local_fits(self, queries: Queries, total: sparse.csr_array) -> Distribution:
         """Each row's distribution, from the sum of all shards' weights."""

@@ -60,7 +60,7 @@ class FittedLinear:
     """`fit` has a row for each stratum, each ending in the same shift coefficients.
 
     `covariance` is that of β in the covariates' own units. `unbounded` marks effects that the data
-    do not pin down.
+    do not pin down. `absent_levels` lists the (covariate, level) that a replicate had no rows of.
     """
 
     parameterization: Parameterization
@@ -69,6 +69,7 @@ class FittedLinear:
     covariance: np.ndarray
     unbounded: np.ndarray
     robust: bool
+    absent_levels: tuple[tuple[int, int], ...]
 
     @classmethod
     def estimate(
@@ -96,6 +97,12 @@ class FittedLinear:
             covariance / np.outer(shift.scale, shift.scale),
             unbounded,
             robust,
+            tuple(
+                (j, int(level))
+                for j, column in zip(shift.positions, shift.columns, strict=True)
+                if column.levels
+                for level in np.setdiff1d(np.arange(len(column.levels)), sample.values[:, j])
+            ),
         )
 
     @property
@@ -105,7 +112,11 @@ class FittedLinear:
 
     def predict(self, values: np.ndarray) -> Distribution:
         shift = self.parameterization.shift.matrix(values)
-        result = self.parameterization.distribution(self.fit[self.strata.of_rows(values)], shift)
+        fit = self.fit[self.strata.of_rows(values)]
+        for position, level in self.absent_levels:
+            rows = values[:, position] == level
+            fit.coef[rows], fit.status[rows] = np.nan, Status.NO_ESTIMATE
+        result = self.parameterization.distribution(fit, shift)
         return result.flagged(
             np.count_nonzero(shift[:, self.unbounded], axis=1) > 0, Status.EFFECT_UNIDENTIFIED
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -106,3 +107,26 @@ class Forest:
         return sparse.csr_array(
             (out.weights[:used], out.atoms[:used], indptr), shape=(n_queries, n_columns)
         )
+
+    def weights_by_leaf(
+        self,
+        leaves: np.ndarray,
+        columns: np.ndarray,
+        shares: np.ndarray,
+        n_columns: int,
+        by_leaf_size: bool = True,
+    ) -> sparse.csr_array:
+        """As `weights`, for leaves with more rows than there are columns: each is summed once."""
+        made_from, by_node = _LEAF_SUMS.get(self, (None, None))
+        if made_from is not shares:
+            every = np.where(self.is_leaf, np.arange(len(self.nodes)), -1)[None, :]
+            by_node = self.weights(every, columns, shares, n_columns, by_leaf_size)
+            _LEAF_SUMS[self] = shares, by_node
+        used = leaves.T >= 0
+        indptr = np.append(0, used.sum(axis=1).cumsum()).astype(np.int32)
+        reached = (np.ones(indptr[-1]), leaves.T[used], indptr)
+        return sparse.csr_array(reached, shape=(len(used), len(self.nodes))) @ by_node
+
+
+# Kept beside the forests, so that they are neither stored nor sent to other processes.
+_LEAF_SUMS = WeakKeyDictionary[Forest, tuple[np.ndarray, sparse.csr_array]]()

@@ -40,11 +40,12 @@ def test_weights_match_their_definition(settings):
     np.testing.assert_allclose(forest.weights(X).toarray(), naive_weights(forest, X, w), atol=1e-14)
 
 
+@pytest.mark.parametrize("leaf", [25, 80])
 @pytest.mark.parametrize(("rounded", "tolerance"), [(True, 1e-6), (False, 5e-3)])
-def test_local_fits_match_weighted_fits_to_the_rows(rounded, tolerance):
+def test_local_fits_match_weighted_fits_to_the_rows(rounded, tolerance, leaf):
     X, y, w = people()
     y = y.round() if rounded else y  # Few distinct values are pooled exactly; many, onto a grid.
-    forest = plain_forest(25, support=(8, 25), pull=0.01).fit(X, y, w)
+    forest = plain_forest(25, support=(8, 25), pull=0.01, min_samples_leaf=leaf).fit(X, y, w)
     for out_of_bag in (False, True):
         weights = naive_weights(forest, X, w, out_of_bag)
         ours = forest.oob_distribution() if out_of_bag else forest.predict_distribution(X)

@@ -79,3 +79,14 @@ def test_a_group_without_events_has_no_finite_effect():
     assert model.summary().se["smoker[True]"] == np.inf
     flagged = model.predict_distribution(X).status & Status.EFFECT_UNIDENTIFIED > 0
     np.testing.assert_array_equal(flagged, X.smoker)
+
+
+@pytest.mark.parametrize("lost", ["a", "d"])
+def test_a_replicate_without_a_level_has_no_estimate_for_it(lost):
+    X, y, w = people()
+    there = (X.region != lost).to_numpy()
+    model = TransformationModel(support=(8, 25)).fit(X, y, w)
+    medians = model.refit(X, y, w * there).predict(X)
+    assert np.isnan(medians[~there]).all()
+    expected = model.fit(X[there], y[there], w[there]).predict(X[there])
+    np.testing.assert_allclose(medians[there], expected, rtol=1e-6)

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+OUT ?= runs/bmi
+BIN = $(VENV)/bin
+
+.PHONY: run test lint benchmark pins
+
+run: $(VENV)/requirements.txt
+	$(BIN)/ctm run examples/bmi.toml --out $(OUT)
+
+# The kernels are compiled first, so that the test processes do not each do it.
+test: $(VENV)/requirements-dev.txt
+	$(BIN)/python -c "import ctmcore; ctmcore.warm_up()"
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/requirements-dev.txt
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/requirements.txt
+	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[peers]"
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# A copy of each list inside the environment records that it is installed.
+$(VENV)/requirements.txt $(VENV)/requirements-dev.txt: $(VENV)/%: % pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --no-deps --requirement $<
+	$(BIN)/pip install --quiet --no-deps --editable .
+	cp $< $@
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+COMPILE = uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header
+pins:
+	$(COMPILE) pyproject.toml --extra dev --output-file requirements-dev.txt
+	$(COMPILE) pyproject.toml --constraint requirements-dev.txt --output-file requirements.txt

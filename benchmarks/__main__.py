@@ -1,0 +1,43 @@
+"""Accuracy, time and memory of the forest beside its peers, all measured in this run."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+import ctmcore
+from benchmarks import figures, forests
+from benchmarks.start_up import start_up
+from benchmarks.survival import survival
+from benchmarks.tasks import FILES, file_tasks, public_tasks, synthetic_task
+
+PARTS = ["accuracy", "speed", "scaling", "survival", "start-up"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", type=Path, help=f"a folder with {'.csv, '.join(FILES)}.csv")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--most-rows", type=int, default=10**7, help="for speed and scaling")
+    parser.add_argument("--plots", type=Path, default=Path("docs/images"))
+    options = parser.parse_args()
+    options.plots.mkdir(parents=True, exist_ok=True)
+    ctmcore.warm_up()
+    files = file_tasks(options.data)
+    if "accuracy" in options.only:
+        results = [forests.accuracy(tasks) for tasks in (files, public_tasks()) if tasks]
+        figures.draw_accuracy(pd.concat(results), options.plots)
+    if "speed" in options.only:
+        large = synthetic_task(min(options.most_rows, 10**6))
+        tables = [forests.speed(files or public_tasks()), forests.speed([large])]
+        figures.draw_speed(pd.concat(tables), options.plots)
+    if "scaling" in options.only:
+        forests.scaling(options.most_rows)
+    if "survival" in options.only:
+        survival()
+    if "start-up" in options.only:
+        start_up()
+
+
+if __name__ == "__main__":
+    main()

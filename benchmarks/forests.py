@@ -1,0 +1,84 @@
+"""The forest's accuracy, time and memory, beside quantile-forest and NGBoost."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.measuring import geometric_mean, isolated, show
+from benchmarks.methods import PLAIN, SAME_WORK, Ctmflow, NGBoost, QuantileForest, evaluate
+from benchmarks.tasks import Task, synthetic_task
+
+
+def compare(tasks: list[Task], methods: Mapping[str, Any]) -> pd.DataFrame:
+    results = {
+        (task.name, name): isolated(evaluate, method, task)
+        for task in tasks
+        for name, method in methods.items()
+        if method != NGBoost("LogNormal") or task.y.min() > 0
+    }
+    return pd.DataFrame(results).T.rename_axis(["data", "method"])
+
+
+def accuracy(tasks: list[Task]) -> pd.DataFrame:
+    """Our defaults against the best of the peers' settings, picked on the test rows."""
+    results = compare(
+        tasks,
+        {
+            "ctmflow": Ctmflow(),
+            "quantile-forest": QuantileForest(),
+            "quantile-forest, leaf 5": QuantileForest({"min_samples_leaf": 5}),
+            "quantile-forest, leaf 25": QuantileForest({"min_samples_leaf": 25}),
+            "NGBoost, normal": NGBoost("Normal"),
+            "NGBoost, log-normal": NGBoost("LogNormal"),
+        },
+    )
+    show("Every method", results)
+    ours, default = (results.xs(name, level="method") for name in ("ctmflow", "quantile-forest"))
+    best = results.drop(index="ctmflow", level="method").groupby("data", sort=False).min()
+    table = pd.DataFrame(
+        {
+            "crps": ours.crps,
+            "crps / best peer": ours.crps / best.crps,
+            "log score - best peer": ours.log_score - best.log_score,
+            "90% coverage": ours.coverage,
+            "seconds": ours.seconds,
+            "quantile-forest seconds": default.seconds,
+        }
+    )
+    show("Defaults", table)
+    print(f"CRPS / best peer, geometric mean: {geometric_mean(table['crps / best peer']):.4f}")
+    print(f"Total time / quantile-forest's: {ours.seconds.sum() / default.seconds.sum():.2f}")
+    return results
+
+
+def speed(tasks: list[Task], trees: int = 100) -> pd.DataFrame:
+    """The same work in both forests: leaves of 25 and a third of the covariates."""
+    results = compare(
+        tasks,
+        {
+            "ctmflow": Ctmflow({"n_estimators": trees, **PLAIN}),
+            "quantile-forest": QuantileForest({"n_estimators": trees, **SAME_WORK}),
+        },
+    )
+    table = results[["seconds", "megabytes", "crps"]].unstack("method", sort=False)
+    table["times as fast"] = table.seconds["quantile-forest"] / table.seconds["ctmflow"]
+    show(f"The same work, {trees} trees", table)
+    print(f"Times as fast, geometric mean: {geometric_mean(table['times as fast']):.2f}")
+    return table
+
+
+def _synthetic(rows: int, trees: int) -> dict[str, float]:
+    return evaluate(Ctmflow({"n_estimators": trees, **PLAIN}), synthetic_task(rows, test_rows=100))
+
+
+def scaling(most_rows: int, trees: int = 10) -> pd.DataFrame:
+    """The cost of the plain forest, preparing the data included, as the rows grow tenfold."""
+    sizes = [rows for rows in (10**5, 10**6, 10**7) if rows <= most_rows]
+    results = pd.DataFrame({rows: isolated(_synthetic, rows, trees) for rows in sizes}).T
+    table = pd.DataFrame(
+        {"seconds per tree": results.seconds / trees, "megabytes": results.megabytes}
+    )
+    growth = (table / table.shift()).add_suffix(", growth")
+    show(f"Scaling, {trees} trees", table.join(growth).rename_axis("rows"))
+    return table
