@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -42,6 +43,8 @@ class Program:
     """
 
     def __init__(self, module, *arguments, cwd=None, env=None):
+        # A shell ignores SIGINT in background jobs, and the program would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         self._output = tempfile.TemporaryFile("a+"), tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = psutil.Popen(
             [sys.executable, "-m", module, *map(str, arguments)],

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -88,7 +89,7 @@ class TemporaryServer:
     def selected(self) -> Iterator[None]:
         """Direct flows to this server."""
         _bypass_proxies_for_loopback()
-        settings = {
+        settings: dict[Any, Any] = {
             "api.url": self.wait(),
             "api.auth_string": self._password,
             "logging.to_api.enabled": False,

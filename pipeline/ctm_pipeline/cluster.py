@@ -86,7 +86,7 @@ def _join(spec: ClusterSpec, address: str) -> Client:
     if spec.tls is not None:
         security = _security(spec.tls)
         address = f"tls://{address.removeprefix('tls://')}"
-    elif address.startswith("tls://") and not Security().tls_ca_file:
+    elif address.startswith("tls://") and not dask.config.get("distributed.comm.tls.ca-file"):
         raise InputError(f"{address} needs [cluster.tls], with ca, cert and key.")
     try:
         return Client(address, security=security, timeout=seconds, set_as_default=False)
@@ -201,7 +201,7 @@ def _job_queue(spec: ClusterSpec, stack: ExitStack) -> Cluster:
     # Compute nodes must reach the scheduler, so it listens on the network: hence TLS, with keys
     # made for this run. Workers read theirs from a private folder in the working directory.
     if arguments.pop("security", True):
-        parent = Path(arguments.get("shared_temp_directory", ".")).expanduser().absolute()
+        parent = Path(spec.options.get("shared_temp_directory", ".")).expanduser().absolute()
         folder = stack.enter_context(TemporaryDirectory(prefix=".ctm-keys-", dir=parent))
         arguments["security"] = _security(new_keys(Path(folder)))
     module, _, name = _QUEUE_CLASSES[spec.kind].rpartition(".")

@@ -1,7 +1,6 @@
 """What a run will cost, from its sizes alone. Nothing is fitted.
 
-The constants were fitted to the runs of benchmarks/estimate.py. They are seconds on one core of
-that machine, and bytes.
+The constants are bytes, and seconds on one core. benchmarks/estimate.py sets them beside real runs.
 """
 
 import math
@@ -14,7 +13,7 @@ from ctmcore import importance
 
 _START_SECONDS = 18.0
 _REPORT_SECONDS = 3.0
-_PROCESS_BYTES = 0.4e9
+_PROCESS_BYTES = 0.5e9
 _PILOT_ROWS = 10_000
 _CENTERING_ROWS = 100_000
 _TREES_PER_SHARD = 25
@@ -113,7 +112,8 @@ def _forest(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
     depth = min(math.log2(2 + in_bag / leaf), settings["max_depth"] or math.inf)
     growing = trees * in_bag * depth * (100e-9 + 5e-9 * columns)
     centering = min(rows, _CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
-    centering *= settings["center"] is not False
+    may_center = settings["center"] is not False
+    centering *= may_center
     tuning = is_tuned * min(rows, _PILOT_ROWS) * (0.4e-3 + 0.02e-3 * columns)
     shards = trees / min(_TREES_PER_SHARD, max(1, _ROWS_PER_SHARD // rows))
     return _Model(
@@ -122,7 +122,7 @@ def _forest(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
             "trees": Work(growing, shards),
         },
         refit=growing + centering,
-        query=100e-6 + trees * (0.3e-6 + 5e-9 * leaf),
+        query=100e-6 + 150e-6 * may_center + trees * (0.3e-6 + 5e-9 * leaf),
         size=trees * in_bag * (4 + 40 / leaf),
     )
 

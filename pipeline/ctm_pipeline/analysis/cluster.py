@@ -95,4 +95,4 @@ class ClusterSpec(Section):
             return self
         if self.address is not None:
             return ClusterSpec(workers=workers)
-        return ClusterSpec(**{**dict(self), "workers": workers, "max_workers": None})
+        return self.model_validate({**dict(self), "workers": workers, "max_workers": None})
