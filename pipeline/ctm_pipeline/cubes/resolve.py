@@ -27,7 +27,7 @@ MAX_STORED_QUERIES = 250_000
 
 
 def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
-    cubes = {}
+    cubes: dict[str, Cube] = {}
     for name, spec in analysis.cubes.items():
         try:
             if name.casefold() in map(str.casefold, cubes):
