@@ -94,7 +94,7 @@ def _one_blas_thread() -> None:
     # limited, and SciPy carries a BLAS of its own.
     import scipy.linalg  # noqa: F401
 
-    threadpool_limits(1)
+    threadpool_limits(1, user_api="blas")
 
 
 def _warm_kernels(client: Client) -> None:

@@ -28,7 +28,7 @@ def test_a_ready_worker_has_one_blas_thread(client, tmp_path):
     (tmp_path / "probe").write_text("shared")
     ready_workers(client, str(tmp_path / "probe"))
     (pools,) = client.run(threadpool_info).values()
-    assert {pool["num_threads"] for pool in pools} == {1}
+    assert {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"} == {1}
 
 
 def test_a_worker_that_cannot_see_the_store_is_named(client, tmp_path, monkeypatch):
