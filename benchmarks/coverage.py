@@ -25,9 +25,9 @@ LEVEL = 0.9
 POINTS = 50
 PLAIN = {"center": False, "log": False, "min_samples_leaf": 25}
 MODELS = {
-    "plain": lambda seed: TransformationForest(**PLAIN, random_state=seed),
-    "default": lambda seed: TransformationForest(random_state=seed),
-    "boosting": lambda seed: BoostedCTM(random_state=seed),
+    "plain": lambda seed, trees: TransformationForest(trees, **PLAIN, random_state=seed),
+    "default": lambda seed, trees: TransformationForest(trees, random_state=seed),
+    "boosting": lambda seed, trees: BoostedCTM(random_state=seed),
 }
 
 
@@ -35,7 +35,7 @@ def parametric(options: argparse.Namespace, seed: int) -> dict[str, float]:
     """Conditional quantiles at random points, which are new for each data set."""
     draw = TRUTHS[options.truth]
     data, at = draw(options.rows, seed), draw(POINTS, 10**6 + seed)
-    model = MODELS[options.model](seed).fit(data.X, data.y)
+    model = MODELS[options.model](seed, options.trees).fit(data.X, data.y)
     bands = parametric_bootstrap(
         model, data.X, data.y, at.X, QUANTILES, options.replicates, LEVEL, seed
     )
@@ -49,9 +49,9 @@ def survey(options: argparse.Namespace, seed: int) -> dict[str, float]:
     )
     data = simulator.sample()
     X = data[simulator.covariate_names]
-    model = MODELS[options.model](seed).fit(X, data["bmi"], data["weight"])
+    model = MODELS[options.model](seed, options.trees).fit(X, data["bmi"], data["weight"])
     design = SurveyDesign.of(data["weight"], data["stratum"], data["psu"])
-    by = data[options.by].astype(str).agg(" ".join, axis=1)
+    by = data.groupby(options.by, observed=True).ngroup()
     bands = survey_bootstrap(
         model, X, data["bmi"], design, None, QUANTILES, options.replicates, LEVEL, seed, by=by
     )
@@ -76,8 +76,9 @@ def main() -> None:
     parser.add_argument("--by", nargs="+", default=["sex"], help="for survey: the domains")
     parser.add_argument("--model", choices=MODELS, default="plain")
     parser.add_argument("--data-sets", type=int, default=100)
-    parser.add_argument("--rows", type=int, default=1000)
-    parser.add_argument("--replicates", type=int, default=12)
+    parser.add_argument("--rows", type=int, default=800)
+    parser.add_argument("--trees", type=int, default=50)
+    parser.add_argument("--replicates", type=int, default=10)
     options = parser.parse_args()
 
     simulation = parametric if options.bootstrap == "parametric" else survey

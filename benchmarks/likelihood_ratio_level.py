@@ -17,7 +17,7 @@ from ctmcore import likelihood_ratio_test
 def p_value(options: argparse.Namespace, seed: int) -> float:
     rng = np.random.default_rng(seed)
     X, y = rng.random((options.rows, 4)), rng.gamma(3, size=options.rows)
-    model = MODELS[options.model](seed).fit(X, y)
+    model = MODELS[options.model](seed, options.trees).fit(X, y)
     return likelihood_ratio_test(model, X, y, options.replicates, seed).p_value
 
 
@@ -26,7 +26,8 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default="plain")
     parser.add_argument("--data-sets", type=int, default=100)
     parser.add_argument("--rows", type=int, default=200)
-    parser.add_argument("--replicates", type=int, default=19)
+    parser.add_argument("--trees", type=int, default=25)
+    parser.add_argument("--replicates", type=int, default=9)
     options = parser.parse_args()
 
     p_values = np.array([p_value(options, seed) for seed in range(options.data_sets)])

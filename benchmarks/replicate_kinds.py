@@ -20,6 +20,7 @@ from ctmcore.inference import Design, Replicate, Training, design_replicate
 from ctmcore.simulate import SurveySimulator
 
 STRATA = 31
+TREES = 100
 
 
 def designs(data: pd.DataFrame) -> dict[str, Design]:
@@ -51,7 +52,7 @@ def one_survey(rows: int, seed: int, at: pd.DataFrame, replicates: int) -> dict[
     simulator = SurveySimulator(rows, STRATA, covariates=5, random_state=seed)
     data = simulator.sample()
     X = data[simulator.covariate_names]
-    model = MODELS["plain"](seed).fit(X, data["bmi"], data["weight"])
+    model = MODELS["plain"](seed, TREES).fit(X, data["bmi"], data["weight"])
     training = Training.of(model, X, data["bmi"])
 
     def evaluate(model: object, weights: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -76,7 +77,7 @@ def one_survey(rows: int, seed: int, at: pd.DataFrame, replicates: int) -> dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=100)
-    parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument("--rows", type=int, default=500)
     parser.add_argument("--replicates", type=int, default=1, help="of each design, per survey")
     options = parser.parse_args()
 

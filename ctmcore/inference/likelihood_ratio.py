@@ -79,7 +79,7 @@ class LikelihoodRatioTest:
         as_large = np.count_nonzero(null >= observed.statistic - _TIE)
         return cls(
             observed.statistic,
-            (1 + as_large) / (1 + len(null)) if len(null) else np.nan,
+            (1 + as_large) / (1 + len(null)),
             null,
             len(statistics) - len(null),
             observed.log_likelihood,
