@@ -26,8 +26,8 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default="plain")
     parser.add_argument("--data-sets", type=int, default=100)
     parser.add_argument("--rows", type=int, default=200)
-    parser.add_argument("--trees", type=int, default=25)
-    parser.add_argument("--replicates", type=int, default=9)
+    parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("--replicates", type=int, default=19)
     options = parser.parse_args()
 
     p_values = np.array([p_value(options, seed) for seed in range(options.data_sets)])

@@ -77,7 +77,7 @@ def one_survey(rows: int, seed: int, at: pd.DataFrame, replicates: int) -> dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=100)
-    parser.add_argument("--rows", type=int, default=500)
+    parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--replicates", type=int, default=1, help="of each design, per survey")
     options = parser.parse_args()
 
