@@ -83,6 +83,7 @@ class ForestPlan:
     settings: ForestSettings
     family: Family
     centering: Centering | None = None
+    grid_points: int = GRID_POINTS
 
     @classmethod
     def build(
@@ -128,7 +129,7 @@ class ForestPlan:
             sample.response,
             sample.shift_matrix,
             location=None if self.centering is None else self.centering.location,
-            grid_points=GRID_POINTS,
+            grid_points=self.grid_points,
         )
         return Likelihood(self.family, sample.shift, pool, sample.weights)
 

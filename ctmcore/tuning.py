@@ -20,6 +20,7 @@ _FEWEST_ROWS = 50
 _SCORED_ROWS = 2_000
 _TREES = 50
 _SUBSAMPLE = 0.5
+_GRID_POINTS = 48
 _LEAVES = (3, 6, 12, 25, 50, 100, 200, 400)
 _PULLS = (0.0005, 0.002, 0.01)
 _DEGREES, _DEGREE_GAIN = (7, 15), 0.01
@@ -172,6 +173,7 @@ class _Pilot:
         same_trees = replace(small, pull=0.0)
         if same_trees not in self._forests:
             plan = ForestPlan.build(self._sample, small, self.centering(settings))
+            plan = replace(plan, grid_points=_GRID_POINTS)
             self._forests[same_trees] = FittedForest.grow(plan, self._n_jobs)
         forest = self._forests[same_trees]
         if forest.plan.settings == small:
