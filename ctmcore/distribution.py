@@ -105,9 +105,7 @@ class Distribution:
         """Infinite where the tail is too heavy. Levels that are not numbers count from 0."""
         family = self.family
         if family.levels:
-            numeric = not any(isinstance(level, str) for level in family.levels)
-            scores = family.levels if numeric else range(len(family.levels))
-            return (self.pdf(family.levels) * np.array(scores, dtype=float)).sum(axis=1)
+            return (self.pdf(family.levels) * family.level_scores).sum(axis=1)
         means = self._in_blocks(lambda rows: self[rows]._mean())
         if family.log and family.link in (Link.LOGISTIC, Link.MAX_EXTREME):
             # The upper tail falls like y to the power of minus the last slope.

@@ -82,6 +82,12 @@ class Family:
         return self.kind != "continuous"
 
     @property
+    def level_scores(self) -> np.ndarray:
+        """What ordinal levels count as in a mean: themselves if numbers, else 0, 1, 2, ..."""
+        numeric = not any(isinstance(level, str) for level in self.levels)
+        return np.array(self.levels if numeric else range(len(self.levels)), dtype=float)
+
+    @property
     def spline(self) -> Spline:
         knots = np.pad(self.knots, self.degree, mode="edge")
         return Spline(as_input(knots), int(self.degree), np.empty(self.degree + 1))

@@ -145,6 +145,11 @@ class Response:
         return self.truncation_lower is not None or self.truncation_upper is not None
 
     @property
+    def is_complete(self) -> bool:
+        """Whether `values` is a plain sample: nothing is censored or truncated."""
+        return not (self.is_truncated or np.isnan(self.values).any())
+
+    @property
     def window(self) -> tuple[np.ndarray, np.ndarray]:
         """The truncation limits, infinite where there are none."""
         low, high = self.truncation_lower, self.truncation_upper

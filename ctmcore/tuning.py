@@ -12,7 +12,6 @@ from ctmcore.distribution import Status
 from ctmcore.fitted_forest import FittedForest
 from ctmcore.forest import ForestPlan, ForestSettings
 from ctmcore.randomness import Purpose, bounded_rows, derived_seed, generator
-from ctmcore.response import Response
 from ctmcore.sample import Sample
 
 PILOT_ROWS = 10_000
@@ -157,7 +156,7 @@ class _Pilot:
             response, weights = self._sample.response[rows], self._sample.weights[rows]
             loss = -_mean(distribution.log_likelihood(response), weights)
             loss += np.mean(distribution.status & Status.NOT_CONVERGED > 0)
-            if _has_values(response):
+            if response.is_complete:
                 error = distribution.quantile(_PROBABILITIES, codes=True) - response.values[:, None]
                 pinball = (error * ((error > 0) - _PROBABILITIES)).mean(axis=1)
                 # On the log scale CRPS has no units, and moves about as the log score does.
@@ -179,10 +178,6 @@ class _Pilot:
         if forest.plan.settings == small:
             return forest
         return replace(forest, plan=replace(forest.plan, settings=small))
-
-
-def _has_values(response: Response) -> bool:
-    return not (response.is_truncated or np.isnan(response.values).any())
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> float:

@@ -88,6 +88,7 @@ def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path, monkey
     table = cube[["value", "value_lower", "value_upper"]].to_dataframe()
     truth = pd.read_csv(tmp_path / "truth.csv", index_col=table.index.names)["value"][table.index]
     assert table.value.between(table.value_lower, table.value_upper, "neither").all()
+    assert truth.between(table.value_lower, table.value_upper).mean() > 0.8
     # The sample, unweighted, is about 1.5 too high.
     assert (table.value - truth).abs().mean() < 0.75
     assert "95% confidence" in (tmp_path / "runs" / "bmi" / "report.html").read_text("utf-8")

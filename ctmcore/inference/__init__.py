@@ -4,6 +4,7 @@ from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, Scale,
 from ctmcore.inference.bootstrap import parametric_bootstrap, survey_bootstrap
 from ctmcore.inference.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
 from ctmcore.inference.diagnostics import Diagnostics, diagnose, effective_rows, row_scores
+from ctmcore.inference.direct import DirectEstimates
 from ctmcore.inference.likelihood_ratio import (
     Comparison,
     LikelihoodRatioTest,
@@ -28,6 +29,7 @@ __all__ = [
     "Comparison",
     "Design",
     "Diagnostics",
+    "DirectEstimates",
     "Figure",
     "LikelihoodRatioTest",
     "Replicate",

@@ -59,10 +59,7 @@ class Scale:
             return cls("log" if family.log else "linear", family.floor)
         if family.kind == "count":
             return cls("linear", 0)
-        if any(isinstance(level, str) for level in family.levels):
-            return cls("linear", 0, len(family.levels) - 1)
-        scores = np.array(family.levels, dtype=float)
-        return cls("linear", scores.min(), scores.max())
+        return cls("linear", family.level_scores.min(), family.level_scores.max())
 
     @classmethod
     def of_quantiles(cls, family: Family) -> Self:
@@ -102,12 +99,14 @@ class Figure:
     """An array of estimates that is to get bands.
 
     `axis` asks for bands that hold all along it. `psus` counts the PSUs behind each estimate.
+    `direct` holds estimates without the model's bias, which the bands then surround as well.
     """
 
     value: Floats
     scale: Scale = Scale()
     axis: int | None = None
     psus: np.ndarray | float = math.inf
+    direct: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,7 +239,11 @@ class _Spread:
         freedom = np.minimum(np.minimum(self.count, self.figure.psus - 1), self.degrees_of_freedom)
         half_width = -stdtrit(np.maximum(freedom, 1), tail) * self.scaled_error()
         half_width = np.where(status == BandStatus.OK, half_width, np.nan)
-        return self.figure.scale.limits(self.figure.value, half_width)
+        lower, upper = self.figure.scale.limits(self.figure.value, half_width)
+        if self.figure.direct is None:
+            return lower, upper
+        direct_lower, direct_upper = self.figure.scale.limits(self.figure.direct, half_width)
+        return np.minimum(lower, direct_lower), np.maximum(upper, direct_upper)
 
 
 class _Maxima:

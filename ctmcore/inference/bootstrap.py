@@ -18,6 +18,7 @@ from ctmcore.errors import FitWarning, InputError
 from ctmcore.family import Family
 from ctmcore.inference.bands import Bands, Figure, Replicate, Scale, make_bands
 from ctmcore.inference.designs import Design, psus_by_domain
+from ctmcore.inference.direct import DirectEstimates
 from ctmcore.inference.limits import DEFAULT_REPLICATES, check_replicates
 from ctmcore.inference.refits import (
     Training,
@@ -115,8 +116,10 @@ def survey_bootstrap(
     family = family_of(model, training)
     figure = target.figure(model, family, simultaneous)
     if target.domains is not None:
-        psus = psus_by_domain(design, target.domains.codes, len(figure.value))
-        figure = replace(figure, psus=psus[:, None])
+        domains = target.domains.codes, len(figure.value)
+        figure = replace(figure, psus=psus_by_domain(design, *domains)[:, None])
+        if direct := DirectEstimates.of(family, training.response, design.weights, *domains):
+            figure = replace(figure, direct=target.read(direct))
     run = partial(design_replicate, model, training, design, target.evaluate, seed)
     return _bands(figure, family, map_replicates(run, count, n_jobs), level, design)
 
@@ -166,9 +169,12 @@ class _Target:
                 shape=(len(self.domains.categories), len(rows)),
             )
             result = model.predict_distribution(self.at.take(rows, axis=0)).average(shares)
+        return {_KEY: self.read(result)}
+
+    def read(self, distributions: Any) -> np.ndarray:
         if self.thresholds is None:
-            return {_KEY: result.quantile(self.quantiles, codes=True)}
-        return {_KEY: result.sf(self.thresholds)}
+            return distributions.quantile(self.quantiles, codes=True)
+        return distributions.sf(self.thresholds)
 
     def figure(self, model: Any, family: Family, simultaneous: bool) -> Figure:
         scale = Scale.of_quantiles(family) if self.thresholds is None else Scale.of_probabilities()

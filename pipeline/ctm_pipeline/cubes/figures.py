@@ -22,14 +22,19 @@ class Request:
     mean: bool
     effects: bool
 
+    def read(self, cells: Any) -> Arrays:
+        """The figures of the cells' distributions, whether a model's or the data's own."""
+        arrays = {"value": cells.quantile(self.quantiles, codes=True)}
+        if self.thresholds:
+            arrays["exceedance"] = cells.sf(list(self.thresholds))
+        if self.mean:
+            arrays["mean"] = cells.mean()
+        return arrays
+
     def figures(self, distribution: Distribution, shares: sparse.csr_array) -> Arrays:
         """Arrays with a row for each cell; `shares` (cells × rows) holds the rows' weights."""
         mixture = distribution.average(shares)
-        arrays = {"value": mixture.quantile(self.quantiles, codes=True)}
-        if self.thresholds:
-            arrays["exceedance"] = mixture.sf(list(self.thresholds))
-        if self.mean:
-            arrays["mean"] = mixture.mean()
+        arrays = self.read(mixture)
         if self.effects and distribution.effects is not None:
             arrays["effect"] = mixture.shares @ distribution.effects
             arrays["effect"][np.diff(mixture.shares.indptr) == 0] = np.nan

@@ -111,7 +111,8 @@ def _limits(study: Study) -> Iterator[str]:
     if bootstrap and study.analysis.model.kind != "linear":
         yield (
             "The model smooths: it pulls small or similar groups toward each other, and flattens "
-            "sharp changes and the edges of the data. There, bands miss more often than they say."
+            "sharp changes and the edges of the data. There, bands miss more often than they say. "
+            "Survey bands of a population group allow for this, unless responses are censored."
         )
     lost = sum(count for reason, count in summary.left_out.items() if reason.endswith("missing"))
     if (share := lost / (lost + summary.rows_used)) >= 0.05:

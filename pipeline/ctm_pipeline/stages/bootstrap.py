@@ -136,8 +136,13 @@ def _figures(
 ) -> Iterator[tuple[tuple[str, str], Figure]]:
     """The estimates of a cube and of its contrasts, with what their bands must respect."""
     psus = np.full(cube.shape, math.inf)
+    direct: Figures = {}
     if design is not None and cube.cell_of is not None:
-        psus = inference.psus_by_domain(design, cube.cell_of, cube.size).reshape(cube.shape)
+        domains = cube.cell_of, cube.size
+        psus = inference.psus_by_domain(design, *domains).reshape(cube.shape)
+        response = run.dataset.response
+        if cells := inference.DirectEstimates.of(family, response, design.weights, *domains):
+            direct = cube.figures(cube.combine([cube.request.read(cells)]))
     scales = {
         "value": Scale.of_quantiles(family),
         "exceedance": Scale.of_probabilities(),
@@ -156,10 +161,8 @@ def _figures(
                 array = run.groups[path][name]
                 axis = array.dims.index(dimension) if dimension in array.dims else None
                 behind = np.asarray(own_psus)[(..., *[None] * len(trailing))]
-                yield (
-                    (path, name),
-                    Figure(array.values, own_scales.get(name, Scale()), axis, behind),
-                )
+                key, scale = (path, name), own_scales.get(name, Scale())
+                yield key, Figure(array.values, scale, axis, behind, direct.get(key))
 
 
 def _with_bands(group: xr.Dataset, bands: dict[str, Bands]) -> xr.Dataset:
