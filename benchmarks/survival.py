@@ -1,4 +1,4 @@
-"""Survival curves beside scikit-survival's random survival forest, by five-fold cross-validation."""
+"""Survival curves beside scikit-survival's forest, by five-fold cross-validation."""
 
 import pickle
 from pathlib import Path

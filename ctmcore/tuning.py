@@ -1,5 +1,6 @@
 """Choosing a forest's settings by the out-of-bag scores of small forests on a pilot sample."""
 
+import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from ctmcore.binned import BinnedSample
 from ctmcore.centering import Centering, why_not_centered
 from ctmcore.distribution import Status
+from ctmcore.errors import FitWarning, InputError
 from ctmcore.fitted_forest import FittedForest
 from ctmcore.forest import ForestPlan, ForestSettings
 from ctmcore.randomness import Purpose, bounded_rows, derived_seed, generator
@@ -40,7 +42,11 @@ def tuned_plan(
     centering = None
     if free and len(sample) >= _FEWEST_ROWS:
         pilot = _Pilot(sample, binned, settings, free, n_jobs)
-        settings = pilot.search()
+        try:
+            settings = pilot.search()
+        except InputError as error:  # With very rare events, the pilot may have drawn none.
+            message = f"The forest was not tuned, because in the pilot sample: {error}"
+            warnings.warn(message, FitWarning, stacklevel=2)
         if len(sample) <= PILOT_ROWS:
             centering = pilot.centering(settings)
     if settings.center and centering is None:

@@ -110,6 +110,8 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
 
     def _encode(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        if X is None and not self.features_.columns:
+            return np.empty((1, 0))
         return self.features_.encode(X, self.unseen, type(self).__name__)
 
     def _adopt(self, sample: Sample, model: Any) -> Self:

@@ -10,6 +10,7 @@ from typing import Any
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.job import Job
 from ctmcore import importance
+from ctmcore.inference import DEFAULT_REPLICATES
 
 _START_SECONDS = 18.0
 _REPORT_SECONDS = 3.0
@@ -101,7 +102,7 @@ def _replicates(job: Job) -> int:
         return 0
     if bootstrap.kind == "replicate_weights":
         return len(job.dataset.design.replicate_names)
-    return bootstrap.replicates or 200
+    return bootstrap.replicates or DEFAULT_REPLICATES
 
 
 def _forest(rows: int, columns: int, settings: dict[str, Any]) -> _Model:

@@ -58,7 +58,7 @@ def test_bad_weights(bad, message):
 def test_columns_and_levels_at_prediction(make):
     X, y, _ = people(200)
     model = make().fit(X, y)
-    with pytest.raises(InputError, match="'age' is missing from X. Did you mean 'Age'"):
+    with pytest.raises(InputError, match=r"'age' is missing from X\. Did you mean 'Age'"):
         model.predict(X.rename(columns={"age": "Age"}))
     with pytest.raises(InputError, match="'region' has the level 'z'"):
         model.predict(X.assign(region="z"))

@@ -7,8 +7,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ctmcore import FitWarning, InputError, Response, Status, TransformationForest
-from ctmcore import TransformationModel
+from ctmcore import (
+    FitWarning,
+    InputError,
+    Response,
+    Status,
+    TransformationForest,
+    TransformationModel,
+)
 from ctmcore._kernels.nodes import START, STOP
 from tests.core.cases import people, plain_forest, weibull_survival, weibull_times
 from tests.datasets import table
@@ -212,3 +218,12 @@ def test_small_neighborhoods_under_truncation_have_a_maximum():
     X, y = weibull_times(300, seed=0)
     flags = plain_forest(10, min_samples_leaf=7).fit(X, y).predict_distribution(X).flags()
     assert not flags.not_converged.any()
+
+
+def test_a_pilot_without_events_leaves_the_forest_untuned(monkeypatch):
+    monkeypatch.setattr("ctmcore.tuning.PILOT_ROWS", 60)
+    X, time, _ = people(2_000)
+    y = Response.right_censored(time, np.arange(2_000) < 2)
+    with pytest.warns(FitWarning, match="not tuned.*censored on the same side"):
+        forest = TransformationForest(5, random_state=0).fit(X, y)
+    assert forest.settings_.min_samples_leaf == 25

@@ -90,3 +90,8 @@ def test_a_replicate_without_a_level_has_no_estimate_for_it(lost):
     assert np.isnan(medians[~there]).all()
     expected = model.fit(X[there], y[there], w[there]).predict(X[there])
     np.testing.assert_allclose(medians[there], expected, rtol=1e-6)
+
+
+def test_a_model_without_covariates_needs_no_table():
+    y = people()[1]
+    assert TransformationModel(degree=1).fit(None, y).predict(None) == pytest.approx([y.mean()])
