@@ -36,7 +36,7 @@ class Job:
     cubes: dict[str, Cube]
     seed: int
     seed_drawn: bool
-    out: str | None = None
+    out: str = ""
 
     def at(self, out: Location, seed: int | None = None) -> "Job":
         """The job for a run directory. Without a seed of its own, it resumes with the one there."""
@@ -47,7 +47,7 @@ class Job:
 
     @property
     def directory(self) -> RunDirectory:
-        if self.out is None:
+        if not self.out:
             raise ValueError("The job has no run directory yet; give it one with at()")
         return RunDirectory(Place(self.out))
 
