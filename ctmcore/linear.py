@@ -69,7 +69,7 @@ class FittedLinear:
     covariance: np.ndarray
     unbounded: np.ndarray
     robust: bool
-    absent_levels: tuple[tuple[int, int], ...]
+    absent_levels: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def estimate(
