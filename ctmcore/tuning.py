@@ -18,7 +18,7 @@ from ctmcore.sample import Sample
 
 PILOT_ROWS = 10_000
 _FEWEST_ROWS = 50
-_SCORED_ROWS = 2_000
+_SCORED_ROWS = 4_000
 _TREES = 50
 _SUBSAMPLE = 0.5
 _GRID_POINTS = 48
@@ -86,10 +86,9 @@ class _Pilot:
             best = replace(best, log=True) if delayed else self._choose(best, "log", [True])
         starts = [best]
         if "center" in self._free and self._may_center(best.log):
-            starts.append(replace(best, center=True))
+            # The skew that called for logs may have been that of the mean alone.
+            starts.append(self._choose(replace(best, center=True), "log", [False]))
         best = self._least(self._choose_leaf(start) for start in starts)
-        if best.center:  # The skew that called for logs may have been that of the mean.
-            best = self._choose(best, "log", [False])
         best = self._choose(best, "link", ["logistic"])
         best = self._choose_degree(best)
         n_covariates = len(self._sample.bins.binnings) + best.center
