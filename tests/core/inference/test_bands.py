@@ -79,13 +79,15 @@ def test_each_missing_band_has_its_reason():
 
 
 def test_memory_does_not_grow_with_the_replicates():
+    shape = (20, 2_000)  # Large beside what other threads allocate, which is traced too.
+
     def peak(count):
         def replicates():
             rng = np.random.default_rng(0)
-            return (Replicate({"f": rng.normal(size=(20, 100))}) for _ in range(count))
+            return (Replicate({"f": rng.normal(size=shape)}) for _ in range(count))
 
         tracemalloc.start()
-        make_bands({"f": Figure(np.zeros((20, 100)), axis=0)}, replicates, 0.9)
+        make_bands({"f": Figure(np.zeros(shape), axis=0)}, replicates, 0.9)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
