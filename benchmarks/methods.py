@@ -1,6 +1,7 @@
 """ctmflow and its peers behind one face: fit, then quantiles and, if there is one, a density."""
 
 import warnings
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,7 +59,9 @@ class NGBoost:
             verbose=False,
             random_state=0,
         )
-        distribution = model.fit(X, y).pred_dist(X_test, max_iter=model.best_val_loss_itr + 1)
+        with redirect_stdout(None):  # It announces its validation set, even when not verbose.
+            model.fit(X, y)
+        distribution = model.pred_dist(X_test, max_iter=model.best_val_loss_itr + 1)
         return np.column_stack([distribution.ppf(p) for p in PROBABILITIES]), distribution.logpdf
 
 
