@@ -1,10 +1,10 @@
 """Before any work is sent: find unfit workers, and make the others ready."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import Client, Future, KilledWorker, fire_and_forget
 from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
@@ -104,9 +104,14 @@ def _warm_kernels(client: Client) -> None:
     """
     workers = client.scheduler_info(n_workers=-1)["workers"]
     one_per_host = list({info["host"]: address for address, info in workers.items()}.values())
-    for group in (one_per_host[:1], one_per_host[1:]):
-        tasks = [
+
+    def warm(group: Iterable[str]) -> list[Future]:
+        return [
             client.submit(ctmcore.warm_up, workers=[worker], allow_other_workers=True, pure=False)
             for worker in group
         ]
-        client.gather(tasks)
+
+    client.gather(warm(one_per_host[:1]))
+    client.gather(warm(one_per_host[1:]))
+    # The others load the cache while the first stage, which needs one worker only, runs.
+    fire_and_forget(warm(set(workers) - set(one_per_host)))
