@@ -188,9 +188,8 @@ def make_bands(
         se = np.where(status == BandStatus.OK, spread.standard_error(), np.nan)
         lower, upper = spread.limits((1 - level) / 2, status)
         whole = spread.limits(maxima[key].tail(), status) if key in maxima else (None, None)
-        return Bands(
-            figures[key].value, se, lower, upper, *whole, status, level, succeeded, failures
-        )
+        limits = lower, upper, whole[0], whole[1]
+        return Bands(figures[key].value, se, *limits, status, level, succeeded, failures)
 
     return {key: bands(key) for key in figures}
 

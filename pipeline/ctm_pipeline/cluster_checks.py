@@ -56,7 +56,7 @@ def _check_code(client: Client) -> None:
     if not unfit:
         return
     # Dask's own function answers even where ctmflow cannot be imported.
-    versions = client.get_versions(packages=_PACKAGES)
+    versions: Any = client.get_versions(packages=_PACKAGES)
     here, there = versions["client"]["packages"], versions["workers"][unfit[0]]["packages"]
     differences = [
         f"{name} {there[name] or 'is missing'} there, {here[name]} here"
