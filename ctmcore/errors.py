@@ -51,5 +51,6 @@ def refuse_rows(bad: np.ndarray, problem: str) -> None:
 
 def suggestion(word: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known word, or nothing."""
-    close = get_close_matches(str(word), [str(name) for name in known], n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    by_folded = {str(name).casefold(): str(name) for name in known}
+    close = get_close_matches(str(word).casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,9 @@ from ctmcore.pooling import distinct_rows, pool_rows
 from ctmcore.sample import Sample
 from ctmcore.shift import ShiftTerms
 from ctmcore.solver import Fit
+
+if TYPE_CHECKING:
+    from ctmcore.inference.designs import SurveyDesign
 
 # The variance of a standardized effect, times the rows, beyond which the data do not bound it.
 _UNBOUNDED_VARIANCE = 1e8
@@ -61,6 +65,7 @@ class FittedLinear:
 
     `covariance` is that of β in the covariates' own units. `unbounded` marks effects that the data
     do not pin down. `absent_levels` lists the (covariate, level) that a replicate had no rows of.
+    `degrees_of_freedom` are those of a survey design.
     """
 
     parameterization: Parameterization
@@ -70,10 +75,16 @@ class FittedLinear:
     unbounded: np.ndarray
     robust: bool
     absent_levels: tuple[tuple[int, int], ...] = ()
+    degrees_of_freedom: float = np.inf
 
     @classmethod
     def estimate(
-        cls, sample: Sample, family: Family, shift: ShiftTerms, strata: Strata
+        cls,
+        sample: Sample,
+        family: Family,
+        shift: ShiftTerms,
+        strata: Strata,
+        design: "SurveyDesign | None" = None,
     ) -> "FittedLinear":
         stratum, n_strata = strata.of_rows(sample.values), len(strata)
         pool = pool_rows(family, sample.response, shift.matrix(sample.values), strata=stratum)
@@ -88,8 +99,9 @@ class FittedLinear:
         absent = np.bincount(stratum, minlength=n_strata) == 0
         coef[absent, : family.size], status[absent] = np.nan, Status.NO_ESTIMATE
 
-        robust = sample.groups is not None or bool(np.ptp(sample.weights) > 1e-12)
-        covariance, unbounded = _shift_covariance(likelihood, sample.groups, robust)
+        is_weighted = bool(np.ptp(sample.weights) > 1e-12)
+        robust = is_weighted or sample.groups is not None or design is not None
+        covariance, unbounded = _shift_covariance(likelihood, robust, sample.groups, design)
         return cls(
             likelihood.parameterization,
             strata,
@@ -103,6 +115,7 @@ class FittedLinear:
                 if column.levels
                 for level in np.setdiff1d(np.arange(len(column.levels)), sample.values[:, j])
             ),
+            np.inf if design is None else design.degrees_of_freedom,
         )
 
     @property
@@ -123,7 +136,7 @@ class FittedLinear:
 
 
 def _shift_covariance(
-    likelihood: Likelihood, groups: np.ndarray | None, robust: bool
+    likelihood: Likelihood, robust: bool, groups: np.ndarray | None, design: "SurveyDesign | None"
 ) -> tuple[np.ndarray, np.ndarray]:
     """From the observed information of all coefficients, bounds ignored; or the sandwich."""
     n_rows, weights = len(likelihood.weights), likelihood.weights
@@ -138,6 +151,8 @@ def _shift_covariance(
         return inverse[shift, shift] / n_rows, unbounded
     influence = likelihood.rows_to_atoms() @ (at.scores @ inverse[:, shift])
     influence *= weights[:, None] / n_rows
+    if design is not None:
+        return design.covariance_of_total(influence), unbounded
     if groups is not None:
         influence = sparse.csr_array((np.ones(n_rows), (groups, np.arange(n_rows)))) @ influence
     return influence.T @ influence * len(influence) / max(len(influence) - 1, 1), unbounded

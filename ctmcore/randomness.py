@@ -20,7 +20,6 @@ class Purpose(IntEnum):
     PARAMETRIC = 7
     SURVEY = 8
     LIKELIHOOD_RATIO = 9
-    CUBE_ROWS = 10
     DIAGNOSTICS = 11
     SIMULATION = 12
 

@@ -36,10 +36,7 @@ class Sample:
         groups: Any = None,
         learn_features: Callable[[Any], Features] = Features.learn,
     ) -> "Sample":
-        response = as_response(y)
-        frame, named = as_frame(np.empty((len(response), 0)) if X is None else X)
-        if len(frame) != len(response):
-            raise InputError(f"X has {len(frame):,} rows, but y has {len(response):,}")
+        frame, response = paired_rows(X, y)
         weights = sampling_weights(sample_weight, len(frame))
         kept = weights > 0
         if kept.sum() < 2:
@@ -47,8 +44,6 @@ class Sample:
         codes = None if groups is None else _group_codes(groups, kept)
         if not kept.all():
             frame, response, weights = frame[kept], response[kept], weights[kept]
-        if not named:
-            frame = frame.set_axis(range(frame.shape[1]), axis=1)
         with rows_as_given(kept):
             features = learn_features(frame)
             values = features.encode(frame)
@@ -69,6 +64,15 @@ class Sample:
             groups=None if self.groups is None else _group_codes(self.groups[rows], kept),
             kept=kept,
         )
+
+
+def paired_rows(X: Any, y: Any) -> tuple[pd.DataFrame, Response]:
+    """Covariates and responses of one length. Columns that came without names are numbered."""
+    response = as_response(y)
+    frame, named = as_frame(np.empty((len(response), 0)) if X is None else X)
+    if len(frame) != len(response):
+        raise InputError(f"X has {len(frame):,} rows, but y has {len(response):,}")
+    return frame if named else frame.set_axis(range(frame.shape[1]), axis=1), response
 
 
 def sampling_weights(sample_weight: Any, n_rows: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from ctmcore._kernels.nodes import CUT, FEATURE, LEFT, LEVEL_SET, MISSING_RIGHT,
 from ctmcore.distribution import Status
 from ctmcore.errors import InputError
 from ctmcore.features import Features
+from ctmcore.formatting import p_statement
 from ctmcore.tree import FittedTree
 
 _LEVELS_NAMED = 12
@@ -89,8 +90,7 @@ def rules_text(model: FittedTree, features: Features) -> str:
             facts = [f"{name} {_short(leaf[name])}" for name in ("median", *effects)]
             facts += [leaf.status] * (leaf.status != "ok")
         else:
-            p_value = "< 0.001" if node.p_value < 0.001 else f"= {node.p_value:.3f}"
-            facts = [f"split on {node.covariate}, p {p_value}"]
+            facts = [f"split on {node.covariate}, {p_statement(node.p_value)}"]
         lines.append(
             f"{'|   ' * node.depth}[{node.Index}] {node.condition or 'root'} "
             f"({node.rows:,} rows): {', '.join(facts)}"

@@ -45,8 +45,6 @@ class ResponseGrid:
         cls, response: Response, link: Link, log: bool, grid: int | np.ndarray, curved: bool
     ) -> "ResponseGrid":
         """`grid` holds the points or their number. Unless `curved`, h is a straight line."""
-        if response.is_truncated:
-            raise InputError(f"Boosting cannot use truncated responses. {_ADVICE}")
         family = Family.for_response(response, link, degree=1, log=log)
         if family.levels:
             points = np.arange(family.size, dtype=float)

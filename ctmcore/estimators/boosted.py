@@ -1,6 +1,7 @@
 """The boosted conditional transformation model as a scikit-learn estimator."""
 
 from collections.abc import Sequence
+from copy import copy
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -151,8 +152,8 @@ class BoostedCTM(DistributionEstimator):
             return self._plan(sample)
 
     def assemble(self, plan: BoostingPlan, model: BoostedModel) -> Self:
-        """Become fitted with the result of `plan.fit`."""
-        return self._adopt(plan.sample, model)
+        """A fitted copy, from a plan and the result of its `fit`."""
+        return copy(self)._adopt(plan.sample, model)
 
     def check_settings(self) -> None:
         super().check_settings()

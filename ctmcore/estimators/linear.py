@@ -1,7 +1,7 @@
 """The linear transformation model as an estimator."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,11 @@ from ctmcore.estimators.base import DistributionEstimator
 from ctmcore.family import Family
 from ctmcore.linear import FittedLinear, Strata
 from ctmcore.persistence import stored
-from ctmcore.sample import Sample
+from ctmcore.sample import Sample, rows_as_given
 from ctmcore.shift import ShiftTerms, refuse_large_design
+
+if TYPE_CHECKING:
+    from ctmcore.inference.designs import SurveyDesign
 
 
 @stored("TransformationModel")
@@ -62,6 +65,12 @@ class TransformationModel(DistributionEstimator):
         self.log = log
         self.strata = strata
 
+    def fit_survey(self, X: Any, y: Any, design: "SurveyDesign") -> Self:
+        """Fit with the design's weights, and take standard errors from its strata and PSUs."""
+        sample = self._sample(X, y, design.weights)
+        with rows_as_given(sample.kept):
+            return self._adopt(sample, self._fit(sample, design.subset(sample.kept)))
+
     @property
     def coef_(self) -> np.ndarray:
         """β, in the order of `summary()`."""
@@ -70,16 +79,18 @@ class TransformationModel(DistributionEstimator):
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Each shift coefficient with its standard error, Wald interval and p-value.
 
-        Standard errors are sandwich ones if the fit had unequal weights or `groups`.
+        Standard errors are sandwich ones if the fit had unequal weights or `groups`. After
+        `fit_survey`, intervals and p-values use t with the design's degrees of freedom.
         """
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, not {level!r}")
         covariance = self.covariance()
         coef = self.coef_
         se = np.sqrt(np.where(self.model_.unbounded, np.inf, np.diag(covariance)))
-        margin = special.ndtri((1 + level) / 2) * se
+        freedom = self.model_.degrees_of_freedom
+        margin = special.stdtrit(freedom, (1 + level) / 2) * se
         columns = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
-        columns["p_value"] = 2 * special.ndtr(-np.abs(coef / se))
+        columns["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
         return pd.DataFrame(columns, index=covariance.index)
 
     def covariance(self) -> pd.DataFrame:
@@ -103,8 +114,8 @@ class TransformationModel(DistributionEstimator):
     def _check(self, sample: Sample) -> None:
         self._terms(sample)
 
-    def _fit(self, sample: Sample) -> FittedLinear:
-        model = FittedLinear.estimate(sample, *self._terms(sample))
+    def _fit(self, sample: Sample, design: "SurveyDesign | None" = None) -> FittedLinear:
+        model = FittedLinear.estimate(sample, *self._terms(sample), design)
         if model.fit.status[0] & Status.NOT_CONVERGED:
             warnings.warn("The fit did not converge.", FitWarning, stacklevel=3)
         if model.unbounded.any():

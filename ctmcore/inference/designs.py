@@ -126,6 +126,18 @@ class SurveyDesign:
     def magnification(self, number: int) -> float:
         return 1 / float(np.mean(self.psus_per_stratum > 1)) if self.lonely_psu == "average" else 1
 
+    def covariance_of_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """That of the column sums of `values`, which are weighted already and sum to zero."""
+        sizes = self.psus_per_stratum
+        totals = np.zeros((sizes.sum(), values.shape[1]))
+        np.add.at(totals, self.psu, values)
+        means = np.add.reduceat(totals, np.cumsum(sizes) - sizes) / sizes[:, None]
+        if self.lonely_psu == "adjust":
+            means[sizes == 1] = 0
+        deviations = totals - np.repeat(means, sizes, axis=0)
+        factors = np.repeat(sizes / np.maximum(sizes - 1, 1), sizes)
+        return self.magnification(0) * (deviations.T * factors) @ deviations
+
     @property
     def _is_lonely(self) -> NDArray[np.bool_]:
         return np.repeat(self.psus_per_stratum == 1, self.psus_per_stratum)

@@ -13,14 +13,13 @@ from ctmcore.errors import InputError
 from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.family import Family
-from ctmcore.features import as_frame
 from ctmcore.inference.bands import Replicate
 from ctmcore.inference.designs import Design, ReplicateWeights
 from ctmcore.inference.limits import MAX_REPLICATES
 from ctmcore.inference.observation import draw_responses
 from ctmcore.randomness import Purpose, generator
-from ctmcore.response import Response, as_response
-from ctmcore.sample import sampling_weights
+from ctmcore.response import Response
+from ctmcore.sample import paired_rows, sampling_weights
 
 Evaluate = Callable[[Any, np.ndarray | None], Mapping]
 """Figures from a fitted estimator and, if they differ from the sampling weights, its weights."""
@@ -46,10 +45,7 @@ class Training:
     def of(cls, model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """The rows as a user gives them. A forest remembers its weights, if they are left out."""
         check_is_fitted(model)
-        response = as_response(y)
-        frame, named = as_frame(np.empty((len(response), 0)) if X is None else X)
-        if len(frame) != len(response):
-            raise InputError(f"X has {len(frame):,} rows, but y has {len(response):,}")
+        frame, response = paired_rows(X, y)
         weights = None if sample_weight is None else sampling_weights(sample_weight, len(frame))
         if isinstance(model, TransformationForest):
             sample = model.model_.plan.sample
@@ -60,8 +56,6 @@ class Training:
             if weights is None:
                 weights = np.zeros(len(frame))
                 weights[sample.kept] = sample.weights
-        if not named:
-            frame = frame.set_axis(range(frame.shape[1]), axis=1)
         return cls(frame, response, weights, None if groups is None else np.asarray(groups))
 
     def take(self, rows: np.ndarray) -> Self:

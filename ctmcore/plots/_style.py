@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_hex
 
+from ctmcore.formatting import level_name
+
 Labels = Mapping[Any, str] | None
 
 # Okabe and Ito's colors, which people with color blindness can tell apart.
@@ -43,10 +45,6 @@ def label_of(name: Any, labels: Labels) -> str:
     return str((labels or {}).get(name, name))
 
 
-def level_text(level: Any) -> str:
-    return f"{level:g}" if isinstance(level, float) else str(level)
-
-
 def characters_across(ax: Axes) -> int:
     """About how many characters of ordinary size fit into the width of the axes."""
     return max(12, int(13 * ax.bbox.width / ax.figure.dpi))
@@ -66,12 +64,12 @@ def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
 
 
 def name_ticks(axis: Axis, positions: Any, names: Sequence[Any], **style: Any) -> None:
-    axis.set_ticks(positions, [level_text(name) for name in names], parse_math=False, **style)
+    axis.set_ticks(positions, [level_name(name) for name in names], parse_math=False, **style)
 
 
 def name_levels(ax: Axes, levels: Sequence[Any], positions: Any = None) -> None:
     """Write levels along the x axis, slanted if they would not fit side by side."""
-    width = max(len(level_text(level)) for level in levels) * len(levels)
+    width = max(len(level_name(level)) for level in levels) * len(levels)
     room = characters_across(ax)
     style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if width > room else {}
     name_ticks(ax.xaxis, range(len(levels)) if positions is None else positions, levels, **style)

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from ctmcore.errors import InputError
+from ctmcore.formatting import level_name
 from ctmcore.plots import _style
 from ctmcore.plots._style import Labels
 
@@ -79,7 +80,7 @@ def centiles(
         )
         if facets:
             lines = [
-                f"{_style.label_of(name, labels)}: {_style.level_text(level)}"
+                f"{_style.label_of(name, labels)}: {level_name(level)}"
                 for name, level in zip(facets, key, strict=True)
             ]
             _style.add_title(panel, lines)
@@ -213,7 +214,7 @@ class _Curves:
             # The lowest threshold is exceeded most often, so its curve is on top.
             shown = shown[::-1]
         names = [
-            f"{100 * key:g}%" if self.curves == "quantile" else _style.level_text(key)
+            f"{100 * key:g}%" if self.curves == "quantile" else level_name(key)
             for key in (self.keys[number] for number in shown)
         ]
         title = _style.label_of(self.curves, labels)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from ctmcore.distribution import Distribution
 from ctmcore.errors import InputError
+from ctmcore.formatting import level_name
 from ctmcore.plots import _style
 
 MAX_CURVES = 1_000
@@ -129,5 +130,5 @@ def _draw(
     if cumulative:
         ax.set_ylim(-0.02, 1.02)
     if names is not None:
-        _style.add_legend(ax, handles, [_style.level_text(name) for name in names], outside=True)
+        _style.add_legend(ax, handles, [level_name(name) for name in names], outside=True)
     return ax

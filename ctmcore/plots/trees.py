@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ctmcore.distribution import Distribution
 from ctmcore.errors import InputError
+from ctmcore.formatting import p_statement
 from ctmcore.plots import _style
 from ctmcore.plots._style import BLUE, GRAY, Labels
 from ctmcore.plots.distributions import central_values, survival_times
@@ -71,9 +72,9 @@ def tree(
             )
         if not node.is_leaf:
             name = textwrap.fill(_style.label_of(node.covariate, labels), width)
-            p_value = "p < 0.001" if node.p_value < 0.001 else f"p = {node.p_value:.3f}"
+            label = f"{name}\n{p_statement(node.p_value)}"
             box = {"boxstyle": "round,pad=0.3", "fc": "#e6f1f8", "ec": BLUE, "lw": 0.8}
-            ax.text(x, y, f"{name}\n{p_value}", va="center", bbox=box, zorder=4, **text)
+            ax.text(x, y, label, va="center", bbox=box, zorder=4, **text)
 
     panels: list[Axes] = []
     for node in nodes.index[nodes["is_leaf"]]:

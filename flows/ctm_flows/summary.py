@@ -11,6 +11,7 @@ from ctm_flows.table import Table
 from ctm_pipeline.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
+from ctmcore.formatting import level_name
 
 MAX_ROWS = 18
 MAX_CUBES = 4
@@ -65,7 +66,7 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
         cell = cube.isel(dict(zip(axes, positions, strict=True)))
         figures = [_figure(cell.isel(where), variable) for variable, where in columns.values()]
         is_marked |= any("*" in figure for figure in figures)
-        rows.append([*(_label(cell[axis].item()) for axis in axes), *figures])
+        rows.append([*(level_name(cell[axis].item()) for axis in axes), *figures])
 
     cells = math.prod(cube.sizes[axis] for axis in axes)
     notes = [f"{len(rows)} of {cells:,} cells."] if len(rows) < cells else []
@@ -95,7 +96,7 @@ def _figure_columns(
     }
     if "exceedance" in cube:
         for i, threshold in enumerate(cube["threshold"].values[:thresholds].tolist()):
-            columns[f"P(> {_label(threshold)})"] = ("exceedance", {"threshold": i})
+            columns[f"P(> {level_name(threshold)})"] = ("exceedance", {"threshold": i})
     return columns
 
 
@@ -133,7 +134,3 @@ def _number(value: float) -> str:
     if abs(value) < 1e15 and (abs(value) >= 1000 or value == round(value)):
         return f"{value:,.0f}"
     return f"{value:#.4g}"
-
-
-def _label(value: object) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)

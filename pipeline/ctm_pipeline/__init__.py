@@ -4,26 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ctm_pipeline.analysis import load_analysis, parse_analysis
-    from ctm_pipeline.errors import RunError
-    from ctm_pipeline.inspection import status
-    from ctm_pipeline.job import prepare, run
-    from ctm_pipeline.prediction import predict
-    from ctm_pipeline.repeat import rerun
-    from ctm_pipeline.results import Results, open_results
-
-__all__ = [
-    "Results",
-    "RunError",
-    "load_analysis",
-    "open_results",
-    "parse_analysis",
-    "predict",
-    "prepare",
-    "rerun",
-    "run",
-    "status",
-]
+    from ctm_pipeline.analysis import load_analysis as load_analysis
+    from ctm_pipeline.analysis import parse_analysis as parse_analysis
+    from ctm_pipeline.errors import RunError as RunError
+    from ctm_pipeline.inspection import status as status
+    from ctm_pipeline.job import prepare as prepare
+    from ctm_pipeline.job import run as run
+    from ctm_pipeline.prediction import predict as predict
+    from ctm_pipeline.repeat import rerun as rerun
+    from ctm_pipeline.results import Results as Results
+    from ctm_pipeline.results import open_results as open_results
 
 # Imported on first use, so that `ctm --help` need not wait for Dask and numba.
 _MODULES = {
@@ -38,6 +28,7 @@ _MODULES = {
     "run": "job",
     "status": "inspection",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

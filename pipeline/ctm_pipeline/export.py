@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import pandas as pd
 import xarray as xr
 
-from ctm_pipeline.analysis.section import is_url, resolve_location
+from ctm_pipeline.analysis.section import resolve_location
 from ctm_pipeline.frames import as_table
 from ctm_pipeline.results import Results, open_results
+from ctm_pipeline.store.place import Place
 from ctm_pipeline.tables import TableWriter
 from ctm_pipeline.variables import FIGURES
 from ctmcore.errors import InputError
@@ -40,17 +41,13 @@ def export(
     else:
         files = {f"{out}/{name}.{format}": [name] for name in tables}
     for file in files:
-        if _is_same(file, results.analysis.data.path):
+        if Place(file).is_same(Place(results.analysis.data.path)):
             raise InputError(f"Cannot export to {file}: that is the run's data.")
     for file, names in files.items():
         with TableWriter(file) as writer:
             for name in names:
                 writer.write(tables[name], sheet=name)
     return list(files)
-
-
-def _is_same(first: str, second: str) -> bool:
-    return first == second if is_url(first) else os.path.realpath(first) == os.path.realpath(second)
 
 
 def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:

@@ -18,7 +18,7 @@ from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import resolve_cubes
 from ctm_pipeline.dataset import Dataset, load_dataset
 from ctm_pipeline.record import ModelRecord, Record, StageRecord, now
-from ctm_pipeline.resampling import check_bootstrap, survey_design
+from ctm_pipeline.resampling import check_bootstrap, coefficient_design, survey_design
 from ctm_pipeline.results import Results, open_results
 from ctm_pipeline.stages.diagnostics import grouping_columns
 from ctm_pipeline.stages.schedule import stages_of
@@ -139,6 +139,7 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     cubes = resolve_cubes(analysis, dataset)
     grouping_columns(analysis, dataset)
     survey_design(analysis.bootstrap, dataset, estimator)
+    coefficient_design(analysis, dataset)
     with dataset.naming_rows():
         estimator.check(dataset.X, dataset.response, dataset.weights, dataset.groups)
 

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.sparse import csr_array
 
 from ctm_pipeline.analysis import Analysis, parse_analysis
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.frames import as_table
 from ctm_pipeline.store.directory import RESULTS, RunDirectory
 from ctm_pipeline.store.groups import read_group
@@ -83,7 +83,9 @@ class Results:
         from ctm_pipeline.sparse_weights import labelled
 
         if cube not in self.cubes:
-            raise InputError(f"The run has no cube {cube!r}. {suggestion(cube, self.cubes)}")
+            raise InputError(
+                f"The run has no cube {cube!r}. {nearest_or_choices(cube, self.cubes)}"
+            )
         if f"{RESULTS}/weights/{cube}/zarr.json" not in self._files:
             raise InputError(
                 f"The cube {cube!r} has no stored weights. Give it `store_weights = true` and "

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from sklearn.base import clone
 
 from ctm_pipeline.cubes.axes import is_factor
 from ctm_pipeline.dataset import Dataset
@@ -65,7 +64,7 @@ class StoredModel:
         if not self.shards:
             return self.block.load()
         estimator, plan = self.block.load()
-        return clone(estimator).assemble(plan, [shard.load() for shard in self.shards])
+        return estimator.assemble(plan, [shard.load() for shard in self.shards])
 
 
 def plan_in(block: Block) -> Any:

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
-from ctmcore import FitWarning, InputError, Response, Status, TransformationModel
+from ctmcore import FitWarning, InputError, Response, Status, SurveyDesign, TransformationModel
 from tests.core.cases import people
 
 
@@ -37,6 +37,32 @@ def test_two_levels_give_logistic_regression_with_sandwich_errors(clustered):
     np.testing.assert_allclose(summary.se, np.sqrt(np.diag(sandwich))[1:], rtol=1e-6)
     np.testing.assert_allclose(summary.p_value, 2 * stats.norm.sf(abs(summary.coef / summary.se)))
     np.testing.assert_allclose(summary.upper, summary.coef + 1.959964 * summary.se, rtol=1e-6)
+
+
+@pytest.mark.parametrize("lonely_psu", ["remove", "adjust", "average"])
+def test_a_subpopulation_of_a_survey_gets_linearized_errors(lonely_psu):
+    X, y, w = people()
+    X, high = X[["age", "smoker"]].astype(float), y > np.median(y)
+    psu = np.arange(len(y)) % 13
+    stratum = psu // 3  # The last has one PSU.
+    inside = (psu != 1) & (X.age > 25).to_numpy()
+    survey = SurveyDesign.of(w, stratum, psu, lonely_psu).subset(inside)
+    response = Response.ordinal(high[inside], [False, True])
+    summary = TransformationModel(link="logistic").fit_survey(X[inside], response, survey).summary()
+
+    w = w * inside
+    logit = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, high, w)
+    p, design = logit.predict_proba(X)[:, 1], np.column_stack([np.ones(len(y)), X])
+    bread = np.linalg.inv(design.T * (w * p * (1 - p)) @ design)
+    totals = pd.DataFrame(design * (w * (high - p))[:, None]).groupby(psu).sum().to_numpy()
+    meat = sum(3 * np.cov(totals[first : first + 3].T) for first in (0, 3, 6, 9))
+    meat += {"remove": 0, "adjust": np.outer(totals[12], totals[12]), "average": meat / 4}[
+        lonely_psu
+    ]
+    se = np.sqrt(np.diag(bread @ meat @ bread))[1:]
+    np.testing.assert_allclose(summary.se, se, rtol=1e-6)
+    np.testing.assert_allclose(summary.upper - summary.coef, stats.t.ppf(0.975, 8) * se, rtol=1e-6)
+    np.testing.assert_allclose(summary.p_value, 2 * stats.t.sf(abs(summary.coef / summary.se), 8))
 
 
 def test_strata_without_shift_terms_are_separate_fits():

@@ -14,7 +14,7 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.analysis.cubes import CubeName, CubeSpec, DiagnosticsSpec, ImportanceSpec
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.model import ModelSpec
-from ctm_pipeline.analysis.section import Section, is_url, resolve_location, suggestion
+from ctm_pipeline.analysis.section import Section, is_url, nearest_or_choices, resolve_location
 from ctmcore.errors import InputError
 
 MAX_ANALYSIS_BYTES = 10_000_000
@@ -56,7 +56,7 @@ class Analysis(Section):
                 if name not in covariates:
                     raise ValueError(
                         f"[model] {key}: {name!r} is not among the covariates in [data]. "
-                        + suggestion(name, covariates)
+                        + nearest_or_choices(name, covariates)
                     )
         return self
 

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, field_validator, model_validator
 
 import ctmcore
 from ctm_pipeline.analysis.reading import as_list
-from ctm_pipeline.analysis.section import Section, suggestion
+from ctm_pipeline.analysis.section import Section, nearest_or_choices
 from ctm_pipeline.analysis.terms import Term
 
 _ESTIMATORS = {
@@ -39,7 +39,7 @@ class ModelSpec(Section):
     def _check_kind(cls, kind: Any) -> Any:
         if not isinstance(kind, str) or kind not in _ESTIMATORS:
             raise ValueError(
-                f"{kind!r} is not a kind of model. {suggestion(str(kind), _ESTIMATORS)}"
+                f"{kind!r} is not a kind of model. {nearest_or_choices(str(kind), _ESTIMATORS)}"
             )
         return kind
 
@@ -59,7 +59,9 @@ class ModelSpec(Section):
     def _refusal(self, key: str) -> str:
         if others := [repr(kind) for kind in _ESTIMATORS if key in _argument_names(kind)]:
             return f"`{key}` is for kind {' or '.join(others)}, and this model is {self.kind!r}"
-        return f"unknown key {key!r}. {suggestion(key, ['kind', *_argument_names(self.kind)])}"
+        return (
+            f"unknown key {key!r}. {nearest_or_choices(key, ['kind', *_argument_names(self.kind)])}"
+        )
 
     @property
     def arguments(self) -> dict[str, Any]:

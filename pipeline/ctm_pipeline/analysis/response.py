@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from ctm_pipeline.analysis.reading import Values, check_distinct
-from ctm_pipeline.analysis.section import Section, suggestion
+from ctm_pipeline.analysis.section import Section, nearest_or_choices
 
 ResponseKind = Literal[
     "exact", "right_censored", "left_censored", "interval", "rounded", "count", "ordinal"
@@ -58,7 +58,9 @@ class ResponseSpec(Section):
     @classmethod
     def _check_kind(cls, kind: Any) -> Any:
         if not isinstance(kind, str) or kind not in _KEYS:
-            raise ValueError(f"{kind!r} is not a kind of response. {suggestion(str(kind), _KEYS)}")
+            raise ValueError(
+                f"{kind!r} is not a kind of response. {nearest_or_choices(str(kind), _KEYS)}"
+            )
         return kind
 
     @model_validator(mode="after")

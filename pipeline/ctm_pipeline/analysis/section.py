@@ -1,6 +1,5 @@
 """What all parts of the analysis file share: strict keys, and paths relative to the file."""
 
-import difflib
 import posixpath
 import re
 from collections.abc import Iterable
@@ -17,17 +16,18 @@ from pydantic import (
     model_validator,
 )
 
+from ctmcore.errors import suggestion
+
 _SECRET_PARAMETER = re.compile(r"sig|token|key|secret|credential|password|auth", re.IGNORECASE)
 _CHOICES_SHOWN = 20
 
 
-def suggestion(name: str, choices: Iterable[str]) -> str:
+def nearest_or_choices(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `name`, or else lists the choices."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
-    if nearest:
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
-    listed = [repr(choice) for choice in by_folded.values()]
+    choices = list(dict.fromkeys(choices))
+    if nearest := suggestion(name, choices):
+        return nearest.strip()
+    listed = [repr(choice) for choice in choices]
     if len(listed) > _CHOICES_SHOWN:
         listed[_CHOICES_SHOWN:] = [f"and {len(listed) - _CHOICES_SHOWN} more"]
     return f"The choices are {', '.join(listed)}." if listed else "There are no choices here."
@@ -44,7 +44,7 @@ class Section(BaseModel):
         if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
             known = [field.alias or name for name, field in cls.model_fields.items()]
             problems = [
-                f"unknown key {key!r}. {suggestion(str(key), known)}"
+                f"unknown key {key!r}. {nearest_or_choices(str(key), known)}"
                 for key in given
                 if key not in known
             ]

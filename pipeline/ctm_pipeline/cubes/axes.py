@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, Steps
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.dataset import Dataset
 from ctmcore.errors import InputError
 
@@ -56,7 +56,7 @@ class Axis:
         else:
             choices = names if isinstance(given, str) else self.breaks[:-1].tolist()
         if given not in choices:
-            hint = suggestion(str(given), map(str, choices))
+            hint = nearest_or_choices(str(given), map(str, choices))
             raise InputError(f"{given!r} is not on the axis {self.column!r}. {hint}")
         return choices.index(given)
 
@@ -75,9 +75,8 @@ def is_factor(data: pd.Series) -> bool:
 
 def covariate(column: str, dataset: Dataset) -> pd.Series:
     if column not in dataset.X:
-        raise InputError(
-            f"{column!r} is not among the covariates in [data]. {suggestion(column, dataset.X)}"
-        )
+        hint = nearest_or_choices(column, dataset.X)
+        raise InputError(f"{column!r} is not among the covariates in [data]. {hint}")
     return dataset.X[column]
 
 
@@ -90,7 +89,7 @@ def typed_value(column: str, given: Any, dataset: Dataset) -> str | float:
         return float(given)
     level = dataset.columns[column].level(given)
     if level is None:
-        hint = suggestion(str(given), data.cat.categories)
+        hint = nearest_or_choices(str(given), data.cat.categories)
         raise InputError(f"{column!r} has no level {given!r} in the analyzed rows. {hint}")
     return level
 

@@ -134,8 +134,7 @@ def _extrapolated(quantiles: np.ndarray, response: Response) -> np.ndarray:
 
 def _domain_sizes(cube: Cube, cell_of: np.ndarray, dataset: Dataset) -> Arrays:
     inside = cell_of >= 0
-    weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
-    weights = weights[inside] / weights.max()
+    weights = dataset.row_weights[inside] / dataset.row_weights.max()
     rows, total, squares = (
         np.bincount(cell_of[inside], summed, cube.size).reshape(cube.shape)
         for summed in (None, weights, weights**2)

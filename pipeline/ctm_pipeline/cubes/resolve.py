@@ -9,7 +9,7 @@ import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.cubes import MAX_CELLS, MAX_FIGURES, MAX_QUERIES, CubeSpec
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.cubes.axes import Axis, typed_value
 from ctm_pipeline.cubes.cube import Contrast, Cube
 from ctm_pipeline.cubes.figures import Request
@@ -53,7 +53,7 @@ def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
     figures = size * (len(request.quantiles) + len(request.thresholds))
     _refuse_beyond(figures, MAX_FIGURES, "figures", "Take fewer cells, quantiles or thresholds")
 
-    weights = np.ones(len(dataset)) if dataset.weights is None else dataset.weights
+    weights = dataset.row_weights
     at = {column: typed_value(column, given, dataset) for column, given in spec.at.items()}
     free = [column for column in dataset.X if column not in spec.over and column not in at]
     if spec.kind == "profile":
@@ -120,7 +120,7 @@ def _threshold(given: Any, response: ColumnInfo) -> str | float:
             raise InputError(f"the response is numeric, and the threshold {given!r} is no number")
         return float(given)
     if (level := response.level(given)) is None:
-        hint = suggestion(str(given), response.levels)
+        hint = nearest_or_choices(str(given), response.levels)
         raise InputError(f"the threshold {given!r} is not a level of the response. {hint}")
     return level
 

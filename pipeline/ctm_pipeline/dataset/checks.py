@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.data import DataSpec
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.tables import ColumnInfo, Table, Values
 from ctmcore.errors import InputError, refuse_rows
 from ctmcore.limits import MAX_LEVELS
@@ -17,7 +17,7 @@ def check_names(table: Table, data: DataSpec) -> None:
         if name not in data.named_columns and not table.has(name):
             raise InputError(
                 f"[data.columns]: {table.file.name} has no column {name!r}. "
-                + suggestion(name, table.names)
+                + nearest_or_choices(name, table.names)
             )
         if used.setdefault(position := table.position(name), name) != name:
             raise InputError(

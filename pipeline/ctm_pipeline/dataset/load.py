@@ -12,6 +12,7 @@ from ctm_pipeline.dataset.selection import empty_rows, select_rows
 from ctm_pipeline.tables import Request, Table, Values, checksum, open_table
 from ctm_pipeline.tables.levels import natural_order
 from ctmcore.errors import InputError
+from ctmcore.inference import effective_rows
 from ctmcore.response import Response
 
 
@@ -68,7 +69,7 @@ def load_dataset(analysis: Analysis) -> Dataset:
             if isinstance(column.data, pd.Categorical)
         },
         censored=_count_censored(response),
-        effective_rows=len(rows) if weights is None else weights.sum() ** 2 / (weights @ weights),
+        effective_rows=len(rows) if weights is None else effective_rows(weights),
         strata=None if design.strata is None else len(design.strata.categories),
         psus=None if clusters is None else int(clusters.max()) + 1,
     )

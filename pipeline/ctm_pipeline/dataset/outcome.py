@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.response import ResponseSpec
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.tables import ColumnInfo, Request, Values
 from ctmcore.errors import InputError, RowError, describe_rows
 from ctmcore.response import Response
@@ -82,7 +82,7 @@ def _events(spec: ResponseSpec, status: pd.Categorical, info: ColumnInfo) -> np.
         if info.level(value) is None:
             raise InputError(
                 f"[data] response.event_values: column {spec.event!r} has no value {value!r}. "
-                + suggestion(str(value), info.levels)
+                + nearest_or_choices(str(value), info.levels)
             )
     events = {info.level(value) for value in spec.event_values or _EVENT} - {None}
     if not spec.event_values:

@@ -78,6 +78,11 @@ class Dataset:
         return self.summary.columns
 
     @property
+    def row_weights(self) -> np.ndarray:
+        """The sampling weights or, without any, ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
     def checksum(self) -> str:
         return self.summary.checksum
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ctm_pipeline.analysis.data import DataSpec, Range
 from ctm_pipeline.analysis.reading import spell
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.dataset.outcome import missing_parts
 from ctm_pipeline.tables import Values
 from ctm_pipeline.tables.info import as_number
@@ -65,6 +65,6 @@ def _meets(name: str, column: Values, condition: Range | tuple) -> np.ndarray:
         wanted = [as_number(spell(value)) for value in condition]
     if None in wanted:
         value = condition[wanted.index(None)]
-        hint = suggestion(spell(value), column.info.levels) if column.info.levels else ""
+        hint = nearest_or_choices(spell(value), column.info.levels) if column.info.levels else ""
         raise InputError(f"{place}: {name!r} has no value {value!r}. {hint or 'It holds numbers.'}")
     return pd.Series(column.data, copy=False).isin(wanted).to_numpy()

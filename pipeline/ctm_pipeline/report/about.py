@@ -11,12 +11,12 @@ from ctm_pipeline.report.parts import (
     Text,
     counted,
     formatter,
-    level_name,
     listing,
     percent,
 )
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
+from ctmcore.formatting import level_name
 
 _MODELS = {
     "forest": "Transformation forest",

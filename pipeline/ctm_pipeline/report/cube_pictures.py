@@ -8,9 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from ctm_pipeline.report.parts import Picture, level_name, picture, spread
+from ctm_pipeline.report.parts import Picture, picture, spread
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
+from ctmcore.formatting import level_name
 
 _MOST_PANELS = 12
 _MOST_LEVELS_ACROSS = 12

@@ -16,15 +16,14 @@ from ctm_pipeline.report.parts import (
     Text,
     counted,
     formatter,
-    level_name,
     listing,
-    p_value,
     percent,
     picture,
     round_positions,
 )
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
+from ctmcore.formatting import level_name, p_value
 
 # The report is drawn by the driver, which must not have to hold a large forest.
 _MOST_LEAF_ENTRIES = 20_000_000
@@ -67,13 +66,10 @@ def _coefficients(study: Study, table: pd.DataFrame) -> Section:
             cells.append(Cell(write(value), f"{write(min(ends))} to {write(max(ends))}"))
         rows.append([*cells, p_value(row["p_value"])])
     caption = "A level is compared with the first level of its column; a number counts per unit."
-    if study.analysis.data.psu:
-        caption += " These standard errors ignore the strata of the survey design."
-        caption = (
-            caption
-            if study.analysis.data.hold_out == "psu"
-            else caption.replace("strata", "strata and clusters")
-        )
+    if study.analysis.data.psu or study.analysis.data.strata:
+        caption += " Standard errors and degrees of freedom follow the survey design."
+    elif study.analysis.data.replicate_weights:
+        caption += " These standard errors do not use the replicate weights."
     meaning = f"A positive shift means larger values of {study.response}, all else being equal."
     if ratio and ratio[1] > 0:
         meaning += " The odds are those of exceeding any given value."

@@ -122,14 +122,6 @@ def percent(share: float, decimals: int = 1) -> str:
     return "–" if math.isnan(share) else f"{100 * share:z.{decimals}f}%".replace("-", "−")
 
 
-def p_value(p: float) -> str:
-    return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def level_name(value: object) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
 def listing(words: Iterable[str], most: int = 8) -> str:
     """Such as "a, b and c", or "a, b and 5 more"."""
     words = list(words)

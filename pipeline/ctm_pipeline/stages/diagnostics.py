@@ -39,7 +39,7 @@ def diagnostics(run: Run) -> None:
     spec, dataset = run.analysis.diagnostics, run.dataset
     rng = generator(run.seed, Purpose.DIAGNOSTICS)
     rows = bounded_rows(len(dataset), spec.rows, rng)
-    weights = np.ones(len(rows)) if dataset.weights is None else dataset.weights[rows]
+    weights = dataset.row_weights[rows]
 
     in_sample = _predicted(run, rows, out_of_bag=False)
     method, held_out = _held_out(run, rows)

@@ -12,11 +12,13 @@ import pandas as pd
 from sklearn.base import clone
 
 from ctm_pipeline.frames import as_group
+from ctm_pipeline.resampling import coefficient_design
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.stored_model import StoredData, StoredModel, plan_in
 from ctmcore.errors import FitWarning
+from ctmcore.inference import SurveyDesign
 
 
 def plan(run: Run) -> None:
@@ -47,7 +49,14 @@ def boost(run: Run) -> None:
 
 def fit(run: Run) -> None:
     run.keep(run.data.block, lambda: StoredData.encode(run.dataset))
-    _fit_once(run, run.block("model"), _fit, run.estimator, run.data)
+    design = coefficient_design(run.analysis, run.dataset)
+    _fit_once(run, run.block("model"), _fit, run.estimator, run.data, design)
+    if design is not None and (lonely := np.count_nonzero(design.psus_per_stratum == 1)):
+        run.warn(
+            f"{lonely:,} of {len(design.psus_per_stratum):,} strata have only one PSU. For the "
+            "standard errors of coefficients, it is compared with the whole sample, which is "
+            "cautious."
+        )
     _adopt(run)
 
 
@@ -86,8 +95,10 @@ def _plan(estimator: Any, stored: StoredData) -> tuple[Any, Any]:
     return estimator, estimator.plan(data.X, data.response, data.weights, data.groups)
 
 
-def _fit(estimator: Any, stored: StoredData) -> Any:
+def _fit(estimator: Any, stored: StoredData, design: SurveyDesign | None) -> Any:
     data = stored.read()
+    if design is not None:
+        return clone(estimator).fit_survey(data.X, data.response, design)
     return clone(estimator).fit(data.X, data.response, data.weights, data.groups)
 
 
@@ -110,7 +121,7 @@ def _fold_risk(planned: Block, fold: int) -> np.ndarray:
 
 def _boost(planned: Block, risks: list[Block]) -> Any:
     estimator, plan = load_once(planned)
-    return clone(estimator).assemble(plan, plan.fit([block.load() for block in risks]))
+    return estimator.assemble(plan, plan.fit([block.load() for block in risks]))
 
 
 def _describe(model: StoredModel, kind: str) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:

@@ -33,7 +33,7 @@ def importance(run: Run) -> None:
     table = importance_table(
         unpermuted,
         {name: block.load() for name, block in permuted.items()},
-        np.ones(len(rows)) if dataset.weights is None else dataset.weights[rows],
+        dataset.row_weights[rows],
     )
     group = as_group(table.rename_axis("covariate"))
     run.groups["importance"] = group.assign_attrs(rows=len(rows), rows_limit=MOST_ROWS)

@@ -11,7 +11,7 @@ import openpyxl
 import pyarrow as pa
 
 from ctm_pipeline.analysis.reading import spell
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.tables.header import ROWS_SEARCHED, count_filled, count_matches, find_header
 from ctm_pipeline.tables.source import Cells, Source
 from ctmcore.errors import InputError
@@ -60,7 +60,7 @@ class ExcelSource(Source):
             return [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
         if title not in sheets:
             raise InputError(
-                f"{self.file.name} has no sheet {title!r}. {suggestion(title, sheets)}"
+                f"{self.file.name} has no sheet {title!r}. {nearest_or_choices(title, sheets)}"
             )
         return [sheets[title]]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.tables import levels
 from ctm_pipeline.tables.column import Context, Values, is_text, toml_text, trim
 from ctm_pipeline.tables.info import ColumnInfo, Spellings, as_number, level_text
@@ -129,8 +129,8 @@ class FactorColumn:
             if (level := spellings.find(names[i])) is None:
                 raise self._context.error(
                     f"{names[i][:60]!r} is not among the declared levels. "
-                    f"{suggestion(names[i], order)} Add it to `levels`, `labels` or `missing` in "
-                    f"{self._context.table}.",
+                    f"{nearest_or_choices(names[i], order)} Add it to `levels`, `labels` or "
+                    f"`missing` in {self._context.table}.",
                     self._first_row(i),
                 )
             names[i] = level

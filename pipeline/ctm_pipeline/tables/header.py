@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ctm_pipeline.analysis.section import suggestion
+from ctm_pipeline.analysis.section import nearest_or_choices
 from ctmcore.errors import InputError
 
 ROWS_SEARCHED = 200
@@ -56,5 +56,5 @@ def require_column(name: str, names: Sequence[str], file: str) -> int:
     if position is None:
         known = [tidy_name(each)[:80] for each in names if each.strip()]
         hint = " If that is not one column, set `delimiter` in [data]." if len(names) == 1 else ""
-        raise InputError(f"{file} has no column {name!r}. {suggestion(name, known)}{hint}")
+        raise InputError(f"{file} has no column {name!r}. {nearest_or_choices(name, known)}{hint}")
     return position

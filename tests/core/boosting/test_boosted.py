@@ -193,7 +193,7 @@ def test_blocks_run_elsewhere_give_the_same_model():
     persistence.write(estimator.plan(X, y), file)
     plan = pickle.loads(pickle.dumps(persistence.read(file)))
     risks = [plan.fold_risk(fold) for fold in reversed(plan.folds)][::-1]
-    assembled = clone(estimator).assemble(plan, plan.fit(risks))
+    assembled = estimator.assemble(plan, plan.fit(risks))
     np.testing.assert_array_equal(quantiles(assembled, X), quantiles(estimator.fit(X, y), X))
 
 

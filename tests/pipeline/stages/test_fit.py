@@ -72,6 +72,22 @@ def test_a_linear_model_stores_its_coefficients(table, client, tmp_path):
     assert results.diagnostics.attrs["method"] == "in sample"
 
 
+def test_a_linear_model_takes_its_standard_errors_from_the_design(client, tmp_path):
+    rows = people().assign(psu=lambda rows: rows.index % 7, stratum=lambda rows: rows.psu // 2)
+    rows.to_csv(tmp_path / "survey.csv", index=False)
+    data = {"covariates": ["sex", "age"], "strata": "stratum", "psu": "psu"}
+    data["subpopulation"] = {"age": {"min": 30}}
+    settings = analysis(tmp_path / "survey.csv", data=data, model={"kind": "linear"}, cubes={})
+    results = results_of(settings, tmp_path / "run", client)
+
+    design = ctmcore.SurveyDesign.of(rows.w, rows.stratum, rows.psu, "adjust")
+    design, rows = design.subset(rows.age >= 30), rows[rows.age >= 30]
+    model = ctmcore.TransformationModel().fit_survey(rows[["sex", "age"]], rows.y, design)
+    np.testing.assert_allclose(results.tables["coefficients"], model.summary(), rtol=1e-9)
+    assert results.model.summary().to_dict() == results.tables["coefficients"].to_dict()
+    assert any("1 of 4 strata have only one PSU" in text for text in results.warnings)
+
+
 def test_a_tree_stores_its_leaves_and_nodes(table, client, tmp_path):
     settings = analysis(table, model={"kind": "tree"}, cubes=CUBES)
     results, tree = results_of(settings, tmp_path, client), fitted_in_python(settings)

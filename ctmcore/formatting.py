@@ -1,0 +1,18 @@
+"""Levels and p-values as text, the same in rules, plots, reports and the terminal."""
+
+import math
+
+
+def level_name(value: object) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def p_value(p: float) -> str:
+    """For a table: "0.032" or "< 0.001"."""
+    return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def p_statement(p: float) -> str:
+    """For a sentence: "p = 0.032" or "p < 0.001"."""
+    text = p_value(p)
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
