@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -23,6 +24,7 @@ from ctm_pipeline.tables import TableWriter
 from ctmcore import warm_up
 from ctmcore.simulate import SurveySimulator
 
+PAIRS = 5
 # A partial cube is the costliest kind: each of its 2 x 50 x 10 cells averages many rows.
 ANALYSIS = """
 [data]
@@ -83,14 +85,28 @@ def whole_run(analysis: Path) -> None:
 
 
 def seconds_for_trees(analysis: Path, workers: int) -> float:
-    job = prepare(analysis, analysis.with_name(f"workers-{workers}"))
-    with job.start() as (plan, trees, *_), connect(ClusterSpec(workers=workers)) as client:
+    with (
+        TemporaryDirectory() as out,
+        prepare(analysis, out).start() as (plan, trees, *_),
+        connect(ClusterSpec(workers=workers)) as client,
+    ):
         client.wait_for_workers(workers)
-        ready_workers(client, job.probe_url)
+        ready_workers(client)
         plan.run(client)
         started = time.monotonic()
         trees.run(client)
         return time.monotonic() - started
+
+
+def speed_up(analysis: Path) -> None:
+    """Several pairs of runs, since one pair's ratio varies by a tenth on a shared host."""
+    print("\nGrowing 100 trees")
+    ratios = []
+    for _ in range(PAIRS):
+        one, two = (seconds_for_trees(analysis, workers) for workers in (1, 2))
+        ratios.append(one / two)
+        print(f"  {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f}")
+    print(f"  median speed-up {median(ratios):.2f}")
 
 
 def main() -> None:
@@ -104,9 +120,7 @@ def main() -> None:
         if options.only != "workers":
             whole_run(analysis)
         if options.only != "run":
-            one, two = (seconds_for_trees(analysis, workers) for workers in (1, 2))
-            print(f"\nGrowing 100 trees: {one:.1f} s on one worker, {two:.1f} s on two")
-            print(f"  speed-up     {one / two:6.2f}")
+            speed_up(analysis)
 
 
 if __name__ == "__main__":

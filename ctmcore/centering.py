@@ -14,7 +14,7 @@ from ctmcore.response import Response
 _FOLDS = 5
 # With few rows, leaving out a fifth would make the residuals, and so the intervals, too wide.
 _FEW_ROWS, _FOLDS_OF_FEW = 2_000, 10
-_MOST_ROWS = 100_000
+CENTERING_ROWS = 100_000
 _MOST_ROUNDS = 600
 _PATIENCE = 20
 _LEAST_GAIN = 5e-4
@@ -38,7 +38,7 @@ class Centering:
         rng = generator(seed, Purpose.CENTERING)
         n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
         folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
-        rows = bounded_rows(len(sample), _MOST_ROWS, rng)
+        rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
         target = _tamed(working_points(sample.response[rows], log))
         boosters = [
             Booster(sample, rows, target, folds[rows] == k, generator(seed, Purpose.CENTERING, k))

@@ -32,6 +32,10 @@ _WEIGHTS_PER_BLOCK = 8_000_000
 _DONORS = 2**16
 
 
+def trees_per_shard(n_rows: int) -> int:
+    return min(max(_ROWS_PER_SHARD // n_rows, 1), _MOST_TREES_PER_SHARD)
+
+
 @stored("ForestSettings")
 @dataclass(frozen=True)
 class ForestSettings:
@@ -140,8 +144,7 @@ class ForestPlan:
     @property
     def shards(self) -> list[range]:
         """The tree numbers of each shard. Sums run in this order, whoever computes them."""
-        total = self.settings.n_estimators
-        size = int(np.clip(_ROWS_PER_SHARD // len(self), 1, _MOST_TREES_PER_SHARD))
+        total, size = self.settings.n_estimators, trees_per_shard(len(self))
         return [range(start, min(start + size, total)) for start in range(0, total, size)]
 
     @property

@@ -25,7 +25,7 @@ _GRID_POINTS = 48
 _LEAVES = (3, 6, 12, 25, 50, 100, 200, 400)
 _PULLS = (0.0005, 0.002, 0.01)
 _DEGREES, _DEGREE_GAIN = (7, 15), 0.01
-_LEAF_GROWTH = 0.4
+LEAF_GROWTH = 0.4
 _LEAST_GAIN = 2e-4
 _COMMON_VALUE = 0.2
 _PROBABILITIES = np.arange(0.025, 1, 0.05)
@@ -73,7 +73,7 @@ class _Pilot:
         self._response = sample.response
         # The best leaf grows with the rows in a tree, and the pilot's trees see fewer.
         in_bag = min(settings.subsample, 1) * len(sample)
-        self._leaf_factor = (in_bag / (_SUBSAMPLE * len(rows))) ** _LEAF_GROWTH
+        self._leaf_factor = (in_bag / (_SUBSAMPLE * len(rows))) ** LEAF_GROWTH
         self._centerings: dict[bool, Centering] = {}
         self._forests: dict[ForestSettings, FittedForest] = {}
         self._losses: dict[ForestSettings, float] = {}

@@ -10,15 +10,14 @@ from typing import Any
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.job import Job
 from ctmcore import importance
+from ctmcore.centering import CENTERING_ROWS
+from ctmcore.forest import trees_per_shard
 from ctmcore.inference import DEFAULT_REPLICATES
+from ctmcore.tuning import LEAF_GROWTH, PILOT_ROWS
 
 _START_SECONDS = 18.0
 _REPORT_SECONDS = 3.0
 _PROCESS_BYTES = 0.5e9
-_PILOT_ROWS = 10_000
-_CENTERING_ROWS = 100_000
-_TREES_PER_SHARD = 25
-_ROWS_PER_SHARD = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -108,22 +107,22 @@ def _replicates(job: Job) -> int:
 def _forest(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
     trees, leaf = settings["n_estimators"], settings["min_samples_leaf"]
     is_tuned = "auto" in (settings[name] for name in ("min_samples_leaf", "center", "log", "link"))
-    leaf = 25 * max(1, rows / _PILOT_ROWS) ** 0.4 if leaf == "auto" else leaf
+    leaf = 25 * max(1, rows / PILOT_ROWS) ** LEAF_GROWTH if leaf == "auto" else leaf
     in_bag = (settings["subsample"] or 0.632) * rows
     depth = min(math.log2(2 + in_bag / leaf), settings["max_depth"] or math.inf)
-    growing = trees * in_bag * depth * (100e-9 + 5e-9 * columns)
-    centering = min(rows, _CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
+    growing = trees * in_bag * depth * (50e-9 + 2e-9 * columns)
+    centering = min(rows, CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
     may_center = settings["center"] is not False
     centering *= may_center
-    tuning = is_tuned * min(rows, _PILOT_ROWS) * (0.4e-3 + 0.02e-3 * columns)
-    shards = trees / min(_TREES_PER_SHARD, max(1, _ROWS_PER_SHARD // rows))
+    tuning = is_tuned * min(rows, PILOT_ROWS) * (0.4e-3 + 0.02e-3 * columns)
+    shards = trees / trees_per_shard(rows)
     return _Model(
         fitting={
             "plan": Work(rows * columns * 0.3e-6 + centering + tuning),
             "trees": Work(growing, shards),
         },
         refit=growing + centering,
-        query=100e-6 + 150e-6 * may_center + trees * (0.3e-6 + 5e-9 * leaf),
+        query=60e-6 + 20e-6 * may_center + trees * (0.2e-6 + 3e-9 * leaf),
         size=trees * in_bag * (4 + 40 / leaf),
     )
 
@@ -133,7 +132,7 @@ def _boosting(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
     iterations = min(settings["max_iter"], 500) if is_tuned else settings["n_iter"]
     terms = len(settings["terms"] or range(columns))
     grid = settings["grid"] if isinstance(settings["grid"], int) else len(settings["grid"])
-    fit = iterations * rows * grid * (10e-9 + 2e-9 * terms)
+    fit = iterations * rows * grid * (3e-9 + 0.6e-9 * terms)
     folds = settings["cv"] if is_tuned else 0
     return _Model(
         fitting={"folds": Work(folds * fit, folds), "fit": Work(fit)},
@@ -145,5 +144,5 @@ def _boosting(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
 
 def _single_fit(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
     """A tree or a linear model."""
-    fit = rows * (5e-6 + 2e-6 * columns)
-    return _Model(fitting={"fit": Work(fit)}, refit=fit, query=30e-6, size=1e5)
+    fit = rows * (2e-6 + 0.5e-6 * columns)
+    return _Model(fitting={"fit": Work(fit)}, refit=fit, query=20e-6, size=1e5)
