@@ -123,7 +123,7 @@ def _figure(cell: xr.Dataset, variable: str) -> str:
     if shown == "-":
         return shown
     if f"{variable}_lower" in cell and (lower := text(f"{variable}_lower")) != "-":
-        shown += f" ({lower}, {text(f'{variable}_upper')})"
+        shown += f" ({lower} to {text(f'{variable}_upper')})"
     doubts = ["thin", "extrapolated"] if variable == "value" else ["thin"]
     return f"*{shown}" if any(doubt in cell and cell[doubt].item() for doubt in doubts) else shown
 

@@ -18,6 +18,7 @@ from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
 from ctmcore.formatting import level_name
 
+_MOST_LEVELS_NAMED = 20
 _MODELS = {
     "forest": "Transformation forest",
     "tree": "Transformation tree",
@@ -53,12 +54,12 @@ _CITATIONS = {
 }
 _OBSERVED = {
     "exact": "",
-    "right_censored": "It is a time to an event, right-censored where none was seen.",
+    "right_censored": "The response is a time to an event, right-censored where none was seen.",
     "left_censored": "Values at or below the limit count as known only to be that low.",
     "interval": "Each response is known to lie between two limits.",
     "rounded": "Each response counts as rounded to the nearest {step}.",
-    "count": "It is a count.",
-    "ordinal": "It is an ordered category.",
+    "count": "The response is a count.",
+    "ordinal": "The response is an ordered category.",
 }
 _BOOTSTRAPS = {
     "parametric": "a parametric bootstrap, which draws new responses from the fitted model",
@@ -140,6 +141,8 @@ def _describe(study: Study, name: str) -> str:
         low, middle, high = map(formatter(summary.ranges[name]), summary.ranges[name])
         return f"{low} to {high}, median {middle}"
     counts = summary.level_counts.get(name, [])
+    if len(counts) > _MOST_LEVELS_NAMED:
+        return f"{len(counts):,} levels, with {min(counts):,} to {max(counts):,} rows each"
     shares = zip(summary.columns[name].levels, counts, strict=True)
     total = max(sum(counts), 1)
     return listing(f"{level} ({percent(count / total, 0)})" for level, count in shares)

@@ -109,10 +109,13 @@ def _limits(study: Study) -> Iterator[str]:
     elif bootstrap and bootstrap.kind == "parametric" and data.weights and not data.psu:
         yield "The parametric bands take the rows as independent, and ignore the survey design."
     if bootstrap and study.analysis.model.kind != "linear":
+        allowance = (
+            " Survey bands of a population group allow for this, unless responses are censored."
+        )
         yield (
             "The model smooths: it pulls small or similar groups toward each other, and flattens "
-            "sharp changes and the edges of the data. There, bands miss more often than they say. "
-            "Survey bands of a population group allow for this, unless responses are censored."
+            "sharp changes and the edges of the data. There, bands miss more often than they say."
+            + ("" if bootstrap.kind == "parametric" else allowance)
         )
     lost = sum(count for reason, count in summary.left_out.items() if reason.endswith("missing"))
     if (share := lost / (lost + summary.rows_used)) >= 0.05:
