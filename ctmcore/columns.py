@@ -12,7 +12,9 @@ Level = str | int | float | bool
 
 
 def as_pandas(data: Any) -> Any:
-    """A Polars or Arrow table or column as pandas; anything else as it is."""
+    """A Polars, Arrow or masked table or column as pandas; anything else as it is."""
+    if np.ma.is_masked(data):
+        return pd.Series(data) if data.ndim == 1 else pd.DataFrame(data)
     return data.to_pandas() if hasattr(data, "to_pandas") else data
 
 

@@ -24,6 +24,7 @@ from ctmcore.response import Response
 _SCORES = np.linspace(-7, 7, 281)
 _NODES = special.ndtr(_SCORES)
 _NODE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+_BEYOND_NODES = special.ndtr(_SCORES[0] - (_SCORES[1] - _SCORES[0]) / 2)
 _COUNTS_SUMMED = 1_000
 _BLOCK_ROWS = 4_096
 
@@ -110,7 +111,11 @@ class Distribution:
         if family.log and family.link in (Link.LOGISTIC, Link.MAX_EXTREME):
             # The upper tail falls like y to the power of minus the last slope.
             rise = family.degree * (self.theta[:, -1] - self.theta[:, -2])
-            means[rise <= family.knots[-1] - family.knots[-2]] = np.inf
+            slope = rise / (family.knots[-1] - family.knots[-2])
+            # Such a tail can hold much of the mean beyond the last node of the quadrature.
+            start = self._quantiles(np.array([[1 - _BEYOND_NODES]]))[:, 0]
+            with np.errstate(divide="ignore", over="ignore"):
+                means += _BEYOND_NODES * start * slope / np.maximum(slope - 1, 0)
         return means
 
     def crps(self, y: Any) -> np.ndarray:
@@ -163,6 +168,22 @@ class Distribution:
         """A copy with one more flag on the rows of a mask."""
         return replace(self, status=self.status | np.where(rows, flag, 0).astype(np.uint8))
 
+    def flagged_beyond(
+        self, seen: ArrayLike, truncated: tuple[bool, bool] = (False, False)
+    ) -> "Distribution":
+        """A copy in which rows extrapolate if their median is outside the range `seen` of h.
+
+        On a truncated side a decile counts: nothing in the data says how much lies out there.
+        """
+        family = self.family
+        if family.levels:
+            return self
+        low, high = ((self.theta * basis).sum(axis=1) for basis in family.basis(seen))
+        below = low > family.link.quantile(0.1 if truncated[0] else 0.5)
+        above = high < family.link.quantile(0.9 if truncated[1] else 0.5)
+        beyond = above | (below & (family.is_open_below or truncated[0]))
+        return self.flagged(beyond, Status.EXTRAPOLATED)
+
     def average(self, weights: Any) -> Mixture:
         """Average the CDFs with each row of `weights` (cells × rows, dense or sparse)."""
         return Mixture.of(self, sparse.csr_array(weights))
@@ -191,7 +212,7 @@ class Distribution:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def _response(self, y: Any) -> Response:
-        response = self.family.response(y)
+        response = self.family.response([y] * len(self) if np.isscalar(y) else y)
         if len(response) != len(self):
             raise InputError(f"y has {len(response):,} rows, but there are {len(self):,} here")
         return response

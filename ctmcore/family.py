@@ -60,8 +60,8 @@ class Family:
         if log and response.kind == "continuous":
             refuse_rows(
                 response.upper <= 0,
-                "log=True needs positive responses. Use log=False, and declare zeros that stand "
-                "for a limit with Response.left_censored",
+                "log=True needs positive responses. Turn log off, and declare zeros that stand "
+                "for a limit as a left_censored response",
             )
         if support is None:
             points = working_points(response, log)
@@ -80,6 +80,11 @@ class Family:
     @property
     def discrete(self) -> bool:
         return self.kind != "continuous"
+
+    @property
+    def is_open_below(self) -> bool:
+        """Whether there is a left tail, and not a lowest value with a probability of its own."""
+        return not self.discrete and self.floor == -np.inf
 
     @property
     def level_scores(self) -> np.ndarray:

@@ -29,16 +29,16 @@ class Column:
 
     @classmethod
     def learn(cls, name: str, data: pd.Series) -> "Column":
+        if isinstance(data.dtype, pd.ArrowDtype):
+            data = data.array.__arrow_array__().to_pandas()
         content = infer_dtype(data, skipna=True)
         if content in _NUMBERS:
             numbers = as_numbers(data, f"Column {name!r}")
             low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
             return cls(name, "numeric", low=float(low), high=float(high))
-        if content == "boolean":
-            return cls(name, "unordered", (False, True))
         if content == "categorical":
             levels = list(data.cat.remove_unused_categories().cat.categories)
-        elif content == "string":
+        elif content in ("string", "boolean"):
             levels = sorted(data.dropna().unique())
         else:
             raise InputError(
@@ -63,7 +63,8 @@ class Column:
             level = plain_level(data[unknown].iloc[0])
             raise RowError(
                 f"Column {self.name!r} has the level {level!r}, which was not seen in training."
-                f'{suggestion(level, self.levels)} With unseen="missing" it counts as missing',
+                f"{suggestion(level, self.levels)} To count it as missing in a tree, forest or "
+                'boosted model, set the option unseen to "missing"',
                 unknown,
             )
         return codes
@@ -97,7 +98,7 @@ class Features:
 
     def encode(self, X: Any, unseen: str = "error", model: str = "the model") -> np.ndarray:
         """Rows × covariates of numbers and level codes, with NaN for missing values."""
-        frame, named = as_frame(X)
+        frame, named = as_frame(self._in_fitted_order(X))
         if self.columns and not (named and self.named):
             if frame.shape[1] != len(self.columns):
                 raise InputError(
@@ -116,6 +117,17 @@ class Features:
             values[:, position] = column.encode(frame[column.name], unseen)
         return values
 
+    def _in_fitted_order(self, X: Any) -> Any:
+        """Columns 0, 1, … count as having no names, but a frame of them may have been reordered."""
+        if not isinstance(X, pd.DataFrame):
+            return X
+        fitted = self.names if self.named else [str(j) for j in range(len(self.columns))]
+        given = [str(name) for name in X.columns]
+        is_numbered = all(name.isdecimal() for name in given)
+        if is_numbered and sorted(given) == sorted(fitted):
+            return X.iloc[:, [given.index(name) for name in fitted]]
+        return X
+
     def outside(self, values: np.ndarray) -> np.ndarray:
         """Which rows have a covariate outside its training range."""
         low = np.array([column.low for column in self.columns])
@@ -126,11 +138,19 @@ class Features:
 def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """`X` with text for column names, and whether it came with names."""
     X = as_pandas(X)
+    if _is_table_with_text(X):
+        X = pd.DataFrame(X).infer_objects()
     if not isinstance(X, pd.DataFrame):
         array = check_array(X, ensure_all_finite=False, ensure_min_features=0, ensure_min_samples=0)
         X = pd.DataFrame(array, copy=False)
     named = list(X.columns) != list(range(X.shape[1]))
     return X.set_axis([str(name) if named else f"x{name}" for name in X.columns], axis=1), named
+
+
+def _is_table_with_text(X: Any) -> bool:
+    """Such as `to_numpy()` makes of a frame with numbers and text."""
+    is_table = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
+    return is_table and any(infer_dtype(column) == "string" for column in X.T)
 
 
 def _refuse_repeated(frame: pd.DataFrame, used: list[str]) -> None:

@@ -30,6 +30,7 @@ _MOST_TREES_PER_SHARD = 25
 _ROWS_PER_SHARD = 10_000_000
 _WEIGHTS_PER_BLOCK = 8_000_000
 _DONORS = 2**16
+_MOST_DILUTION = 0.3
 
 
 def trees_per_shard(n_rows: int) -> int:
@@ -142,6 +143,15 @@ class ForestPlan:
         return Units.of(self.likelihood)
 
     @property
+    def _dilution(self) -> float:
+        """About the share of the trees that never try a given covariate on the way to a leaf."""
+        settings = self.settings
+        untried = max(1 - settings.max_features / len(self.sample.bins.binnings), 0)
+        # The average leaf is about 1.5 times the smallest, and the paths are of uneven length.
+        leaves = settings.subsample * len(self) / (1.5 * settings.min_samples_leaf)
+        return min(1.5 * untried ** max(float(np.log2(leaves)), 1), _MOST_DILUTION)
+
+    @property
     def shards(self) -> list[range]:
         """The tree numbers of each shard. Sums run in this order, whoever computes them."""
         total, size = self.settings.n_estimators, trees_per_shard(len(self))
@@ -233,7 +243,7 @@ class ForestPlan:
 
     def local_fits(self, queries: Queries, total: sparse.csr_array) -> Distribution:
         """Each row's distribution, from the sum of all shards' weights."""
-        fit = self.likelihood.local_fits(total, self.settings.pull)[queries.inverse]
+        fit = self.likelihood.local_fits(total, self.settings.pull, self._dilution)[queries.inverse]
         parameterization = self.likelihood.parameterization
         distribution = parameterization.distribution(fit, queries.shift, queries.location)
         return distribution.flagged(queries.outside, Status.EXTRAPOLATED)

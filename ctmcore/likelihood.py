@@ -30,11 +30,15 @@ _TAIL_MASS = 1e-4
 @stored("Parameterization")
 @dataclass(frozen=True, eq=False)
 class Parameterization:
-    """What coefficients mean. Responses were seen from `seen[0]` to `seen[1]` (working scale)."""
+    """What coefficients mean. Responses were seen from `seen[0]` to `seen[1]` (working scale).
+
+    `truncated` says whether there was truncation from below, and from above.
+    """
 
     family: Family
     shift: ShiftTerms
     seen: tuple[float, float]
+    truncated: tuple[bool, bool] = (False, False)
 
     def distribution(
         self, fit: Fit, shift: np.ndarray, location: np.ndarray | None = None
@@ -47,17 +51,13 @@ class Parameterization:
         result = Distribution(family, theta, fit.status, location, effects, self.shift.names)
         if family.levels:
             return result
-        low, high = ((theta * basis).sum(axis=1) for basis in family.basis(self.seen))
-        median = family.link.quantile(0.5)
-        open_below = not family.discrete and family.floor == -np.inf
-        beyond = (high < median) | ((low > median) & open_below)
         # Where h ends flat, the probability that is left lies absurdly far out.
         flat = fit.coef[:, [1, family.size - 1]] < 100 * LEAST_INCREMENT
         left_below, left_above = family.link.quantile([_TAIL_MASS, 1 - _TAIL_MASS])
-        flat_below = flat[:, 0] & (theta[:, 0] > left_below) & open_below
+        flat_below = flat[:, 0] & (theta[:, 0] > left_below) & family.is_open_below
         flat_above = flat[:, 1] & (theta[:, -1] < left_above)
         result = result.flagged(flat_below | flat_above, Status.FLAT_TAIL)
-        return result.flagged(beyond, Status.EXTRAPOLATED)
+        return result.flagged_beyond(self.seen, self.truncated)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,9 @@ class Likelihood:
         atoms = self.pool.atoms
         ends = np.concatenate([atoms.lower[atoms.sign > 0], atoms.upper[atoms.sign > 0]])
         ends = ends[np.isfinite(ends)]
-        return Parameterization(self.family, self.shift, (float(ends.min()), float(ends.max())))
+        below, above = (bool(np.isfinite(end[atoms.sign < 0]).any()) for end in atoms[:2])
+        seen = float(ends.min()), float(ends.max())
+        return Parameterization(self.family, self.shift, seen, (below, above))
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -110,11 +112,12 @@ class Likelihood:
         shape = (len(members), len(self.pool.atoms.sign))
         return sparse.csr_array((shares.ravel(), members.ravel(), indptr), shape=shape)
 
-    def local_fits(self, weights: sparse.csr_array, pull: float) -> Fit:
+    def local_fits(self, weights: sparse.csr_array, pull: float, dilution: float = 0.0) -> Fit:
         """Fit each row of `weights` (queries × atoms, of any scale).
 
         The share `pull` of each fit's weight goes to all rows, which keeps its tails from going
-        flat where the neighborhood has no data.
+        flat where the neighborhood has no data. `dilution` is about the share of a neighborhood
+        that may come from unrelated rows, whose variety must not hide that it has none of its own.
         """
         mass, variety = self._variety(weights)
         with np.errstate(divide="ignore"):
@@ -124,15 +127,21 @@ class Likelihood:
         )
         prior = pull / (1 - pull) * self._prior
         fit = solver.maximize(self.design, shares, self.overall.coef[0], prior, self._moments)
-        thin = variety < self._least_variety
+        thin = variety < (_LEAST_VARIETY + dilution) * self._overall_variety
+        # Rows that bring all of a treatment's variance have more of it than the average row.
+        constant = self._constant_shift(shares, _LEAST_SHIFT_VARIANCE + 1.5 * dilution)
         fit.status[thin] |= np.uint8(Status.TOO_LITTLE_DATA)
-        fit.status[self._constant_shift(shares)] |= np.uint8(Status.EFFECT_UNIDENTIFIED)
+        fit.status[constant] |= np.uint8(Status.EFFECT_UNIDENTIFIED)
         fit.coef[mass == 0], fit.status[mass == 0] = np.nan, Status.NO_ESTIMATE
         return fit
 
-    def thin(self, weights: sparse.csr_array) -> np.ndarray:
-        """Which rows of `weights` rest on nearly one value, or on censoring of one side alone."""
-        return self._variety(weights)[1] < self._least_variety
+    def thin_groups(self, group: np.ndarray, count: int) -> np.ndarray:
+        """Which groups of rows rest on nearly one value, or on censoring of one side alone."""
+        by_group = sparse.csr_array(
+            (self.weights, (group, np.arange(len(group)))), shape=(count, len(group))
+        )
+        variety = self._variety(by_group @ self.rows_to_atoms())[1]
+        return variety < _LEAST_VARIETY * self._overall_variety
 
     def _on_atoms(self, members: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return np.bincount(members.ravel(), shares.ravel(), len(self.pool.atoms.sign))
@@ -178,15 +187,15 @@ class Likelihood:
         return mass, 1 - top
 
     @cached_property
-    def _least_variety(self) -> float:
+    def _overall_variety(self) -> float:
         overall = self._variety(sparse.csr_array(self.atom_weights[None, :]))[1][0]
-        return _LEAST_VARIETY * min(float(overall), 0.5)
+        return min(float(overall), 0.5)
 
-    def _constant_shift(self, shares: sparse.csr_array) -> np.ndarray:
+    def _constant_shift(self, shares: sparse.csr_array, least: float) -> np.ndarray:
         atoms = self.pool.atoms
         if not atoms.shift.shape[1]:
             return np.zeros(shares.shape[0], dtype=bool)
         observed = atoms.sign > 0
         x = (atoms.shift - (self.atom_weights * observed) @ atoms.shift) * observed[:, None]
         overall = self.atom_weights @ x**2
-        return np.any(shares @ x**2 - (shares @ x) ** 2 < _LEAST_SHIFT_VARIANCE * overall, axis=1)
+        return np.any(shares @ x**2 - (shares @ x) ** 2 < least * overall, axis=1)

@@ -1,6 +1,6 @@
 """Linear transformation models: F(h_stratum(y) − x'β), with standard errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -64,8 +64,8 @@ class FittedLinear:
     """`fit` has a row for each stratum, each ending in the same shift coefficients.
 
     `covariance` is that of β in the covariates' own units. `unbounded` marks effects that the data
-    do not pin down. `absent_levels` lists the (covariate, level) that a replicate had no rows of.
-    `degrees_of_freedom` are those of a survey design.
+    do not pin down. `absent_levels` lists the (covariate, level) that a replicate had no rows of,
+    and `thin_levels` those whose responses all say nearly the same.
     """
 
     parameterization: Parameterization
@@ -76,6 +76,7 @@ class FittedLinear:
     robust: bool
     absent_levels: tuple[tuple[int, int], ...] = ()
     degrees_of_freedom: float = np.inf
+    thin_levels: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def estimate(
@@ -93,15 +94,19 @@ class FittedLinear:
         baseline, beta = np.split(overall.coef[0], [n_baseline])
         coef = np.hstack([baseline.reshape(n_strata, -1), np.tile(beta, (n_strata, 1))])
 
-        atoms = (likelihood.atom_weights, (pool.atoms.stratum, np.arange(len(pool.atoms.sign))))
-        by_stratum = sparse.csr_array(atoms, shape=(n_strata, len(pool.atoms.sign)))
-        status = overall.status | np.where(likelihood.thin(by_stratum), Status.TOO_LITTLE_DATA, 0)
+        thin = likelihood.thin_groups(stratum, n_strata)
+        status = overall.status | np.where(thin, Status.TOO_LITTLE_DATA, 0)
         absent = np.bincount(stratum, minlength=n_strata) == 0
         coef[absent, : family.size], status[absent] = np.nan, Status.NO_ESTIMATE
 
         is_weighted = bool(np.ptp(sample.weights) > 1e-12)
         robust = is_weighted or sample.groups is not None or design is not None
         covariance, unbounded = _shift_covariance(likelihood, robust, sample.groups, design)
+        factors = [
+            (j, sample.values[:, j].astype(np.intp), len(column.levels))
+            for j, column in zip(shift.positions, shift.columns, strict=True)
+            if column.levels
+        ]
         return cls(
             likelihood.parameterization,
             strata,
@@ -109,13 +114,9 @@ class FittedLinear:
             covariance / np.outer(shift.scale, shift.scale),
             unbounded,
             robust,
-            tuple(
-                (j, int(level))
-                for j, column in zip(shift.positions, shift.columns, strict=True)
-                if column.levels
-                for level in np.setdiff1d(np.arange(len(column.levels)), sample.values[:, j])
-            ),
-            np.inf if design is None else design.degrees_of_freedom,
+            _levels_where(factors, lambda codes, count: np.bincount(codes, minlength=count) == 0),
+            _degrees_of_freedom(sample.groups, design),
+            _levels_where(factors, likelihood.thin_groups),
         )
 
     @property
@@ -126,6 +127,8 @@ class FittedLinear:
     def predict(self, values: np.ndarray) -> Distribution:
         shift = self.parameterization.shift.matrix(values)
         fit = self.fit[self.strata.of_rows(values)]
+        for position, level in self.thin_levels:
+            fit.status[values[:, position] == level] |= np.uint8(Status.TOO_LITTLE_DATA)
         for position, level in self.absent_levels:
             rows = values[:, position] == level
             fit.coef[rows], fit.status[rows] = np.nan, Status.NO_ESTIMATE
@@ -133,6 +136,23 @@ class FittedLinear:
         return result.flagged(
             np.count_nonzero(shift[:, self.unbounded], axis=1) > 0, Status.EFFECT_UNIDENTIFIED
         )
+
+
+def _levels_where(
+    factors: list[tuple[int, np.ndarray, int]], test: Callable[[np.ndarray, int], np.ndarray]
+) -> tuple[tuple[int, int], ...]:
+    """Each factor is its position, its rows' codes and its number of levels."""
+    return tuple(
+        (position, int(level))
+        for position, codes, count in factors
+        for level in np.flatnonzero(test(codes, count))
+    )
+
+
+def _degrees_of_freedom(groups: np.ndarray | None, design: "SurveyDesign | None") -> float:
+    if design is not None:
+        return design.degrees_of_freedom
+    return np.inf if groups is None else float(groups.max())
 
 
 def _shift_covariance(

@@ -176,6 +176,13 @@ class Response:
         return np.where(self.is_exact | (self.upper <= self.floor), self.upper, np.nan)
 
     @property
+    def range(self) -> tuple[float, float]:
+        """The least and the greatest finite end."""
+        ends = np.concatenate([self.lower, self.upper])
+        ends = ends[np.isfinite(ends)]
+        return float(ends.min()), float(ends.max())
+
+    @property
     def shape(self) -> tuple[int]:
         return (len(self),)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ctmcore.columns import as_numbers, as_series
 from ctmcore.errors import InputError, RowError, refuse_rows
@@ -87,6 +88,12 @@ def sampling_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights / weights.max()
 
 
+def effective_rows(weights: ArrayLike) -> float:
+    """Kish's effective sample size: how many equally weighted rows are as precise."""
+    values = np.asarray(weights, dtype=np.float64)
+    return float(values.sum() ** 2 / np.sum(values**2)) if values.any() else 0.0
+
+
 @contextmanager
 def rows_as_given(kept: np.ndarray) -> Iterator[None]:
     """Make errors count rows as the user does, with those of weight zero."""
@@ -97,6 +104,8 @@ def rows_as_given(kept: np.ndarray) -> Iterator[None]:
 
 
 def _group_codes(groups: Any, kept: np.ndarray) -> np.ndarray:
+    if np.ndim(groups) != 1:
+        raise InputError("groups must hold one label for each row")
     series = as_series(groups)
     if len(series) != len(kept):
         raise InputError(f"groups has {len(series):,} values, but there are {len(kept):,} rows")

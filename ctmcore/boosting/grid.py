@@ -175,6 +175,10 @@ def _out_of_intervals(points: np.ndarray, response: Response) -> np.ndarray:
     starts = np.minimum.reduceat(response.lower[rows], opens)
     ends = np.maximum.reduceat(response.upper[rows], opens)
     _refuse_blind_stretch(response, starts, ends)
+    if len(rows) == len(response) and not response.step:
+        # A bootstrap replicate may fill a gap between intervals, so none may hold a point either.
+        edges = np.unique(np.r_[starts, ends])
+        starts, ends = np.r_[-np.inf, edges], np.r_[edges, np.inf]
     nearest = np.maximum(np.searchsorted(starts, points) - 1, 0)
     start, end = starts[nearest], ends[nearest]
     moved = np.where(points - start < end - points, start, end)

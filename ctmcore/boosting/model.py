@@ -76,7 +76,8 @@ class BoostedModel:
         for position, levels in self.thin.items():
             thin |= np.isin(values[:, position], levels)
         status = np.zeros(len(values), dtype=np.uint8)
-        return Distribution(family, theta, status).flagged(thin, Status.TOO_LITTLE_DATA)
+        result = Distribution(family, theta, status).flagged(thin, Status.TOO_LITTLE_DATA)
+        return result.flagged_beyond(family.working(self.structure.grid.points[[0, -1]]))
 
     def partial_transformation(self, name: str, values: np.ndarray, v: np.ndarray) -> np.ndarray:
         if name not in self.names:

@@ -14,7 +14,7 @@ from ctmcore import persistence
 from ctmcore.distribution import Distribution, Status
 from ctmcore.errors import InputError
 from ctmcore.features import Features
-from ctmcore.sample import Sample, rows_as_given, sampling_weights
+from ctmcore.sample import Sample, effective_rows, rows_as_given, sampling_weights
 
 
 class DistributionEstimator(RegressorMixin, BaseEstimator):
@@ -116,6 +116,7 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
 
     def _adopt(self, sample: Sample, model: Any) -> Self:
         self.features_, self.model_ = sample.features, model
+        self.effective_rows_ = effective_rows(sample.weights)
         return self
 
     @property

@@ -30,7 +30,7 @@ from ctmcore.likelihood import DEFAULT_PULL
 from ctmcore.limits import MAX_TREES
 from ctmcore.persistence import stored
 from ctmcore.randomness import Purpose, RandomState, derived_seed, resolve_seed
-from ctmcore.sample import Sample, rows_as_given
+from ctmcore.sample import Sample, effective_rows, rows_as_given
 from ctmcore.trees import Forest
 from ctmcore.tuning import tuned_plan
 
@@ -224,6 +224,7 @@ class TransformationForest(DistributionEstimator):
         """A fitted copy from a plan and its grown shards. Without shards it can only `refit`."""
         fitted = copy(self)
         fitted.features_, fitted.model_ = plan.features, FittedForest(plan, tuple(shards))
+        fitted.effective_rows_ = effective_rows(plan.weights)
         return fitted
 
     def _plan(self) -> ForestPlan:
@@ -278,6 +279,8 @@ class TransformationForest(DistributionEstimator):
         self._check(sample)
         settings = self._settings(sample, resolve_seed(self.random_state))
         free = {name for name in (*_PLAIN, "max_features") if getattr(self, name) == "auto"}
+        if settings.shift:
+            free.discard("link")  # It gives the effects their meaning.
         binned = BinnedSample.learn(sample, settings.shift, FOREST_BINS)
         return tuned_plan(sample, binned, settings, free if free & _NEED_PILOT else (), self.n_jobs)
 

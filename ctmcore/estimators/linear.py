@@ -9,13 +9,14 @@ from scipy import special
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ctmcore.distribution import Status
+from ctmcore.distribution import Distribution, Status
 from ctmcore.errors import FitWarning, InputError
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator
 from ctmcore.family import Family
 from ctmcore.linear import FittedLinear, Strata
 from ctmcore.persistence import stored
+from ctmcore.response import Response
 from ctmcore.sample import Sample, rows_as_given
 from ctmcore.shift import ShiftTerms, refuse_large_design
 
@@ -79,8 +80,8 @@ class TransformationModel(DistributionEstimator):
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Each shift coefficient with its standard error, Wald interval and p-value.
 
-        Standard errors are sandwich ones if the fit had unequal weights or `groups`. After
-        `fit_survey`, intervals and p-values use t with the design's degrees of freedom.
+        Standard errors are sandwich ones if the fit had unequal weights or `groups`. With `groups`,
+        or after `fit_survey`, intervals and p-values use the t distribution.
         """
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, not {level!r}")
@@ -109,6 +110,8 @@ class TransformationModel(DistributionEstimator):
         shift = ShiftTerms.learn(sample.features, sample.values, others)
         refuse_large_design(len(sample), len(strata) * family.size + len(shift.names))
         shift.refuse_collinear(shift.matrix(sample.values), strata.of_rows(sample.values))
+        if shift.names and sample.groups is not None and not sample.groups.any():
+            raise InputError("All rows are in one group, which gives no standard errors")
         return family, shift, strata
 
     def _check(self, sample: Sample) -> None:
@@ -118,6 +121,8 @@ class TransformationModel(DistributionEstimator):
         model = FittedLinear.estimate(sample, *self._terms(sample), design)
         if model.fit.status[0] & Status.NOT_CONVERGED:
             warnings.warn("The fit did not converge.", FitWarning, stacklevel=3)
+        if sample.response.is_truncated:
+            _warn_of_hidden_probability(model.predict(sample.values), sample.response)
         if model.unbounded.any():
             names = np.array(model.parameterization.shift.names)[model.unbounded]
             warnings.warn(
@@ -136,3 +141,17 @@ class TransformationModel(DistributionEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = False
         return tags
+
+
+def _warn_of_hidden_probability(fitted: Distribution, response: Response) -> None:
+    low, high = response.window
+    widest = np.full(len(low), low.min()), np.full(len(high), high.max())
+    visible = fitted.log_likelihood(Response(*widest, kind=response.kind, levels=response.levels))
+    if np.median(visible) < np.log(0.5):
+        warnings.warn(
+            "Most of the fitted probability lies where truncation hides every row, so quantiles "
+            "and probabilities rest on the model's form alone. Try a lower degree or, for survival "
+            "times, the min_extreme link on the log scale.",
+            FitWarning,
+            stacklevel=4,
+        )

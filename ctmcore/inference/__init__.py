@@ -3,7 +3,7 @@
 from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, Scale, make_bands
 from ctmcore.inference.bootstrap import parametric_bootstrap, survey_bootstrap
 from ctmcore.inference.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
-from ctmcore.inference.diagnostics import Diagnostics, diagnose, effective_rows, row_scores
+from ctmcore.inference.diagnostics import Diagnostics, diagnose, row_scores
 from ctmcore.inference.direct import DirectEstimates
 from ctmcore.inference.likelihood_ratio import (
     Comparison,
@@ -20,6 +20,7 @@ from ctmcore.inference.refits import (
     parametric_replicate,
     parametric_source,
 )
+from ctmcore.sample import effective_rows
 
 __all__ = [
     "DEFAULT_REPLICATES",

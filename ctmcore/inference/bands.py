@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, Self, TypeVar
 
@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 
 from ctmcore.family import Family
 from ctmcore.inference.designs import Design, ReplicateWeights
+from ctmcore.response import Response
 
 Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
@@ -22,13 +23,14 @@ _ROUNDING_NOISE = 1e-12
 
 
 class BandStatus(IntEnum):
-    """Why a figure has no band."""
+    """Why a figure has no band, or one without an end."""
 
     OK = 0
     NO_ESTIMATE = 1
     ONE_PSU = 2
     TOO_FEW_REPLICATES = 3
     NO_VARIATION = 4
+    OPEN = 5
 
     @property
     def reason(self) -> str:
@@ -36,41 +38,51 @@ class BandStatus(IntEnum):
             "",
             "there is no estimate",
             "no interval: the rows come from fewer than two of the PSUs that are resampled",
-            "no interval: most replicates gave no estimate",
+            "no interval: most replicates gave no estimate, or a wild one",
             "no interval where every replicate gave the same value",
+            "an open interval: too many replicates put a figure far beyond the data",
         )[self]
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Where a figure can lie, and the scale on which its band is symmetric."""
+    """Where a figure can lie, and the scale on which its band is symmetric.
+
+    A replicate that strays from the estimate by more than `span`, the range of the responses, has
+    run off along a flat tail: it tells on which side the figure may lie, and not how far.
+    """
 
     kind: Literal["linear", "log", "probability", "whole"] = "linear"
     low: float = -math.inf
     high: float = math.inf
+    span: float = math.inf
 
     @classmethod
     def of_probabilities(cls) -> Self:
         return cls("probability", 0, 1)
 
     @classmethod
-    def of_means(cls, family: Family) -> Self:
-        if family.kind == "continuous":
-            return cls("log" if family.log else "linear", family.floor)
-        if family.kind == "count":
-            return cls("linear", 0)
-        return cls("linear", family.level_scores.min(), family.level_scores.max())
+    def of_means(cls, family: Family, response: Response) -> Self:
+        if family.levels:
+            return cls("linear", family.level_scores.min(), family.level_scores.max())
+        least, most = response.range
+        if family.discrete:
+            return cls("linear", 0, span=most + 1)
+        is_duration = least >= 0 and np.isinf(response.upper).any()
+        low = max(family.floor, 0) if is_duration else family.floor
+        return cls("log" if family.log else "linear", low, span=most - least)
 
     @classmethod
-    def of_quantiles(cls, family: Family) -> Self:
-        if family.kind == "continuous":
-            return cls.of_means(family)
-        return cls("whole", 0, len(family.levels) - 1 if family.levels else math.inf)
+    def of_quantiles(cls, family: Family, response: Response) -> Self:
+        if family.levels:
+            return cls("whole", 0, len(family.levels) - 1)
+        scale = cls.of_means(family, response)
+        return replace(scale, kind="whole") if family.discrete else scale
 
     def of_differences(self) -> "Scale":
         """The scale of the difference between two such figures."""
-        span = self.high - self.low
-        return Scale("whole" if self.kind == "whole" else "linear", -span, span)
+        width = self.high - self.low
+        return Scale("whole" if self.kind == "whole" else "linear", -width, width, self.span)
 
     def forward(self, values: Floats) -> Floats:
         if self.kind == "probability":
@@ -80,11 +92,12 @@ class Scale:
             return np.log(np.maximum(values, np.finfo(float).tiny))
         return values
 
-    def limits(self, value: Floats, half_width: Floats) -> tuple[Floats, Floats]:
+    def limits(self, value: Floats, margins: Floats) -> tuple[Floats, Floats]:
+        """`margins` holds those below the values, then those above."""
         if self.kind == "whole":
             # Replicates that all agree on a whole number do not rule out its neighbors.
-            half_width = np.maximum(np.rint(half_width), 1)
-        ends = np.stack([self.forward(value) - half_width, self.forward(value) + half_width])
+            margins = np.maximum(np.rint(margins), 1)
+        ends = np.stack([self.forward(value) - margins[0], self.forward(value) + margins[1]])
         if self.kind == "probability":
             ends = np.sin(np.clip(ends, 0, np.pi / 2)) ** 2
         elif self.kind == "log":
@@ -122,7 +135,8 @@ class Bands:
     """Estimates with their standard errors and confidence limits, all of one shape.
 
     `se` is the root mean square of replicate minus estimate, so it includes bias. Where there is
-    no band, `se` and the limits are NaN and `status` holds the `BandStatus` that says why.
+    no band, `se` and the limits are NaN and `status` holds the `BandStatus` that says why. Where a
+    band is open, its limit on that side is infinite, and so is `se`.
     `replicates` counts those that gave figures, `failed` the others, and `failures` their reasons.
     """
 
@@ -186,9 +200,15 @@ def make_bands(
         spread = spreads[key]
         status = spread.status(succeeded + failures.total())
         se = np.where(status == BandStatus.OK, spread.standard_error(), np.nan)
-        lower, upper = spread.limits((1 - level) / 2, status)
+        tail = (1 - level) / 2
+        is_open = (status == BandStatus.OK) & (spread.tails(tail) == 0).any(axis=0)
+        lower, upper = spread.limits(tail, status)
         whole = spread.limits(maxima[key].tail(), status) if key in maxima else (None, None)
         limits = lower, upper, whole[0], whole[1]
+        se, status = (
+            np.where(is_open, np.inf, se),
+            np.where(is_open, np.uint8(BandStatus.OPEN), status),
+        )
         return Bands(figures[key].value, se, *limits, status, level, succeeded, failures)
 
     return {key: bands(key) for key in figures}
@@ -203,15 +223,25 @@ class _Spread:
         self.count = np.zeros(figure.value.shape)
         self.squares = np.zeros(figure.value.shape)
         self.scaled_squares = np.zeros(figure.value.shape)
+        self.strays = np.zeros((2, *figure.value.shape))
+
+    def straying(self, values: Floats) -> NDArray[np.bool_]:
+        """Which values lie far below the estimate, then which far above."""
+        with np.errstate(invalid="ignore"):
+            deviation = values - self.figure.value
+        return np.stack([-deviation, deviation]) > self.figure.scale.span
 
     def scaled_deviation(self, values: Floats, magnification: float) -> Floats:
-        """Zero where the replicate has no value, as when it drew none of a domain's PSUs."""
+        """Zero where the replicate strays or has no value, as when it drew none of a domain."""
         with np.errstate(invalid="ignore"):
             deviation = self.figure.scale.forward(values) - self.center
-        return np.where(np.isfinite(deviation), deviation * math.sqrt(magnification), 0)
+        counts = np.isfinite(deviation) & ~self.straying(values).any(axis=0)
+        return np.where(counts, deviation * math.sqrt(magnification), 0)
 
     def add(self, values: Floats, magnification: float) -> None:
-        present = np.isfinite(values) & np.isfinite(self.figure.value)
+        straying = self.straying(values)
+        present = np.isfinite(values) & np.isfinite(self.figure.value) & ~straying.any(axis=0)
+        self.strays += straying
         self.count += present
         self.squares[present] += magnification * (values[present] - self.figure.value[present]) ** 2
         self.scaled_squares += self.scaled_deviation(values, magnification) ** 2
@@ -233,15 +263,22 @@ class _Spread:
         }
         return np.select(list(reasons.values()), list(reasons), BandStatus.OK).astype(np.uint8)
 
+    def tails(self, tail: Floats | float) -> Floats:
+        """What the strays leave of each side's `tail` for the other replicates."""
+        strays = self.strays / np.maximum(self.count + self.strays.sum(axis=0), 1)
+        return np.maximum(tail - strays, 0)
+
     def limits(self, tail: Floats | float, status: NDArray[np.uint8]) -> tuple[Floats, Floats]:
         # The error is known no better than the design, the domain's PSUs or the replicates allow.
         freedom = np.minimum(np.minimum(self.count, self.figure.psus - 1), self.degrees_of_freedom)
-        half_width = -stdtrit(np.maximum(freedom, 1), tail) * self.scaled_error()
-        half_width = np.where(status == BandStatus.OK, half_width, np.nan)
-        lower, upper = self.figure.scale.limits(self.figure.value, half_width)
+        tails = self.tails(tail)
+        margins = -stdtrit(np.maximum(freedom, 1), np.where(tails > 0, tails, 0.5))
+        margins = np.where(tails > 0, margins * self.scaled_error(), np.inf)
+        margins = np.where(status == BandStatus.OK, margins, np.nan)
+        lower, upper = self.figure.scale.limits(self.figure.value, margins)
         if self.figure.direct is None:
             return lower, upper
-        direct_lower, direct_upper = self.figure.scale.limits(self.figure.direct, half_width)
+        direct_lower, direct_upper = self.figure.scale.limits(self.figure.direct, margins)
         return np.minimum(lower, direct_lower), np.maximum(upper, direct_upper)
 
 

@@ -29,6 +29,7 @@ from ctmcore.inference.refits import (
     parametric_source,
 )
 from ctmcore.randomness import RandomState, resolve_seed
+from ctmcore.response import Response
 
 _KEY = "figure"
 
@@ -75,7 +76,7 @@ def parametric_bootstrap(
     target = _Target.of(training, at, by, quantiles, thresholds)
     rows = training.present()
     family = family_of(model, rows)
-    figure = target.figure(model, family, simultaneous)
+    figure = target.figure(model, family, training.response, simultaneous)
     source = parametric_source(model, rows)
     run = partial(parametric_replicate, model, rows, source, target.evaluate, seed)
     return _bands(figure, family, map_replicates(run, count, n_jobs), level)
@@ -114,7 +115,7 @@ def survey_bootstrap(
     training = Training.of(model, X, y, design.weights, groups)
     target = _Target.of(training, at, by, quantiles, thresholds)
     family = family_of(model, training)
-    figure = target.figure(model, family, simultaneous)
+    figure = target.figure(model, family, training.response, simultaneous)
     if target.domains is not None:
         domains = target.domains.codes, len(figure.value)
         figure = replace(figure, psus=psus_by_domain(design, *domains)[:, None])
@@ -176,8 +177,9 @@ class _Target:
             return distributions.quantile(self.quantiles, codes=True)
         return distributions.sf(self.thresholds)
 
-    def figure(self, model: Any, family: Family, simultaneous: bool) -> Figure:
-        scale = Scale.of_quantiles(family) if self.thresholds is None else Scale.of_probabilities()
+    def figure(self, model: Any, family: Family, response: Response, simultaneous: bool) -> Figure:
+        is_quantile = self.thresholds is None
+        scale = Scale.of_quantiles(family, response) if is_quantile else Scale.of_probabilities()
         return Figure(self.evaluate(model, None)[_KEY], scale, 0 if simultaneous else None)
 
 

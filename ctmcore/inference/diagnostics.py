@@ -17,6 +17,7 @@ from scipy.stats import norm
 from ctmcore.distribution import Distribution
 from ctmcore.errors import InputError
 from ctmcore.response import Response
+from ctmcore.sample import effective_rows
 
 Floats = NDArray[np.float64]
 
@@ -43,12 +44,6 @@ class Diagnostics:
     coverage: pd.DataFrame  # by level: coverage
     coverage_by_group: pd.DataFrame  # covariate, group, level, coverage, rows, effective_rows
     worm: pd.DataFrame  # expected, deviation, limit (of a pointwise 95% envelope)
-
-
-def effective_rows(weights: ArrayLike) -> float:
-    """Kish's effective sample size: how many equally weighted rows are as precise."""
-    values = np.asarray(weights, dtype=np.float64)
-    return float(values.sum() ** 2 / np.sum(values**2)) if values.any() else 0.0
 
 
 def row_scores(distribution: Distribution, y: ArrayLike | Response) -> pd.DataFrame:

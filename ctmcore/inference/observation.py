@@ -19,6 +19,8 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _SMALLEST_TAIL = 1e-15
+# A draw from a flat tail of log y could otherwise underflow to zero, or overflow.
+_POSITIVE_RANGE = (1e-300, 1e300)
 
 
 def draw_responses(
@@ -45,6 +47,8 @@ def _draw_within(
         below, up_to = (_cdf(distribution, end) for end in (low, high))
         draws = below + draws * (up_to - below)
     values = distribution.invert(draws.clip(_SMALLEST_TAIL, 1 - _SMALLEST_TAIL))
+    if distribution.family.log and observed.kind == "continuous":
+        values = values.clip(*_POSITIVE_RANGE)
     first = np.nextafter(low, np.inf) if observed.kind == "continuous" else low + 1
     return values.clip(first, high)
 
@@ -118,6 +122,7 @@ def _coarsen(
 
     anchor = np.where(np.isfinite(observed.lower), observed.lower, observed.upper)
     steps = np.ceil((values - anchor) / np.where(coarse, width, 1))
+    steps += anchor + steps * width < values  # A tiny value is lost beside its anchor.
     lower = np.where(coarse, anchor + (steps - 1) * width, values)
     upper = np.where(coarse, anchor + steps * width, values)
 

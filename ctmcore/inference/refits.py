@@ -1,5 +1,6 @@
 """One bootstrap replicate: a whole refit, as a pure function of the seed and its number."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import InputError
+from ctmcore.errors import FitWarning, InputError
 from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.family import Family
@@ -19,7 +20,7 @@ from ctmcore.inference.limits import MAX_REPLICATES
 from ctmcore.inference.observation import draw_responses
 from ctmcore.randomness import Purpose, generator
 from ctmcore.response import Response
-from ctmcore.sample import paired_rows, sampling_weights
+from ctmcore.sample import effective_rows, paired_rows, sampling_weights
 
 Evaluate = Callable[[Any, np.ndarray | None], Mapping]
 """Figures from a fitted estimator and, if they differ from the sampling weights, its weights."""
@@ -56,6 +57,14 @@ class Training:
             if weights is None:
                 weights = np.zeros(len(frame))
                 weights[sample.kept] = sample.weights
+        given = len(frame) if weights is None else effective_rows(weights)
+        if not np.isclose(given, getattr(model, "effective_rows_", given), rtol=1e-6):
+            warnings.warn(
+                "The model was fitted to other rows or sampling weights than those given here, so "
+                "the result is not valid. Give the same to both.",
+                FitWarning,
+                stacklevel=3,
+            )
         return cls(frame, response, weights, None if groups is None else np.asarray(groups))
 
     def take(self, rows: np.ndarray) -> Self:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from ctmcore import (
@@ -264,3 +265,37 @@ def test_empty_and_constant_covariates_are_harmless(make):
     X, y, _ = people()
     odd = X.assign(empty=np.nan, nothing=None, one="level", same=1.0)
     assert make().fit(odd, y).score(odd, y) == pytest.approx(make().fit(X, y).score(X, y), abs=0.05)
+
+
+@pytest.mark.parametrize("fitted_order", [[0, 1, 2], [2, 0, 1]])
+def test_numbered_columns_are_matched_by_their_numbers(fitted_order):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.random((200, 3)))
+    model = TransformationModel().fit(X[fitted_order], rng.normal(5 * X[0]))
+    expected = model.predict(X[fitted_order].to_numpy())
+    for order in ([0, 1, 2], [1, 2, 0]):
+        np.testing.assert_array_equal(model.predict(X[order]), expected)
+
+
+def test_masked_values_are_missing():
+    X, y, _ = people()
+    age = np.ma.masked_equal(np.where(X.index % 5, X.age, -999), -999)[:, None]
+    masked, plain = (TransformationTree().fit(x, y).predict(x) for x in (age, age.filled(np.nan)))
+    np.testing.assert_array_equal(masked, plain)
+    with pytest.raises(InputError, match=r"missing.*rows 0, 5\b"):
+        TransformationTree().fit(X, age[:, 0])
+
+
+def test_arrow_dictionaries_and_arrays_with_text_are_read_as_frames_are():
+    X, y, _ = people()
+    X = X[["age", "region"]].astype({"region": str})
+    expected = TransformationModel().fit(X, y).predict(X)
+    coded = pd.arrays.ArrowExtensionArray(pa.array(X.region.tolist()).dictionary_encode())
+    for form in (X.assign(region=coded), X.to_numpy()):
+        np.testing.assert_allclose(TransformationModel().fit(form, y).predict(form), expected)
+
+
+def test_a_boolean_that_was_always_false_has_one_level():
+    X, y, _ = people()
+    with pytest.raises(InputError, match="'smoker' has the level True"):
+        TransformationTree().fit(X.assign(smoker=False), y).predict(X)

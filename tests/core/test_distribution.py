@@ -145,3 +145,9 @@ def test_a_mean_that_does_not_exist_is_infinite():
 def test_percentages_are_refused():
     with pytest.raises(InputError, match="from 0 to 1"):
         KNOWN["normal"][0].quantile([10, 90])
+
+
+@pytest.mark.parametrize("shape", [1.02, 1.2, 3.0])
+def test_the_mean_of_a_log_logistic_tail(shape):
+    mean = straight(Link.LOGISTIC, [0], [1 / shape], log=True).mean()
+    np.testing.assert_allclose(mean, stats.fisk(shape).mean(), rtol=1e-3)

@@ -35,8 +35,15 @@ def test_two_levels_give_logistic_regression_with_sandwich_errors(clustered):
     summary = model.summary()
     np.testing.assert_allclose(summary.coef, logit.coef_[0], rtol=1e-6)
     np.testing.assert_allclose(summary.se, np.sqrt(np.diag(sandwich))[1:], rtol=1e-6)
-    np.testing.assert_allclose(summary.p_value, 2 * stats.norm.sf(abs(summary.coef / summary.se)))
-    np.testing.assert_allclose(summary.upper, summary.coef + 1.959964 * summary.se, rtol=1e-6)
+    null = stats.t(len(scores) - 1) if clustered else stats.norm
+    np.testing.assert_allclose(summary.p_value, 2 * null.sf(abs(summary.coef / summary.se)))
+    np.testing.assert_allclose(summary.upper, summary.coef + null.ppf(0.975) * summary.se)
+
+
+def test_one_group_gives_no_standard_errors():
+    X, y, _ = people()
+    with pytest.raises(InputError, match="All rows are in one group"):
+        TransformationModel().fit(X, y, groups=np.zeros(len(y)))
 
 
 @pytest.mark.parametrize("lonely_psu", ["remove", "adjust", "average"])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, Steps
+from ctm_pipeline.analysis.reading import DATE_ADVICE
 from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.dataset import Dataset
 from ctmcore.errors import InputError
@@ -85,7 +86,8 @@ def typed_value(column: str, given: Any, dataset: Dataset) -> str | float:
     data = covariate(column, dataset)
     if not is_factor(data):
         if isinstance(given, str | bool):
-            raise InputError(f"{column!r} is numeric, and {given!r} is not a number")
+            advice = f"; {DATE_ADVICE}" if dataset.columns[column].kind == "date" else ""
+            raise InputError(f"{column!r} is numeric, and {given!r} is not a number{advice}")
         return float(given)
     level = dataset.columns[column].level(given)
     if level is None:

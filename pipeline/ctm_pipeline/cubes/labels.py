@@ -22,8 +22,8 @@ _TRAILING = {**FIGURES, "extrapolated": ("quantile",), "flagged": ("flag",)}
 _FLAG_WORDS = {
     "not_converged": "rest on fits that did not converge",
     "too_little_data": "rest on fits with too little data",
-    "extrapolated": "rest on fits that extrapolate, to covariates outside the data or to a median "
-    "beyond the observed responses",
+    "extrapolated": "rest on fits that extrapolate, to covariates outside the data or with much "
+    "probability beyond the observed responses",
     "effect_unidentified": "rest on fits in which a shift term does not vary",
     "flat_tail": "rest on fits with a flat tail, whose outer quantiles and mean are unreliable",
 }
@@ -127,9 +127,8 @@ def _dataset(
 def _extrapolated(quantiles: np.ndarray, response: Response) -> np.ndarray:
     if response.kind == "ordinal":
         return np.zeros(quantiles.shape, dtype=bool)
-    ends = np.concatenate([response.lower, response.upper])
-    ends = ends[np.isfinite(ends)]
-    return (quantiles < ends.min()) | (quantiles > ends.max())
+    least, most = response.range
+    return (quantiles < least) | (quantiles > most)
 
 
 def _domain_sizes(cube: Cube, cell_of: np.ndarray, dataset: Dataset) -> Arrays:

@@ -135,18 +135,17 @@ def _figures(
     run: Run, cube: Cube, family: Family, design: Design | None, along: str | None
 ) -> Iterator[tuple[tuple[str, str], Figure]]:
     """The estimates of a cube and of its contrasts, with what their bands must respect."""
-    psus = np.full(cube.shape, math.inf)
+    psus, response = np.full(cube.shape, math.inf), run.dataset.response
     direct: Figures = {}
     if design is not None and cube.cell_of is not None:
         domains = cube.cell_of, cube.size
         psus = inference.psus_by_domain(design, *domains).reshape(cube.shape)
-        response = run.dataset.response
         if cells := inference.DirectEstimates.of(family, response, design.weights, *domains):
             direct = cube.figures(cube.combine([cube.request.read(cells)]))
     scales = {
-        "value": Scale.of_quantiles(family),
+        "value": Scale.of_quantiles(family, response),
         "exceedance": Scale.of_probabilities(),
-        "mean": Scale.of_means(family),
+        "mean": Scale.of_means(family, response),
     }
     groups = {cube.path: (scales, psus)}
     for contrast in cube.contrasts:
@@ -183,7 +182,7 @@ def _with_bands(group: xr.Dataset, bands: dict[str, Bands]) -> xr.Dataset:
         axes,
         status,
         {
-            "long_name": "Why a figure of the cell has no band",
+            "long_name": "Why a figure of the cell has no band, or an open one",
             "flag_values": [int(code) for code in BandStatus],
             "flag_meanings": " ".join(code.name.lower() for code in BandStatus),
         },

@@ -30,6 +30,18 @@ def test_the_error_is_the_root_mean_square_about_the_estimate():
     assert bands.describe_failures().startswith("1 of 51")
 
 
+def test_replicates_that_run_off_use_up_the_tail_on_their_side():
+    draws = np.random.default_rng(0).normal(10, 1, (200, 3))
+    draws[:4, 1], draws[:11, 2] = 1e10, np.inf
+    bands = bands_of([10, 10, 10], draws, scale=Scale(span=50))
+    se = [np.sqrt(np.mean((draws[first:, j] - 10) ** 2)) for j, first in enumerate([0, 4, 11])]
+    freedom = [200, 196, 189]
+    np.testing.assert_allclose(bands.lower, 10 - t.ppf(0.95, freedom) * se)
+    np.testing.assert_allclose(bands.upper, 10 + t.ppf([0.95, 0.97, 1], freedom) * se)
+    np.testing.assert_allclose(bands.se, [*se[:2], np.inf])
+    assert list(bands.status) == [BandStatus.OK, BandStatus.OK, BandStatus.OPEN]
+
+
 @pytest.mark.parametrize("correlation", [0, 0.8, 1])
 def test_simultaneous_bands_hold_the_whole_curve(correlation):
     def curves(count, rng):
