@@ -68,6 +68,7 @@ def _init(commands: Any) -> None:
     add("--response", required=True, metavar="COLUMN", help="the outcome")
     add("--covariates", nargs="+", metavar="COLUMN", help="default: all that suit")
     add("--event", metavar="COLUMN", help="for a survival time: 1 if the event was seen")
+    add("--event-values", nargs="+", metavar="CODE", help="the codes of an event, if not 1")
     add("--weights", metavar="COLUMN", help="sampling weights")
     add("--strata", metavar="COLUMN", help="the survey's strata")
     add("--psu", metavar="COLUMN", help="the survey's primary sampling units")

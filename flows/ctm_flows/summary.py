@@ -32,6 +32,7 @@ def describe_rows(data: dict[str, Any]) -> list[list[str]]:
     """The rows used and left out, from a data summary as run.json holds it."""
     lines = [["rows", f"{data['rows_used']:,} used of {data['rows_read']:,}"]]
     lines += [["left out", f"{count:,}: {reason}"] for reason, count in data["left_out"].items()]
+    lines += [["censored", f"{data['censored']:,} rows"]] if data["censored"] else []
     return lines + [["note", note] for note in data["notes"]]
 
 

@@ -4,7 +4,7 @@ import importlib.util
 import logging
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +17,7 @@ from distributed.deploy import Cluster
 
 from ctm_pipeline.analysis.cluster import ClusterSpec, Tls
 from ctm_pipeline.errors import RunError
+from ctm_pipeline.interrupts import interrupts_deferred
 from ctmcore.errors import InputError
 
 LOOPBACK = "127.0.0.1"
@@ -74,7 +75,9 @@ def connect(spec: ClusterSpec) -> Iterator[Client]:
         if spec.address is not None:
             client = stack.enter_context(_join(spec, spec.address))
         else:
-            cluster = _start(spec, stack)
+            # Dask cannot close a local cluster whose start was interrupted.
+            with interrupts_deferred() if spec.kind == "local" else nullcontext():
+                cluster = _start(spec, stack)
             client = stack.enter_context(Client(cluster, set_as_default=False))
         _wait_for_a_worker(client, spec)
         yield client

@@ -63,7 +63,10 @@ def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
     tables["coverage"] = results.diagnostics["coverage"].to_dataframe().reset_index()
     if groups := {name: found.to_dataframe() for name, found in results.diagnostics_by.items()}:
         tables["coverage_by_group"] = pd.concat(groups, names=["covariate"]).reset_index()
-    return tables | {"about": pd.DataFrame(_about(results), columns=["item", "value"])}
+    # Excel shortens long names, and a folder may also hold the tables of an earlier export.
+    contents = [(f"table {number}", name) for number, name in enumerate(tables, 1)]
+    about = pd.DataFrame([*_about(results), *contents], columns=["item", "value"])
+    return tables | {"about": about}
 
 
 def _cube_tables(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:

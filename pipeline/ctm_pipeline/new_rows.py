@@ -22,7 +22,7 @@ from ctm_pipeline.dataset.outcome import (
 )
 from ctm_pipeline.tables import Request, Table, Values, open_table
 from ctm_pipeline.tables.numbers import matches
-from ctmcore.errors import InputError
+from ctmcore.errors import InputError, RowError, describe_rows
 from ctmcore.response import Response
 
 
@@ -79,11 +79,14 @@ def read_new_rows(
         is_empty = True
         for cells, rows in table.blocks(names):
             filled = np.arange(len(rows)) if table.typed else np.flatnonzero(_is_filled(cells))
+            blank = np.delete(rows, filled)
+            skipped = [f"Skipped as blank: {describe_rows(blank)}."] if len(blank) else []
             for start in range(0, len(filled), block_rows):
                 part = filled[start : start + block_rows]
                 block = {name: cells[name].take(part) for name in (*requests, *keep)}
                 is_empty = False
-                yield _new_rows(table, data, requests, block, rows[part], keep, has_response)
+                new = _new_rows(table, data, requests, block, rows[part], keep, has_response)
+                yield replace(new, notes=(*new.notes, *skipped))
         if is_empty:
             raise InputError(f"{table.file.name} has a header but no rows.")
 
@@ -121,9 +124,22 @@ def _new_rows(
             if data.response.kind == "ordinal" and (fitted := requests[name].known):
                 columns[name] = replace(columns[name], info=fitted)
         with naming_rows(table.file.name, rows[present], data.response.columns):
+            if (event := data.response.event) and data.response.event_values:
+                _refuse_new_codes(columns[event].data[present], requests[event])
             response = build_response(data.response, columns, present)
 
     index = pd.RangeIndex(len(rows))
     X = pd.DataFrame({name: columns[name].data for name in data.covariates}, index)
     kept = pd.DataFrame({name: pd.arrays.ArrowExtensionArray(cells[name]) for name in keep}, index)
     return NewRows(X, kept, response, present, table.file.name, rows, tuple(notes))
+
+
+def _refuse_new_codes(status: pd.Categorical, request: Request) -> None:
+    """Another spelling of an event would pass for censoring."""
+    known = request.known.levels if request.known else ()
+    if (is_new := ~status.isin(known)).any():
+        raise RowError(
+            f"The event code {status[is_new][0]!r} is not among those of the fitted data "
+            f"({', '.join(known)})",
+            is_new,
+        )

@@ -135,6 +135,14 @@ def test_ctrl_c_ends_every_process_and_a_rival_run_is_refused(ctm, call, analysi
     assert f"{run}: interrupted" in call("status", run)[1]
 
 
+def test_ctrl_c_while_workers_start_gives_no_traceback(ctm, analysis, tmp_path):
+    with ctm("run", analysis, "--out", tmp_path / "run", "--workers", 1) as driver:
+        driver.until(lambda: len(driver.descendants()) > 1, "a worker's process")
+        os.killpg(driver.process.pid, signal.SIGINT)
+        assert driver.finish() == 1
+        assert driver.stderr == "Interrupted. Run the same command again to resume.\n"
+
+
 def test_a_lost_scheduler_is_a_clear_error(ctm, prefect_api, analysis, tmp_path):
     run = tmp_path / "run"
     impatient = analysis.with_name("impatient.toml")

@@ -104,3 +104,8 @@ def test_a_data_file_in_place_of_the_analysis_points_to_init(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n1,2\n")
     with pytest.raises(InputError, match="ctm init"):
         load_analysis(tmp_path / "t.csv")
+
+
+def test_a_bad_item_is_one_problem_and_a_date_gets_advice(load):
+    with pytest.raises(InputError, match=r"toml: \[cubes.c\] over.d \(item 1\).*decimal year"):
+        load(BMI + "[cubes.c]\nover = { d = [2021-01-01] }")

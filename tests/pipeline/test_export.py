@@ -8,6 +8,7 @@ import xarray as xr
 
 from ctm_pipeline.export import export
 from ctm_pipeline.report import render_report
+from ctm_pipeline.tables import TableWriter
 from ctmcore import InputError
 from tests.pipeline.runs import FOREST, analysis, people, results_of
 from tests.pipeline.table_forms import DATA, FORMS, survey
@@ -85,3 +86,11 @@ def test_the_report_takes_awkward_names_too(awkward):
 def test_the_data_are_never_overwritten(awkward):
     with pytest.raises(InputError, match="the run's data"):
         export(awkward.location, awkward.analysis.data.path.rpartition("/")[0])
+
+
+def test_a_long_sheet_name_keeps_its_ending(tmp_path):
+    with TableWriter(tmp_path / "out.xlsx") as writer:
+        for ending in ("quantiles", "means"):
+            writer.write(pd.DataFrame({"a": [1]}), f"by_sex_and_age.men_minus_women.{ending}")
+    names = openpyxl.load_workbook(tmp_path / "out.xlsx").sheetnames
+    assert names == ["by_sex_and_a…_women.quantiles", "by_sex_and_a…inus_women.means"]

@@ -78,3 +78,20 @@ def test_a_missing_value_that_the_model_cannot_take_is_named_by_its_row(client, 
     (tmp_path / "new.csv").write_text("id,age\na,30\nb,40\nc,\n")
     with pytest.raises(InputError, match=r"new\.csv, row 4: .*'age'"):
         prepare_prediction(tmp_path / "run", tmp_path / "new.csv", tmp_path / "out.csv")
+
+
+def test_blank_rows_are_named(results, client, tmp_path):
+    (tmp_path / "new.csv").write_text("sex,age,noise\nmale,30,1\n,,\nfemale,40,2\n")
+    summary = predict(results.location, tmp_path / "new.csv", tmp_path / "out.csv", client)
+    assert (summary.rows, summary.notes) == (2, ["Skipped as blank: row 3."])
+
+
+def test_a_new_event_code_does_not_pass_for_censoring(client, tmp_path):
+    rows = people().assign(status=lambda rows: np.where(rows.index % 3, "dead", "alive"))
+    rows.to_csv(tmp_path / "fit.csv", index=False)
+    rows.replace("dead", "Dead")[:2].to_csv(tmp_path / "new.csv", index=False)
+    response = {"kind": "right_censored", "time": "y", "event": "status", "event_values": ["dead"]}
+    settings = analysis(tmp_path / "fit.csv", data={"response": response}, cubes={})
+    run = results_of(settings, tmp_path / "run", client).location
+    with pytest.raises(InputError, match=r"row 3: The event code 'Dead'.*\(alive, dead\)"):
+        predict(run, tmp_path / "new.csv", tmp_path / "out.csv", client)

@@ -122,7 +122,7 @@ CASES = {
         {"response": {"kind": "count", "value": "visits"}},
         {"kind": "boosting", "n_iter": 20, "cv": 2},
         {"kind": "domain", "over": {"age": {"breaks": [0, 10, 21, 50, 80]}}},
-        ["How much each term lowered the risk", "It is a count", "Rests on few rows"],
+        ["How much each term lowered the risk", "The response is a count", "Rests on few rows"],
     ),
     "shift forest, many levels": (
         {

@@ -79,3 +79,16 @@ def test_a_setting_that_the_file_needs_is_named_as_an_option(tmp_path):
     with pytest.raises(InputError, match="On the command line: --encoding"):
         starter_analysis(tmp_path / "t.csv", "bmi")
     assert 'encoding = "cp1252"' in starter_analysis(tmp_path / "t.csv", "bmi", encoding="cp1252")
+
+
+def test_it_takes_event_codes_and_a_folder_that_is_still_to_be_made(tmp_path):
+    frame = survey().assign(status=lambda rows: rows.index % 3)
+    path, folder = FORMS["clean"](frame, tmp_path), tmp_path / "new"
+    with pytest.raises(InputError, match="--event-values"):
+        starter_analysis(path, "bmi", folder=folder, event="status")
+    text = starter_analysis(path, "bmi", folder=folder, event="status", event_values=["2"])
+    folder.mkdir()
+    summary = prepare(parse_analysis(tomllib.loads(text), folder)).dataset.summary
+    counts = frame.status[frame.bmi.notna()].value_counts()
+    assert summary.censored == counts[0] + counts[1]
+    assert f"as censored: 0 ({counts[0]} rows), 1 ({counts[1]} rows)" in summary.notes[-1]

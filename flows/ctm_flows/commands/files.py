@@ -15,8 +15,8 @@ def init(arguments: Namespace) -> None:
 
     location = arguments.out or "analysis.toml"
     out = new_file(location)
-    options = given(arguments, "covariates", "weights", "strata", "psu", "event", "model")
-    options |= reading_options(arguments)
+    options = given(arguments, "covariates", "weights", "strata", "psu", "model")
+    options |= given(arguments, "event", "event_values") | reading_options(arguments)
     text = starter_analysis(
         arguments.data, arguments.response, folder=posixpath.dirname(out.url), **options
     )

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping
+from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,7 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.analysis.cubes import CubeName, CubeSpec, DiagnosticsSpec, ImportanceSpec
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.model import ModelSpec
+from ctm_pipeline.analysis.reading import DATE_ADVICE
 from ctm_pipeline.analysis.section import Section, is_url, nearest_or_choices, resolve_location
 from ctmcore.errors import InputError
 
@@ -112,9 +114,15 @@ def describe_problems(error: ValidationError, settings: Mapping[str, Any], name:
 
 def _problems(error: ValidationError, settings: Mapping[str, Any]) -> Iterator[str]:
     # Values are never echoed from here: a misplaced one may be a secret.
-    for problem in error.errors(include_url=False):
+    problems = error.errors(include_url=False)
+    with_bad_item = {problem["loc"][:-1] for problem in problems}
+    for problem in problems:
+        if problem["type"] == "too_short" and problem["loc"] in with_bad_item:
+            continue  # Pydantic counts only the valid items.
         message = _PLAIN_MESSAGES.get(problem["type"], problem["msg"])
         message = message.removeprefix("Value error, ").removeprefix("Input ")
+        if isinstance(problem["input"], date):
+            message += f"; {DATE_ADVICE}"
         place = _place(problem["loc"], settings, is_absent=problem["type"] == "missing")
         for line in message.splitlines():
             yield f"{place}: {line}" if place else line

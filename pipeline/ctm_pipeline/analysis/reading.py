@@ -14,6 +14,8 @@ from ctmcore.errors import InputError
 Kind = Literal["numeric", "categorical", "ordered", "date"]
 Format = Literal["csv", "parquet", "excel", "stata", "spss", "sas", "xpt"]
 
+DATE_ADVICE = "write a date as a decimal year, such as 2021.5"
+
 _OPTIONS = ("format", "encoding", "delimiter", "decimal", "thousands", "header_row", "sheet")
 
 

@@ -6,7 +6,12 @@ import pandas as pd
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.dataset.checks import check_covariate, check_for_total, check_names, check_values
-from ctm_pipeline.dataset.outcome import build_response, naming_rows, response_requests
+from ctm_pipeline.dataset.outcome import (
+    build_response,
+    censoring_notes,
+    naming_rows,
+    response_requests,
+)
 from ctm_pipeline.dataset.rows import Dataset, DataSummary, SurveyColumns
 from ctm_pipeline.dataset.selection import empty_rows, select_rows
 from ctm_pipeline.tables import Request, Table, Values, checksum, open_table
@@ -38,6 +43,7 @@ def load_dataset(analysis: Analysis) -> Dataset:
             )
     with naming_rows(file, rows, data.response.columns):
         response = build_response(data.response, columns, analyzed)
+    notes = table.notes + censoring_notes(data.response, columns, analyzed)
     check_for_total(file, data.response.name, columns[data.response.name], numbers)
 
     weights = columns[data.weights].data[analyzed] if data.weights else None
@@ -60,7 +66,7 @@ def load_dataset(analysis: Analysis) -> Dataset:
         rows_read=len(numbers),
         rows_used=len(rows),
         left_out=left_out,
-        notes=table.notes,
+        notes=notes,
         columns={name: column.info for name, column in used.items()},
         ranges={name: span for name, column in used.items() if (span := _range(column))},
         level_counts={

@@ -15,6 +15,7 @@ from ctmcore.response import Response
 
 _EVENT = (1, True, "yes", "Yes", "YES")
 _NO_EVENT = (0, False, "no", "No", "NO")
+_CODES_SHOWN = 8
 
 
 @contextmanager
@@ -77,6 +78,20 @@ def build_response(spec: ResponseSpec, columns: Mapping[str, Values], rows: np.n
     return response.truncated(part(spec.truncation_lower), part(spec.truncation_upper))
 
 
+def censoring_notes(
+    spec: ResponseSpec, columns: Mapping[str, Values], rows: np.ndarray
+) -> list[str]:
+    """All that is no event counts as censoring. If that is several codes, one may be a slip."""
+    if not (spec.event and spec.event_values):
+        return []
+    column = columns[spec.event]
+    status = column.data[rows]
+    counts = status[~_events(spec, status, column.info)].value_counts()
+    codes = [f"{code} ({count:,} rows)" for code, count in counts[counts > 0].items()]
+    note = f"In column {spec.event!r}, these count as censored: {', '.join(codes[:_CODES_SHOWN])}."
+    return [note] if len(codes) > 1 else []
+
+
 def _events(spec: ResponseSpec, status: pd.Categorical, info: ColumnInfo) -> np.ndarray:
     for value in spec.event_values:
         if info.level(value) is None:
@@ -90,8 +105,8 @@ def _events(spec: ResponseSpec, status: pd.Categorical, info: ColumnInfo) -> np.
         if other.any():
             raise RowError(
                 f"{spec.event!r} must be 1 for an event and 0 for censoring, but has the codes "
-                f"{', '.join(info.levels[:8])}. List those that mean an event in the response's "
-                "`event_values`",
+                f"{', '.join(info.levels[:_CODES_SHOWN])}. List those that mean an event in the "
+                "response's `event_values` (for ctm init, --event-values)",
                 other,
             )
     return np.asarray(status.isin(list(events)))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.data import DataSpec, Range
-from ctm_pipeline.analysis.reading import spell
+from ctm_pipeline.analysis.reading import DATE_ADVICE, spell
 from ctm_pipeline.analysis.section import nearest_or_choices
 from ctm_pipeline.dataset.outcome import missing_parts
 from ctm_pipeline.tables import Values
@@ -65,6 +65,10 @@ def _meets(name: str, column: Values, condition: Range | tuple) -> np.ndarray:
         wanted = [as_number(spell(value)) for value in condition]
     if None in wanted:
         value = condition[wanted.index(None)]
-        hint = nearest_or_choices(spell(value), column.info.levels) if column.info.levels else ""
-        raise InputError(f"{place}: {name!r} has no value {value!r}. {hint or 'It holds numbers.'}")
+        hint = (
+            f"It holds dates; {DATE_ADVICE}." if column.info.kind == "date" else "It holds numbers."
+        )
+        if column.info.levels:
+            hint = nearest_or_choices(spell(value), column.info.levels)
+        raise InputError(f"{place}: {name!r} has no value {value!r}. {hint}")
     return pd.Series(column.data, copy=False).isin(wanted).to_numpy()

@@ -33,10 +33,13 @@ def starter_analysis(
     strata: str | None = None,
     psu: str | None = None,
     event: str | None = None,
+    event_values: Sequence[str] = (),
     model: str = "forest",
     **reading: Any,
 ) -> str:
     """The text of an analysis file to be saved in `folder`. `reading` holds keys of `[data]`."""
+    if event_values and not event:
+        raise InputError("--event-values needs --event, the column that holds them.")
     reading = {key: value for key, value in reading.items() if value not in (None, [], ())}
     try:
         location = resolve_location(os.fspath(data_location))
@@ -73,9 +76,8 @@ def starter_analysis(
         raise InputError(f"{file_name(location)} has no column to use as a covariate.{reasons}")
 
     settings = {
-        "path": location if is_url(location) else _relative(location, folder),
         "reading": options.model_dump(exclude_unset=True),
-        "response": guess_response(response, event, columns[response]),
+        "response": guess_response(response, event, event_values, columns[response]),
         "covariates": chosen,
         "passed_over": passed_over,
         "design": design,
@@ -83,9 +85,11 @@ def starter_analysis(
         "model": model,
     }
     # Loading what has been written so far proves it, and shows the rows that cubes will cover.
-    dataset = load_dataset(parse_analysis(tomllib.loads(_render(**settings, cubes=None)), folder))
+    draft = tomllib.loads(_render(**settings, path=location, cubes=None))
+    dataset = load_dataset(parse_analysis(draft, folder))
     cubes = guess_cubes(dataset, is_survival=bool(event))
-    return _render(**settings, cubes=cubes, notes=dataset.summary.notes)
+    path = location if is_url(location) else _relative(location, folder)
+    return _render(**settings, path=path, cubes=cubes, notes=dataset.summary.notes)
 
 
 def _relative(location: str, folder: str | os.PathLike[str]) -> str:

@@ -1,6 +1,7 @@
 """First guesses at the part that each column plays. The starter file shows each of them."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,12 @@ def why_unsuitable(
     return f"is beyond the first {_MOST_COVARIATES}" if chosen >= _MOST_COVARIATES else None
 
 
-def guess_response(name: str, event: str | None, column: Values) -> str | dict[str, Any]:
+def guess_response(
+    name: str, event: str | None, event_values: Sequence[str], column: Values
+) -> str | dict[str, Any]:
     if event:
-        return {"kind": "right_censored", "time": name, "event": event}
+        codes = {"event_values": list(event_values)} if event_values else {}
+        return {"kind": "right_censored", "time": name, "event": event, **codes}
     if column.info.is_factor:
         levels = column.info.levels
         if column.info.kind == "ordered" or column.info.labels or levels == ("false", "true"):

@@ -147,7 +147,8 @@ class _Workbook:
 
     def _new_sheet(self, name: str, columns: list[str]) -> Any:
         # Excel allows 31 characters; openpyxl adds a number to a title that is taken.
-        sheet = self.book.create_sheet(re.sub(r"[\\/*?:\[\]'\x00-\x1f]", "_", name)[:28])
+        title = name if len(name) <= 29 else f"{name[:12]}…{name[-16:]}"
+        sheet = self.book.create_sheet(re.sub(r"[\\/*?:\[\]'\x00-\x1f]", "_", title))
         sheet.freeze_panes = "A2"
         header = [_cell(sheet, column) for column in columns]
         for number, cell in enumerate(header, 1):
