@@ -93,12 +93,14 @@ class Distribution:
 
     def interval(self, level: float = 0.9) -> np.ndarray:
         """The central prediction interval: rows × 2."""
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, not {level!r}")
+        if not (isinstance(level, int | float | np.floating) and 0 < level < 1):
+            raise InputError(f"level must be one number between 0 and 1, not {level!r}")
         return self.quantile([(1 - level) / 2, (1 + level) / 2])
 
     def sample(self, n: int = 1, random_state: RandomState = None) -> np.ndarray:
         """Random responses: rows × n."""
+        if not (isinstance(n, int | np.integer) and n >= 0):
+            raise InputError(f"n must be an integer that is not negative, not {n!r}")
         rng = np.random.default_rng(resolve_seed(random_state))
         return self.family.labeled(self._quantiles(rng.random((len(self), n))))
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from ctmcore._kernels import spline as kernels
 from ctmcore._kernels.jit import as_input
 from ctmcore.errors import InputError
+from ctmcore.family import Family
 
 if TYPE_CHECKING:
     from ctmcore.distribution import Distribution
@@ -31,6 +32,10 @@ class Mixture:
         shares.data /= np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
         return cls(parts, shares)
 
+    @property
+    def family(self) -> Family:
+        return self.parts.family
+
     def __len__(self) -> int:
         return self.shares.shape[0]
 
@@ -48,7 +53,7 @@ class Mixture:
 
     def quantile(self, p: ArrayLike, codes: bool = False) -> np.ndarray:
         """Cells × len(p). Ordinal quantiles are levels or, with `codes`, their positions."""
-        p, parts, family = probabilities(p), self.parts, self.parts.family
+        p, parts, family = probabilities(p), self.parts, self.family
         if family.levels:
             cdf = self.cdf(family.levels[:-1])
             numbers = np.where(np.isnan(cdf[:, :1]), np.nan, (cdf[:, :, None] < p).sum(axis=1))

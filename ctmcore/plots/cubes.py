@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -113,8 +114,10 @@ def dots(
     for number, color, part in drawing.each(rows):
         place = pd.Index(levels).get_indexer(part[factor])
         if drawing.band:
-            ends = (part[name] for name in drawing.band)
-            ax.hlines(place, *ends, color=color, alpha=0.3, linewidth=min(2.5, 0.8 * spacing))
+            width = min(2.5, 0.8 * spacing)
+            lower, upper = drawing.ends(part)
+            band = ax.hlines(place, lower, upper, color=color, alpha=0.3, linewidth=width)
+            band.sticky_edges.x.extend(drawing.edges)
         size = float(np.clip(0.6 * spacing, 2, 5))
         (handles[number],) = ax.plot(part[value], place, "o", color=color, ms=size, mew=0)
     stride = math.ceil(POINTS_PER_NAME / spacing)
@@ -170,6 +173,19 @@ class _Curves:
             band if set(band) <= set(rows.columns) else (),
         )
 
+    @cached_property
+    def edges(self) -> tuple[float, float]:
+        """Where open bands are cut off, and with them the axis: a little past every figure."""
+        figures = np.ma.masked_invalid(self.rows[[self.value, *self.band]].to_numpy(float))
+        if not figures.count():
+            return 0, 1
+        margin = 0.1 * (figures.ptp() or 1)
+        return figures.min() - margin, figures.max() + margin
+
+    def ends(self, rows: pd.DataFrame) -> np.ndarray:
+        # Matplotlib leaves out what is infinite, which would show an open band as none at all.
+        return rows[list(self.band)].to_numpy(float).T.clip(*self.edges)
+
     def part(self, rows: pd.DataFrame, number: int) -> pd.DataFrame:
         return rows if self.curves is None else rows[rows[self.curves] == self.keys[number]]
 
@@ -181,8 +197,9 @@ class _Curves:
         handles: dict[int, Artist] = {}
         for number, color, part in self.each(rows.sort_values(x)):
             if self.band:
-                lower, upper = (part[name] for name in self.band)
-                ax.fill_between(part[x], lower, upper, color=color, alpha=0.2, linewidth=0)
+                lower, upper = self.ends(part)
+                band = ax.fill_between(part[x], lower, upper, color=color, alpha=0.2, linewidth=0)
+                band.sticky_edges.y.extend(self.edges)
             is_median = self.curves == "quantile" and self.keys[number] == 0.5
             (handles[number],) = ax.plot(
                 part[x],
@@ -200,7 +217,9 @@ class _Curves:
             dodge = 0.3 * ((number + 0.5) / len(self.keys) - 0.5)
             place = pd.Index(levels).get_indexer(part[x]) + dodge
             if self.band:
-                ax.vlines(place, *(part[name] for name in self.band), color=color, linewidth=1.4)
+                lower, upper = self.ends(part)
+                band = ax.vlines(place, lower, upper, color=color, linewidth=1.4)
+                band.sticky_edges.y.extend(self.edges)
             (handles[number],) = ax.plot(place, part[self.value], "o", color=color, markersize=5)
         ax.set_xlim(-0.5, len(levels) - 0.5)
         return handles

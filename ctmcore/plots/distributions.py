@@ -1,4 +1,4 @@
-"""Pictures of a few rows' distributions."""
+"""Pictures of a few rows' distributions, or of their averages."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from ctmcore.distribution import Distribution
 from ctmcore.errors import InputError
 from ctmcore.formatting import level_name
+from ctmcore.mixture import Mixture
 from ctmcore.plots import _style
 
 MAX_CURVES = 1_000
@@ -18,7 +19,7 @@ _MAX_MARKERS = 60
 
 
 def densities(
-    distribution: Distribution,
+    distribution: Distribution | Mixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -40,7 +41,7 @@ def densities(
 
 
 def cdfs(
-    distribution: Distribution,
+    distribution: Distribution | Mixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -54,7 +55,7 @@ def cdfs(
 
 
 def survival(
-    distribution: Distribution,
+    distribution: Distribution | Mixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -68,7 +69,7 @@ def survival(
     return ax
 
 
-def survival_times(distribution: Distribution) -> np.ndarray:
+def survival_times(distribution: Distribution | Mixture) -> np.ndarray:
     """Times up to the end of the support, beyond which a survival curve is a guess."""
     family = distribution.family
     if family.discrete:
@@ -77,7 +78,7 @@ def survival_times(distribution: Distribution) -> np.ndarray:
     return np.linspace(min(0.0, start), end, _MAX_POINTS)
 
 
-def central_values(distribution: Distribution, tail: float = 0.002) -> np.ndarray:
+def central_values(distribution: Distribution | Mixture, tail: float = 0.002) -> np.ndarray:
     """Response values (ordinal: codes) that span nearly all of every row's distribution."""
     family = distribution.family
     if family.levels:
@@ -95,7 +96,7 @@ def central_values(distribution: Distribution, tail: float = 0.002) -> np.ndarra
 
 
 def _draw(
-    distribution: Distribution,
+    distribution: Distribution | Mixture,
     function: Callable[[Any], np.ndarray],
     names: Sequence[Any] | None,
     at: Any,

@@ -145,6 +145,14 @@ def test_a_mean_that_does_not_exist_is_infinite():
 def test_percentages_are_refused():
     with pytest.raises(InputError, match="from 0 to 1"):
         KNOWN["normal"][0].quantile([10, 90])
+    for level in (90, [0.5, 0.9]):
+        with pytest.raises(InputError, match="one number between 0 and 1"):
+            KNOWN["normal"][0].interval(level)
+
+
+def test_a_number_of_draws_is_an_integer():
+    with pytest.raises(InputError, match="n must be an integer"):
+        KNOWN["normal"][0].sample(1e3)
 
 
 @pytest.mark.parametrize("shape", [1.02, 1.2, 3.0])

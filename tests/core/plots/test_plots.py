@@ -76,6 +76,20 @@ def test_centiles_over_a_factor_from_a_data_frame(cube, ax):
     assert {NAME, *AWKWARD} <= drawn_text(ax)
 
 
+@pytest.mark.parametrize(
+    ("draw", "x", "axis"),
+    [(plots.centiles, "age", 1), (plots.centiles, "group", 1), (plots.dots, "group", 0)],
+)
+def test_an_open_band_runs_to_the_edge_of_the_picture(ax, draw, x, axis):
+    table = pd.DataFrame({"age": [1, 2, 3], "group": list("abc"), "value": [5.0, 6, 7]})
+    table = table.assign(value_lower=[4, 5, 6], value_upper=[6, 8, np.inf])
+    draw(table, x, curves=None, ax=ax)
+    drawn = np.concatenate([path.vertices[:, axis] for path in ax.collections[0].get_paths()])
+    low, high = (ax.get_xlim(), ax.get_ylim())[axis]
+    assert low < drawn.min() == 4
+    assert 8 < drawn.max() == high
+
+
 def test_an_axis_that_would_be_mixed_into_the_curves_is_refused(cube, ax):
     with pytest.raises(InputError, match="facet"):
         plots.centiles(cube, "age", ax=ax)
@@ -107,6 +121,9 @@ def test_curves_are_the_distributions_own(model, ax, draw, method):
     expected = getattr(distribution, method)(ax.lines[0].get_xdata())
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], expected)
     assert {"$y^$", *AWKWARD} <= drawn_text(ax)
+
+    draw(distribution.average([[1, 1, 1, 1]]), at=ax.lines[0].get_xdata(), ax=ax)
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), expected.mean(axis=0))
 
 
 @pytest.mark.parametrize("kind", ["ordinal", "count", "floor"])
