@@ -13,8 +13,10 @@ import pandas as pd
 from benchmarks.truths import QUANTILES, TRUTHS
 from ctmcore import (
     BoostedCTM,
+    Response,
     SurveyDesign,
     TransformationForest,
+    TransformationTree,
     parametric_bootstrap,
     survey_bootstrap,
 )
@@ -27,6 +29,7 @@ PLAIN = {"center": False, "log": False, "min_samples_leaf": 25}
 MODELS = {
     "plain": lambda seed, trees: TransformationForest(trees, **PLAIN, random_state=seed),
     "default": lambda seed, trees: TransformationForest(trees, random_state=seed),
+    "tree": lambda seed, trees: TransformationTree(),
     "boosting": lambda seed, trees: BoostedCTM(random_state=seed),
 }
 
@@ -35,10 +38,13 @@ def parametric(options: argparse.Namespace, seed: int) -> dict[str, float]:
     """Conditional quantiles at random points, which are new for each data set."""
     draw = TRUTHS[options.truth]
     data, at = draw(options.rows, seed), draw(POINTS, 10**6 + seed)
-    model = MODELS[options.model](seed, options.trees).fit(data.X, data.y)
-    bands = parametric_bootstrap(
-        model, data.X, data.y, at.X, QUANTILES, options.replicates, LEVEL, seed
-    )
+    y = data.y
+    if options.censored:
+        # The larger of two other responses is below a row's own a third of the time.
+        limits = np.maximum(*(draw(options.rows, k * 10**6 + seed).y for k in (2, 3)))
+        y = Response.right_censored(np.minimum(y, limits), y <= limits)
+    model = MODELS[options.model](seed, options.trees).fit(data.X, y)
+    bands = parametric_bootstrap(model, data.X, y, at.X, QUANTILES, options.replicates, LEVEL, seed)
     return outcome(bands, at.quantiles)
 
 
@@ -64,6 +70,7 @@ def outcome(bands: Bands, truth: np.ndarray | pd.DataFrame) -> dict[str, float]:
     return {
         **dict(zip([f"q{p}" for p in QUANTILES], covered.mean(axis=0), strict=True)),
         "coverage": covered.mean(),
+        "open": np.isinf(bands.se).mean(),
         "squared_error": np.mean((bands.value - truth) ** 2),
         "squared_se": np.mean(bands.se**2),
     }
@@ -73,6 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bootstrap", choices=["parametric", "survey"])
     parser.add_argument("--truth", choices=TRUTHS, default="step", help="for parametric")
+    parser.add_argument("--censored", action="store_true", help="for parametric: on the right")
     parser.add_argument("--by", nargs="+", default=["sex"], help="for survey: the domains")
     parser.add_argument("--model", choices=MODELS, default="plain")
     parser.add_argument("--data-sets", type=int, default=100)
@@ -91,6 +99,7 @@ def main() -> None:
     print(
         f"standard error / actual error {(means['squared_se'] / means['squared_error']) ** 0.5:.2f}"
     )
+    print(f"open bands, which cover for nothing: {means['open']:.2%}")
     print(f"{time.process_time():.0f} CPU seconds")
 
 

@@ -103,7 +103,7 @@ def test_every_response(model, kind):
     fitted = MODELS[model].fit(X, RESPONSES[kind])
     bands = parametric_bootstrap(fitted, X, RESPONSES[kind], AT, [0.5], replicates=4)
     assert_proper(bands, (3, 1))
-    assert np.all(bands.lower % 1 == 0) == (kind == "count")
+    assert np.all(bands.lower == bands.lower.round()) == (kind == "count")
 
 
 def test_ordinal_bands_are_levels():
