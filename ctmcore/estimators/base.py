@@ -51,6 +51,14 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         with rows_as_given(sample.kept):
             return copy(self)._adopt(sample, self._refit(sample, replicate))
 
+    def undersmoothed(self) -> Self:
+        """A copy, good only for `refit`, that smooths less. A model that does not smooth is kept.
+
+        A model has smoothed away part of the signal, so data drawn from it are easier than the real
+        ones, and its own refits show only part of its bias. Those of this copy show more of it.
+        """
+        return self
+
     def predict_distribution(self, X: Any) -> Distribution:
         """The conditional distribution of each row."""
         values = self._encode(X)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -29,6 +30,7 @@ from ctmcore.threads import map_threads
 
 MAX_ITERATIONS = 1_000_000
 MAX_FOLDS = 100
+UNDERSMOOTHING_STEPS = 4
 _AUTO = StrOptions({"auto"})
 
 
@@ -154,6 +156,14 @@ class BoostedCTM(DistributionEstimator):
     def assemble(self, plan: BoostingPlan, model: BoostedModel) -> Self:
         """A fitted copy, from a plan and the result of its `fit`."""
         return copy(self)._adopt(plan.sample, model)
+
+    def undersmoothed(self) -> Self:
+        """With several times the steps."""
+        check_is_fitted(self)
+        longer = copy(self)
+        settings = replace(self.settings_, n_iter=UNDERSMOOTHING_STEPS * self.n_iter_)
+        longer.model_ = replace(self.model_, settings=settings)
+        return longer
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -35,6 +35,8 @@ from ctmcore.trees import Forest
 from ctmcore.tuning import tuned_plan
 
 _AUTO = StrOptions({"auto"})
+_LEAF_DIVISOR = 4
+_SMALLEST_LEAF = 8
 # What "auto" stands for where no pilot is run, and where the pilot's search starts.
 _PLAIN: dict[str, Any] = {
     "center": False,
@@ -197,22 +199,13 @@ class TransformationForest(DistributionEstimator):
         baseline = self._out_of_bag(rows).log_likelihood(response)
         return importance_table(baseline, permuted, plan.weights[rows])
 
-    def refit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        replicate: int = 0,
-        groups: Any = None,
-        min_samples_leaf: int | None = None,
-    ) -> Self:
-        """As for every estimator; `min_samples_leaf` replaces the forest's leaf size."""
+    def undersmoothed(self) -> Self:
+        """With smaller leaves."""
         plan = self._plan()
-        settings = with_changes(
-            plan.settings, min_samples_leaf=min_samples_leaf or plan.settings.min_samples_leaf
-        )
-        template = self.assemble(with_changes(plan, settings=settings), ())
-        return DistributionEstimator.refit(template, X, y, sample_weight, replicate, groups)
+        leaf = plan.settings.min_samples_leaf
+        leaf = max(leaf // _LEAF_DIVISOR, min(leaf, _SMALLEST_LEAF))
+        settings = with_changes(plan.settings, min_samples_leaf=leaf)
+        return self.assemble(with_changes(plan, settings=settings), ())
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> ForestPlan:
         """All of `fit` that comes before the trees, for growing them elsewhere."""

@@ -1,7 +1,8 @@
 """The transformation tree as an estimator."""
 
+from copy import copy
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ from ctmcore.growing import SplitRules, chosen_scores
 from ctmcore.persistence import stored
 from ctmcore.sample import Sample
 from ctmcore.tree import EXHAUSTIVE_LEVELS, FittedTree
+
+_LEAF_DIVISOR = 8
 
 
 @stored("TransformationTree")
@@ -108,6 +111,12 @@ class TransformationTree(DistributionEstimator):
         Numeric shift terms are at their means, and factors at their first levels.
         """
         return self._fitted()[0].leaf_distribution()
+
+    def undersmoothed(self) -> Self:
+        """With several times the leaves: only their size stops the splits."""
+        tree = self._fitted()[0].tree
+        leaf = max(int(tree.sizes[tree.is_leaf].mean()) // _LEAF_DIVISOR, self.min_samples_leaf)
+        return copy(self).set_params(alpha=1.0, max_depth=None, min_samples_leaf=leaf)
 
     def _fitted(self) -> tuple[FittedTree, Features]:
         check_is_fitted(self)

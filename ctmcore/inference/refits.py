@@ -29,8 +29,6 @@ FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
 """What an unlucky replicate can raise, such as a response that came out constant."""
 
 _ROWS_PROBED = 8
-_LEAF_DIVISOR = 4
-_SMALLEST_LEAF = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +91,10 @@ def family_of(model: Any, training: Training) -> Family:
 
 def parametric_source(model: Any, training: Training) -> Distribution:
     """The distributions that the training rows' new responses are drawn from."""
-    if options := _undersmoothing(model):
+    if (rougher := model.undersmoothed()) is not model:
         # No replicate has this number, so none shares the source's subsamples.
         arguments = (training.response, training.weights, MAX_REPLICATES, training.groups)
-        model = model.refit(training.X, *arguments, **options)
+        model = rougher.refit(training.X, *arguments)
     return model.predict_distribution(training.X)
 
 
@@ -108,9 +106,7 @@ def parametric_replicate(
         source, training.response, generator(seed, Purpose.PARAMETRIC, number)
     )
     try:
-        refitted = _refit(
-            model, training, response, training.weights, number, **_undersmoothing(model)
-        )
+        refitted = _refit(model.undersmoothed(), training, response, training.weights, number)
     except FIT_FAILURES as error:
         return str(error)
     return Replicate(evaluate(refitted, None))
@@ -141,28 +137,10 @@ def design_for(model: Any, design: Design) -> Design:
     return design.widened()
 
 
-def _undersmoothing(model: Any) -> dict[str, int]:
-    """The arguments of `refit` for a forest's parametric source and replicates.
-
-    A forest has smoothed away part of the signal, so data drawn from it are easier than the real
-    ones, and its own refits show only part of its bias. With smaller leaves, the replicates'
-    distance from the estimate takes in more of it.
-    """
-    if not isinstance(model, TransformationForest):
-        return {}
-    leaf = model.settings_.min_samples_leaf
-    return {"min_samples_leaf": max(leaf // _LEAF_DIVISOR, min(leaf, _SMALLEST_LEAF))}
-
-
 def _refit(
-    model: Any,
-    training: Training,
-    response: Response,
-    weights: np.ndarray | None,
-    number: int,
-    **options: int,
+    model: Any, training: Training, response: Response, weights: np.ndarray | None, number: int
 ) -> Any:
-    refitted = model.refit(training.X, response, weights, number, training.groups, **options)
+    refitted = model.refit(training.X, response, weights, number, training.groups)
     if np.all(_probe(refitted, training.X, weights).status & Status.NOT_CONVERGED):
         raise ArithmeticError("The fit did not converge")
     return refitted

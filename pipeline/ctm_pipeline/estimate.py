@@ -11,6 +11,7 @@ from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.job import Job
 from ctmcore import importance
 from ctmcore.centering import CENTERING_ROWS
+from ctmcore.estimators.boosted import UNDERSMOOTHING_STEPS
 from ctmcore.forest import trees_per_shard
 from ctmcore.inference import DEFAULT_REPLICATES
 from ctmcore.tuning import LEAF_GROWTH, PILOT_ROWS
@@ -51,6 +52,7 @@ class _Model:
     refit: float
     query: float
     size: float
+    undersmoothing: float = 1
 
 
 def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
@@ -60,6 +62,9 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
     model = costs(rows, columns, job.estimator.get_params(deep=False))
     queries = sum(cube.queries for cube in job.cubes.values())
     replicates = _replicates(job)
+    replicate = model.refit
+    if analysis.bootstrap and analysis.bootstrap.kind == "parametric":
+        replicate *= model.undersmoothing
     refits = analysis.likelihood_ratio.replicates if analysis.likelihood_ratio else 0
 
     def predictions(count: float) -> Work:
@@ -69,7 +74,7 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
         "cubes": predictions(queries),
         "importance": predictions((columns + 1) * min(rows, importance.MOST_ROWS)),
         "diagnostics": predictions(2 * min(rows, analysis.diagnostics.rows)),
-        "bootstrap": Work(replicates * (model.refit + queries * model.query), replicates),
+        "bootstrap": Work(replicates * (replicate + queries * model.query), replicates),
         "likelihood ratio": Work(refits * (model.refit + rows * model.query), refits),
     }
     stages = {name: possible[name] for name in job.stage_names if name in possible}
@@ -139,6 +144,7 @@ def _boosting(rows: int, columns: int, settings: dict[str, Any]) -> _Model:
         refit=fit,
         query=50e-6,
         size=1e5 * terms,
+        undersmoothing=UNDERSMOOTHING_STEPS,
     )
 
 

@@ -117,6 +117,8 @@ def _limits(study: Study) -> Iterator[str]:
             "sharp changes and the edges of the data. There, bands miss more often than they say."
             + ("" if bootstrap.kind == "parametric" else allowance)
         )
+    if bootstrap and study.analysis.model.kind in ("tree", "boosting"):
+        yield "The bands do not allow for patterns that this kind of model has no way to fit."
     lost = sum(count for reason, count in summary.left_out.items() if reason.endswith("missing"))
     if (share := lost / (lost + summary.rows_used)) >= 0.05:
         yield (

@@ -97,8 +97,26 @@ def test_every_model_and_any_number_of_threads(kind):
     assert np.all(one.simultaneous_upper > one.upper)
 
 
+def test_bands_take_in_the_bias_of_a_tree_that_stops_too_early():
+    """Refits with the tree's own settings would repeat its bias, and not show it."""
+    model = TransformationTree(max_depth=1)
+    x = pd.DataFrame({"x": np.linspace(-1, 1, 2_000)})
+    y = np.random.default_rng(0).normal(x.x)
+    before = model.fit(x, y).predict(x)
+    bands = parametric_bootstrap(model, x, y, x[::50], [0.5], replicates=10, level=0.9)
+    truth = x[::50].to_numpy()
+    assert np.mean((bands.lower <= truth) & (truth <= bands.upper)) > 0.85
+    np.testing.assert_array_equal(model.refit(x, y).predict(x), before)
+
+
+def test_boosted_replicates_take_more_steps():
+    model, longer = (BoostedCTM(n_iter=n_iter, grid=15).fit(X, Y) for n_iter in (3, 12))
+    np.testing.assert_allclose(model.undersmoothed().refit(X, Y).predict(AT), longer.predict(AT))
+    assert model.refit(X, Y).n_iter_ == 3
+
+
 @pytest.mark.parametrize("kind", RESPONSES)
-@pytest.mark.parametrize("model", ["linear", "forest"])
+@pytest.mark.parametrize("model", ["linear", "tree", "forest"])
 def test_every_response(model, kind):
     fitted = MODELS[model].fit(X, RESPONSES[kind])
     bands = parametric_bootstrap(fitted, X, RESPONSES[kind], AT, [0.5], replicates=4)
