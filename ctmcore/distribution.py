@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from ctmcore._kernels import spline as kernels
 from ctmcore._kernels.jit import as_input
-from ctmcore.errors import InputError, refuse_rows
+from ctmcore.errors import InputError, check_level, refuse_rows
 from ctmcore.family import Family
 from ctmcore.links import Link
 from ctmcore.mixture import Mixture, probabilities
@@ -93,8 +93,7 @@ class Distribution:
 
     def interval(self, level: float = 0.9) -> np.ndarray:
         """The central prediction interval: rows × 2."""
-        if not (isinstance(level, int | float | np.floating) and 0 < level < 1):
-            raise InputError(f"level must be one number between 0 and 1, not {level!r}")
+        check_level(level)
         return self.quantile([(1 - level) / 2, (1 + level) / 2])
 
     def sample(self, n: int = 1, random_state: RandomState = None) -> np.ndarray:

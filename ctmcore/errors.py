@@ -49,6 +49,12 @@ def refuse_rows(bad: np.ndarray, problem: str) -> None:
         raise RowError(problem, bad)
 
 
+def check_level(level: object) -> None:
+    """Raise an `InputError` unless this can be the level of an interval."""
+    if not (isinstance(level, int | float | np.floating) and 0 < level < 1):
+        raise InputError(f"level must be one number between 0 and 1, not {level!r}")
+
+
 def suggestion(word: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known word, or nothing."""
     by_folded = {str(name).casefold(): str(name) for name in known}

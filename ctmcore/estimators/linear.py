@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import FitWarning, InputError
+from ctmcore.errors import FitWarning, InputError, check_level
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator
 from ctmcore.family import Family
@@ -83,8 +83,7 @@ class TransformationModel(DistributionEstimator):
         Standard errors are sandwich ones if the fit had unequal weights or `groups`. With `groups`,
         or after `fit_survey`, intervals and p-values use the t distribution.
         """
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, not {level!r}")
+        check_level(level)
         covariance = self.covariance()
         coef = self.coef_
         se = np.sqrt(np.where(self.model_.unbounded, np.inf, np.diag(covariance)))

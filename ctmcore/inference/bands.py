@@ -205,10 +205,8 @@ def make_bands(
         lower, upper = spread.limits(tail, status)
         whole = spread.limits(maxima[key].tail(), status) if key in maxima else (None, None)
         limits = lower, upper, whole[0], whole[1]
-        se, status = (
-            np.where(is_open, np.inf, se),
-            np.where(is_open, np.uint8(BandStatus.OPEN), status),
-        )
+        se = np.where(is_open, np.inf, se)
+        status = np.where(is_open, np.uint8(BandStatus.OPEN), status)
         return Bands(figures[key].value, se, *limits, status, level, succeeded, failures)
 
     return {key: bands(key) for key in figures}

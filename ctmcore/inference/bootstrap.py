@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.utils.parallel import Parallel, delayed
 
 from ctmcore.columns import as_series
-from ctmcore.errors import FitWarning, InputError
+from ctmcore.errors import FitWarning, InputError, check_level
 from ctmcore.family import Family
 from ctmcore.inference.bands import Bands, Figure, Replicate, Scale, make_bands
 from ctmcore.inference.designs import Design, psus_by_domain
@@ -190,8 +190,7 @@ def _bands(
     level: float,
     design: Design | None = None,
 ) -> Bands:
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, not {level!r}")
+    check_level(level)
     with TemporaryFile() as file:
         again = _replayable(replicates, file) if figure.axis is not None else lambda: replicates
         bands = make_bands({_KEY: figure}, again, level, design)[_KEY]
