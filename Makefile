@@ -2,15 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 OUT ?= runs/bmi
 BIN = $(VENV)/bin
+INSTALL ?= $(BIN)/pip install
 
-.PHONY: run test lint benchmark pins
+.PHONY: run kernels test lint benchmark pins
 
 run: $(VENV)/requirements.txt
 	$(BIN)/ctm run examples/bmi.toml --out $(OUT)
 
 # The kernels are compiled first, so that the test processes do not each do it.
-test: $(VENV)/requirements-dev.txt
+kernels: $(VENV)/requirements-dev.txt
 	$(BIN)/python -c "import ctmcore; ctmcore.warm_up()"
+
+test: kernels
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/requirements-dev.txt
@@ -26,8 +29,8 @@ benchmark: $(VENV)/requirements.txt
 # A copy of each list inside the environment records that it is installed.
 $(VENV)/requirements.txt $(VENV)/requirements-dev.txt: $(VENV)/%: % pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-deps --requirement $<
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(INSTALL) --quiet --no-deps --requirement $<
+	$(INSTALL) --quiet --no-deps --editable .
 	cp $< $@
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
