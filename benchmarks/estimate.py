@@ -15,10 +15,10 @@ from distributed import Client
 from benchmarks.measuring import show
 from ctm_pipeline import parse_analysis, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.cluster import connect
-from ctm_pipeline.cluster_checks import ready_workers
-from ctm_pipeline.estimate import estimate
-from ctm_pipeline.job import Job
+from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cluster.clusters import connect
+from ctm_pipeline.jobs.estimate import estimate
+from ctm_pipeline.jobs.job import Job
 from ctmcore.simulate import SurveySimulator
 
 PLAIN = {"center": False, "log": False, "link": "normal", "min_samples_leaf": 25}

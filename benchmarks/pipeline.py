@@ -18,8 +18,8 @@ import psutil
 
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.cluster import connect
-from ctm_pipeline.cluster_checks import ready_workers
+from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cluster.clusters import connect
 from ctm_pipeline.tables import TableWriter
 from ctmcore import warm_up
 from ctmcore.simulate import SurveySimulator

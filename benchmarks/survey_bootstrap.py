@@ -17,7 +17,7 @@ import xarray as xr
 from benchmarks.measuring import show
 from ctm_pipeline import parse_analysis, run
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.cluster import connect
+from ctm_pipeline.cluster.clusters import connect
 from ctmcore import warm_up
 from tests.datasets import SHARED
 

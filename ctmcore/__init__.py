@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from ctmcore.base.errors import FitWarning as FitWarning
+    from ctmcore.base.errors import InputError as InputError
     from ctmcore.compilation import warm_up as warm_up
-    from ctmcore.distribution import Distribution as Distribution
-    from ctmcore.distribution import Status as Status
-    from ctmcore.errors import FitWarning as FitWarning
-    from ctmcore.errors import InputError as InputError
+    from ctmcore.data.response import Response as Response
+    from ctmcore.distributions.distribution import Distribution as Distribution
+    from ctmcore.distributions.distribution import Status as Status
     from ctmcore.estimators.boosted import BoostedCTM as BoostedCTM
     from ctmcore.estimators.forest import TransformationForest as TransformationForest
     from ctmcore.estimators.linear import TransformationModel as TransformationModel
@@ -21,19 +22,18 @@ if TYPE_CHECKING:
     from ctmcore.inference import parametric_bootstrap as parametric_bootstrap
     from ctmcore.inference import survey_bootstrap as survey_bootstrap
     from ctmcore.loading import load as load
-    from ctmcore.response import Response as Response
     from ctmcore.scoring import neg_crps as neg_crps
     from ctmcore.scoring import neg_log_score as neg_log_score
 
 # Names are imported on first use, so that `ctm --help` does not wait for numba and scikit-learn.
 _MODULES = {
     "BoostedCTM": "estimators.boosted",
-    "Distribution": "distribution",
-    "FitWarning": "errors",
-    "InputError": "errors",
+    "Distribution": "distributions.distribution",
+    "FitWarning": "base.errors",
+    "InputError": "base.errors",
     "ReplicateWeights": "inference",
-    "Response": "response",
-    "Status": "distribution",
+    "Response": "data.response",
+    "Status": "distributions.distribution",
     "SurveyDesign": "inference",
     "TransformationForest": "estimators.forest",
     "TransformationModel": "estimators.linear",

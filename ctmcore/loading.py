@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ctmcore import persistence
-from ctmcore.errors import InputError
+from ctmcore.base import persistence
+from ctmcore.base.errors import InputError
 
 
 def load(path: str | os.PathLike[str]) -> Any:

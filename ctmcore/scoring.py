@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from ctmcore.distribution import Distribution
+from ctmcore.distributions.distribution import Distribution
 from ctmcore.estimators.base import weighted_mean
 
 

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
-from ctmcore.errors import InputError
-from ctmcore.randomness import Purpose, generator
+from ctmcore.base.errors import InputError
+from ctmcore.base.randomness import Purpose, generator
 
 MAX_ROWS = 100_000_000
 MAX_COVARIATES = 100

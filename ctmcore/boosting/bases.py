@@ -11,11 +11,11 @@ from scipy.interpolate import BSpline
 
 from ctmcore._kernels.boosting import Rows
 from ctmcore._kernels.jit import as_input
+from ctmcore.base.errors import InputError, refuse_rows
+from ctmcore.base.persistence import stored
 from ctmcore.boosting.terms import TRANSFORMS, ColumnTerm, Graph, Linear, NumericTerm, Spline
-from ctmcore.columns import level_codes
-from ctmcore.errors import InputError, refuse_rows
-from ctmcore.features import Column, Features
-from ctmcore.persistence import stored
+from ctmcore.data.columns import level_codes
+from ctmcore.data.features import Column, Features
 
 # Penalties are scaled so that their gentlest curvature, or a typical level, costs 1. What they
 # leave free costs this little, so that a term can be given any degrees of freedom.

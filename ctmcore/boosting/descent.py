@@ -13,7 +13,7 @@ from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.learners import Learners
 from ctmcore.boosting.losses import loss_table
 from ctmcore.boosting.model import Settings, Structure
-from ctmcore.pooling import distinct_rows
+from ctmcore.fitting.pooling import distinct_rows
 
 _MAX_HALVINGS = 40
 _RECOVERY = 1.05

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, special
 
-from ctmcore.errors import InputError, RowError, refuse_rows
-from ctmcore.family import Family, to_working, working_points
-from ctmcore.links import Link
-from ctmcore.persistence import stored
-from ctmcore.response import Response
+from ctmcore.base.errors import InputError, RowError, refuse_rows
+from ctmcore.base.persistence import stored
+from ctmcore.data.response import Response
+from ctmcore.distributions.family import Family, to_working, working_points
+from ctmcore.distributions.links import Link
 
 MAX_GRID = 1_000
 

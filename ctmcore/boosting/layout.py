@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ctmcore.base.errors import FitWarning, InputError
+from ctmcore.base.limits import MAX_LEVELS
 from ctmcore.boosting.bases import Margin, TermBasis
 from ctmcore.boosting.model import BASELINE
 from ctmcore.boosting.terms import Factor, Graph, Linear, NumericTerm, Spline, Term
-from ctmcore.columns import plain_level
-from ctmcore.errors import FitWarning, InputError
-from ctmcore.features import Column, Features, as_frame
-from ctmcore.limits import MAX_LEVELS
-from ctmcore.sample import Sample
+from ctmcore.data.columns import plain_level
+from ctmcore.data.features import Column, Features, as_frame
+from ctmcore.data.sample import Sample
 
 MAX_TERM_SIZE = 50_000
 MAX_PRODUCT_SPLINES = 2

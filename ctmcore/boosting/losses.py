@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ctmcore._kernels.boosting import LossTable
-from ctmcore.links import Link
+from ctmcore.distributions.links import Link
 
 LOSSES = ("binomial", "brier", "absolute")
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from ctmcore._kernels.boosting import add_rows
 from ctmcore._kernels.jit import as_input
+from ctmcore.base.errors import InputError, suggestion
+from ctmcore.base.persistence import stored
 from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.monotone import increasing
-from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import InputError, suggestion
-from ctmcore.persistence import stored
+from ctmcore.distributions.distribution import Distribution, Status
 
 BASELINE = "(baseline)"
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctmcore.boosting.grid import knot_averages
-from ctmcore.family import Family
+from ctmcore.distributions.family import Family
 
 # The least slope of a row's h, as a share of the unconditional slope there. Conditioning can
 # flatten the middle of a distribution, but hardly lengthens its tails, of which the grid says

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ctmcore.base.errors import FitWarning, InputError
+from ctmcore.base.persistence import stored
+from ctmcore.base.randomness import Purpose, generator
 from ctmcore.boosting.bases import TermBasis
 from ctmcore.boosting.descent import Descent, Patterns, RunningFit
 from ctmcore.boosting.grid import ResponseGrid
@@ -13,11 +16,8 @@ from ctmcore.boosting.layout import thin_levels
 from ctmcore.boosting.learners import smoothing_for
 from ctmcore.boosting.losses import loss_table
 from ctmcore.boosting.model import BoostedModel, Settings, Structure
-from ctmcore.distribution import Distribution
-from ctmcore.errors import FitWarning, InputError
-from ctmcore.persistence import stored
-from ctmcore.randomness import Purpose, generator
-from ctmcore.sample import Sample
+from ctmcore.data.sample import Sample
+from ctmcore.distributions.distribution import Distribution
 
 # A fold ends when the last third of its steps has lowered its risk by less than this share.
 _TOLERANCE = 1e-4

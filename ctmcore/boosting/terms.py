@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from ctmcore.columns import as_pandas
-from ctmcore.errors import InputError, describe_rows
-from ctmcore.persistence import stored
+from ctmcore.base.errors import InputError, describe_rows
+from ctmcore.base.persistence import stored
+from ctmcore.data.columns import as_pandas
 
 RESPONSE_BASES = ("spline", "linear", "constant")
 TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

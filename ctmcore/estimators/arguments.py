@@ -5,9 +5,9 @@ from typing import Any
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from ctmcore.features import Features
-from ctmcore.limits import MAX_DEGREE
-from ctmcore.links import Link
+from ctmcore.base.limits import MAX_DEGREE
+from ctmcore.data.features import Features
+from ctmcore.distributions.links import Link
 
 LINKS = {link.label for link in Link}
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")

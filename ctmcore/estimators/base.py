@@ -10,11 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import InvalidParameterError, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ctmcore import persistence
-from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import InputError
-from ctmcore.features import Features
-from ctmcore.sample import Sample, effective_rows, rows_as_given, sampling_weights
+from ctmcore.base import persistence
+from ctmcore.base.errors import InputError
+from ctmcore.data.features import Features
+from ctmcore.data.sample import Sample, effective_rows, rows_as_given, sampling_weights
+from ctmcore.distributions.distribution import Distribution, Status
 
 
 class DistributionEstimator(RegressorMixin, BaseEstimator):

@@ -11,22 +11,22 @@ import pandas as pd
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from ctmcore.base.errors import InputError
+from ctmcore.base.persistence import stored
+from ctmcore.base.randomness import RandomState, resolve_seed
+from ctmcore.base.threads import map_threads
 from ctmcore.boosting.grid import MAX_GRID, ResponseGrid, prefers_log
 from ctmcore.boosting.layout import default_terms, features_for, term_bases
 from ctmcore.boosting.losses import LOSSES, natural_rate
 from ctmcore.boosting.model import BoostedModel, Settings
 from ctmcore.boosting.plan import BoostingPlan
 from ctmcore.boosting.terms import RESPONSE_BASES, Term
-from ctmcore.columns import as_numbers
-from ctmcore.errors import InputError
+from ctmcore.data.columns import as_numbers
+from ctmcore.data.features import Features
+from ctmcore.data.sample import Sample, rows_as_given
+from ctmcore.distributions.links import Link
 from ctmcore.estimators.arguments import LINKS
 from ctmcore.estimators.base import DistributionEstimator
-from ctmcore.features import Features
-from ctmcore.links import Link
-from ctmcore.persistence import stored
-from ctmcore.randomness import RandomState, resolve_seed
-from ctmcore.sample import Sample, rows_as_given
-from ctmcore.threads import map_threads
 
 MAX_ITERATIONS = 1_000_000
 MAX_FOLDS = 100

@@ -14,25 +14,25 @@ from scipy import sparse
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ctmcore.binned import BinnedSample, shift_terms
-from ctmcore.bins import FOREST_BINS
-from ctmcore.centering import Centering, why_not_centered
-from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import FitWarning, InputError
+from ctmcore.base.errors import FitWarning, InputError
+from ctmcore.base.limits import MAX_TREES
+from ctmcore.base.persistence import stored
+from ctmcore.base.randomness import Purpose, RandomState, derived_seed, resolve_seed
+from ctmcore.data.sample import Sample, effective_rows, rows_as_given
+from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.family import Family
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator
-from ctmcore.family import Family
-from ctmcore.fitted_forest import FittedForest
-from ctmcore.forest import ForestPlan, ForestSettings
-from ctmcore.growing import chosen_scores
-from ctmcore.importance import importance_rows, importance_table
-from ctmcore.likelihood import DEFAULT_PULL
-from ctmcore.limits import MAX_TREES
-from ctmcore.persistence import stored
-from ctmcore.randomness import Purpose, RandomState, derived_seed, resolve_seed
-from ctmcore.sample import Sample, effective_rows, rows_as_given
-from ctmcore.trees import Forest
-from ctmcore.tuning import tuned_plan
+from ctmcore.fitting.likelihood import DEFAULT_PULL
+from ctmcore.forest.centering import Centering, why_not_centered
+from ctmcore.forest.fitted_forest import FittedForest
+from ctmcore.forest.importance import importance_rows, importance_table
+from ctmcore.forest.plan import ForestPlan, ForestSettings
+from ctmcore.forest.tuning import tuned_plan
+from ctmcore.trees.binned import BinnedSample, shift_terms
+from ctmcore.trees.bins import FOREST_BINS
+from ctmcore.trees.flat_trees import Forest
+from ctmcore.trees.growing import chosen_scores
 
 _AUTO = StrOptions({"auto"})
 _LEAF_DIVISOR = 4

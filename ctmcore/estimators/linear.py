@@ -9,19 +9,19 @@ from scipy import special
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import FitWarning, InputError, check_level
+from ctmcore.base.errors import FitWarning, InputError, check_level
+from ctmcore.base.persistence import stored
+from ctmcore.data.response import Response
+from ctmcore.data.sample import Sample, rows_as_given
+from ctmcore.data.shift import ShiftTerms, refuse_large_design
+from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.family import Family
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator
-from ctmcore.family import Family
-from ctmcore.linear import FittedLinear, Strata
-from ctmcore.persistence import stored
-from ctmcore.response import Response
-from ctmcore.sample import Sample, rows_as_given
-from ctmcore.shift import ShiftTerms, refuse_large_design
+from ctmcore.fitting.linear import FittedLinear, Strata
 
 if TYPE_CHECKING:
-    from ctmcore.inference.designs import SurveyDesign
+    from ctmcore.data.designs import SurveyDesign
 
 
 @stored("TransformationModel")

@@ -9,18 +9,18 @@ import pandas as pd
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from ctmcore import tree_tables
-from ctmcore.binned import BinnedSample, shift_terms
-from ctmcore.bins import TREE_BINS
-from ctmcore.distribution import Distribution
+from ctmcore.base.persistence import stored
+from ctmcore.data.features import Features
+from ctmcore.data.sample import Sample
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.family import Family
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator
-from ctmcore.family import Family
-from ctmcore.features import Features
-from ctmcore.growing import SplitRules, chosen_scores
-from ctmcore.persistence import stored
-from ctmcore.sample import Sample
-from ctmcore.tree import EXHAUSTIVE_LEVELS, FittedTree
+from ctmcore.trees import tree_tables
+from ctmcore.trees.binned import BinnedSample, shift_terms
+from ctmcore.trees.bins import TREE_BINS
+from ctmcore.trees.growing import SplitRules, chosen_scores
+from ctmcore.trees.tree import EXHAUSTIVE_LEVELS, FittedTree
 
 _LEAF_DIVISOR = 8
 

@@ -1,17 +1,18 @@
 """Honest uncertainty: bootstraps, bands, survey designs, tests and diagnostics."""
 
+from ctmcore.base.limits import DEFAULT_REPLICATES, MAX_REPLICATES, check_replicates
+from ctmcore.data.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
+from ctmcore.data.sample import effective_rows
+from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, Scale, make_bands
 from ctmcore.inference.bootstrap import parametric_bootstrap, survey_bootstrap
-from ctmcore.inference.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
 from ctmcore.inference.diagnostics import Diagnostics, diagnose, row_scores
-from ctmcore.inference.direct import DirectEstimates
 from ctmcore.inference.likelihood_ratio import (
     Comparison,
     LikelihoodRatioTest,
     likelihood_ratio_test,
     null_statistic,
 )
-from ctmcore.inference.limits import DEFAULT_REPLICATES, MAX_REPLICATES, check_replicates
 from ctmcore.inference.refits import (
     Training,
     design_for,
@@ -20,7 +21,6 @@ from ctmcore.inference.refits import (
     parametric_replicate,
     parametric_source,
 )
-from ctmcore.sample import effective_rows
 
 __all__ = [
     "DEFAULT_REPLICATES",

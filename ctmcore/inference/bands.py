@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from ctmcore.family import Family
-from ctmcore.inference.designs import Design, ReplicateWeights
-from ctmcore.response import Response
+from ctmcore.data.designs import Design, ReplicateWeights
+from ctmcore.data.response import Response
+from ctmcore.distributions.family import Family
 
 Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)

@@ -13,13 +13,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils.parallel import Parallel, delayed
 
-from ctmcore.columns import as_series
-from ctmcore.errors import FitWarning, InputError, check_level
-from ctmcore.family import Family
+from ctmcore.base.errors import FitWarning, InputError, check_level
+from ctmcore.base.limits import DEFAULT_REPLICATES, check_replicates
+from ctmcore.base.randomness import RandomState, resolve_seed
+from ctmcore.data.columns import as_series
+from ctmcore.data.designs import Design, psus_by_domain
+from ctmcore.data.response import Response
+from ctmcore.distributions.direct import DirectEstimates
+from ctmcore.distributions.family import Family
 from ctmcore.inference.bands import Bands, Figure, Replicate, Scale, make_bands
-from ctmcore.inference.designs import Design, psus_by_domain
-from ctmcore.inference.direct import DirectEstimates
-from ctmcore.inference.limits import DEFAULT_REPLICATES, check_replicates
 from ctmcore.inference.refits import (
     Training,
     design_for,
@@ -28,8 +30,6 @@ from ctmcore.inference.refits import (
     parametric_replicate,
     parametric_source,
 )
-from ctmcore.randomness import RandomState, resolve_seed
-from ctmcore.response import Response
 
 _KEY = "figure"
 

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 from scipy.stats import norm
 
-from ctmcore.distribution import Distribution
-from ctmcore.errors import InputError
-from ctmcore.response import Response
-from ctmcore.sample import effective_rows
+from ctmcore.base.errors import InputError
+from ctmcore.data.response import Response
+from ctmcore.data.sample import effective_rows
+from ctmcore.distributions.distribution import Distribution
 
 Floats = NDArray[np.float64]
 

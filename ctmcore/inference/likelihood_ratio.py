@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from ctmcore.distribution import Distribution
+from ctmcore.base.limits import check_replicates
+from ctmcore.base.persistence import stored
+from ctmcore.base.randomness import Purpose, RandomState, generator, resolve_seed
+from ctmcore.distributions.distribution import Distribution
 from ctmcore.estimators.base import weighted_mean
 from ctmcore.estimators.boosted import BoostedCTM
 from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.inference.bootstrap import map_replicates
-from ctmcore.inference.limits import check_replicates
 from ctmcore.inference.observation import draw_responses
 from ctmcore.inference.refits import FIT_FAILURES, Training, family_of
-from ctmcore.persistence import stored
-from ctmcore.randomness import Purpose, RandomState, generator, resolve_seed
 
 # Statistics closer than this differ only in where two optimizers stopped.
 _TIE = 1e-3

@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ctmcore.distribution import Distribution
-from ctmcore.response import Response
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Distribution
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import FitWarning, InputError
+from ctmcore.base.errors import FitWarning, InputError
+from ctmcore.base.limits import MAX_REPLICATES
+from ctmcore.base.randomness import Purpose, generator
+from ctmcore.data.designs import Design, ReplicateWeights
+from ctmcore.data.response import Response
+from ctmcore.data.sample import effective_rows, paired_rows, sampling_weights
+from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.family import Family
 from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
-from ctmcore.family import Family
 from ctmcore.inference.bands import Replicate
-from ctmcore.inference.designs import Design, ReplicateWeights
-from ctmcore.inference.limits import MAX_REPLICATES
 from ctmcore.inference.observation import draw_responses
-from ctmcore.randomness import Purpose, generator
-from ctmcore.response import Response
-from ctmcore.sample import effective_rows, paired_rows, sampling_weights
 
 Evaluate = Callable[[Any, np.ndarray | None], Mapping]
 """Figures from a fitted estimator and, if they differ from the sampling weights, its weights."""

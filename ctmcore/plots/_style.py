@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_hex
 
-from ctmcore.formatting import level_name
+from ctmcore.base.formatting import level_name
 
 Labels = Mapping[Any, str] | None
 

@@ -12,8 +12,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ctmcore.errors import InputError
-from ctmcore.formatting import level_name
+from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import level_name
 from ctmcore.plots import _style
 from ctmcore.plots._style import Labels
 

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from ctmcore.inference import Diagnostics, diagnose
 from ctmcore.plots import _style
 from ctmcore.plots._style import BLUE, GRAY, RED, Labels

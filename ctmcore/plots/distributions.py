@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from ctmcore.distribution import Distribution
-from ctmcore.errors import InputError
-from ctmcore.formatting import level_name
-from ctmcore.mixture import Mixture
+from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import level_name
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.mixture import Mixture
 from ctmcore.plots import _style
 
 MAX_CURVES = 1_000

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ctmcore.distribution import Distribution
-from ctmcore.errors import InputError
-from ctmcore.formatting import p_statement
+from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import p_statement
+from ctmcore.distributions.distribution import Distribution
 from ctmcore.plots import _style
 from ctmcore.plots._style import BLUE, GRAY, Labels
 from ctmcore.plots.distributions import central_values, survival_times

@@ -49,8 +49,8 @@ def _dispatch(arguments: Namespace) -> int:
 
 
 def _report(error: Exception, log: LibraryLog) -> int:
-    from ctm_pipeline.errors import RunError, StorageError
-    from ctmcore.errors import InputError
+    from ctm_pipeline.base.errors import RunError, StorageError
+    from ctmcore.base.errors import InputError
 
     if isinstance(error, InputError):
         _complain(f"Error: {error}")

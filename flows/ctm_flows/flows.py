@@ -17,13 +17,13 @@ from ctm_flows.markdown import to_markdown
 from ctm_flows.summary import summarize
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.attempt import Stage
-from ctm_pipeline.cluster import connect
-from ctm_pipeline.cluster_checks import ready_workers
-from ctm_pipeline.errors import StorageError
-from ctm_pipeline.job import Job
-from ctm_pipeline.series import Series
-from ctmcore.errors import InputError
+from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cluster.clusters import connect
+from ctm_pipeline.jobs.attempt import Stage
+from ctm_pipeline.jobs.job import Job
+from ctm_pipeline.jobs.series import Series
+from ctmcore.base.errors import InputError
 
 RETRY_DELAYS: list[float] = [2, 20]
 _PASSING = (OSError, KilledWorker, CancelledError)

@@ -15,7 +15,7 @@ from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.settings import get_current_settings, temporary_settings
 
-from ctm_pipeline.errors import RunError
+from ctm_pipeline.base.errors import RunError
 
 # Prefect's own limit of 20 seconds is often missed on a busy machine.
 SECONDS_TO_START = 600

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from ctm_flows.table import Table
-from ctm_pipeline.results import Results
+from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
-from ctmcore.formatting import level_name
+from ctmcore.base.formatting import level_name
 
 MAX_ROWS = 18
 MAX_CUBES = 4

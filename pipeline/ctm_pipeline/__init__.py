@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ctm_pipeline.analysis import load_analysis as load_analysis
     from ctm_pipeline.analysis import parse_analysis as parse_analysis
-    from ctm_pipeline.errors import RunError as RunError
-    from ctm_pipeline.inspection import status as status
-    from ctm_pipeline.job import prepare as prepare
-    from ctm_pipeline.job import run as run
-    from ctm_pipeline.prediction import predict as predict
-    from ctm_pipeline.repeat import rerun as rerun
-    from ctm_pipeline.results import Results as Results
-    from ctm_pipeline.results import open_results as open_results
+    from ctm_pipeline.base.errors import RunError as RunError
+    from ctm_pipeline.jobs.job import prepare as prepare
+    from ctm_pipeline.jobs.job import run as run
+    from ctm_pipeline.jobs.prediction import predict as predict
+    from ctm_pipeline.jobs.repeat import rerun as rerun
+    from ctm_pipeline.results.inspection import status as status
+    from ctm_pipeline.results.results import Results as Results
+    from ctm_pipeline.results.results import open_results as open_results
 
 # Imported on first use, so that `ctm --help` need not wait for Dask and numba.
 _MODULES = {
-    "Results": "results",
-    "RunError": "errors",
+    "Results": "results.results",
+    "RunError": "base.errors",
     "load_analysis": "analysis",
-    "open_results": "results",
+    "open_results": "results.results",
     "parse_analysis": "analysis",
-    "predict": "prediction",
-    "prepare": "job",
-    "rerun": "repeat",
-    "run": "job",
-    "status": "inspection",
+    "predict": "jobs.prediction",
+    "prepare": "jobs.job",
+    "rerun": "jobs.repeat",
+    "run": "jobs.job",
+    "status": "results.inspection",
 }
 __all__ = list(_MODULES)
 

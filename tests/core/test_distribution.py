@@ -5,8 +5,8 @@ import pytest
 from scipy import integrate, optimize, stats
 
 from ctmcore import Distribution, InputError, Response
-from ctmcore.family import Family
-from ctmcore.links import Link
+from ctmcore.distributions.family import Family
+from ctmcore.distributions.links import Link
 
 P = np.array([0.001, 0.1, 0.5, 0.77, 0.999])
 

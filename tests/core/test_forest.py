@@ -221,7 +221,7 @@ def test_small_neighborhoods_under_truncation_have_a_maximum():
 
 
 def test_a_pilot_without_events_leaves_the_forest_untuned(monkeypatch):
-    monkeypatch.setattr("ctmcore.tuning.PILOT_ROWS", 60)
+    monkeypatch.setattr("ctmcore.forest.tuning.PILOT_ROWS", 60)
     X, time, _ = people(2_000)
     y = Response.right_censored(time, np.arange(2_000) < 2)
     with pytest.warns(FitWarning, match="not tuned.*censored on the same side"):

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse, stats
 
-from ctmcore import solver
 from ctmcore._kernels import pvalues
-from ctmcore.design import Atoms, build_design, starting_point
-from ctmcore.family import Family
-from ctmcore.links import Link
+from ctmcore.distributions.family import Family
+from ctmcore.distributions.links import Link
+from ctmcore.fitting import solver
+from ctmcore.fitting.design import Atoms, build_design, starting_point
 
 SCIPY = {
     Link.NORMAL: stats.norm,

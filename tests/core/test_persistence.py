@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ctmcore import InputError, Response, load, persistence
+from ctmcore import InputError, Response, load
+from ctmcore.base import persistence
 from tests.core.cases import MODELS, people, plain_forest
 
 P = [0.1, 0.5, 0.9]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from ctmcore import simulate
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from ctmcore.simulate import SurveySimulator
 
 P = [0.1, 0.5, 0.9]

@@ -31,7 +31,7 @@ def test_an_unforeseen_failure_keeps_its_traceback_in_a_file(call, monkeypatch, 
         subprocess.run([sys.executable, "-c", "import sys; print('noise', file=sys.stderr)"])
         raise KeyError("oops")
 
-    monkeypatch.setattr("ctm_pipeline.inspection.status", fail)
+    monkeypatch.setattr("ctm_pipeline.results.inspection.status", fail)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     status, output = call("status", "run")
     (log,) = tmp_path.iterdir()

@@ -5,8 +5,8 @@ import pytest
 from distributed import KilledWorker
 
 from ctm_flows.flows import may_pass
-from ctm_pipeline.errors import RunError, RunLocked, StorageError
-from ctmcore.errors import InputError
+from ctm_pipeline.base.errors import RunError, RunLocked, StorageError
+from ctmcore.base.errors import InputError
 from tests.flows.analyses import result_files, write_analysis
 from tests.processes import Program
 

@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.cluster import (
+from ctm_pipeline.cluster.clusters import (
     ClusterError,
     check_available,
     connect,
     kubernetes_resource,
     new_keys,
 )
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from tests.processes import dask_scheduler, dask_workers, is_alive, wait_until
 
 

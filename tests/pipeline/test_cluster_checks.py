@@ -7,8 +7,8 @@ from distributed import Client
 from threadpoolctl import threadpool_info
 
 import ctmcore
-from ctm_pipeline.cluster import ClusterError
-from ctm_pipeline.cluster_checks import ready_workers
+from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cluster.clusters import ClusterError
 from tests.processes import dask_scheduler, dask_workers
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.dataset import load_dataset
-from ctm_pipeline.new_rows import read_new_rows
+from ctm_pipeline.dataset.new_rows import read_new_rows
 from ctm_pipeline.tables import TableWriter
-from ctmcore.errors import InputError, RowError
-from ctmcore.limits import MAX_LEVELS
+from ctmcore.base.errors import InputError, RowError
+from ctmcore.base.limits import MAX_LEVELS
 from tests.pipeline.table_forms import DATA, FORMS, load, survey
 
 INF = np.inf

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from ctm_pipeline.export import export
 from ctm_pipeline.report import render_report
+from ctm_pipeline.results.export import export
 from ctm_pipeline.tables import TableWriter
 from ctmcore import InputError
 from tests.pipeline.runs import FOREST, analysis, people, results_of

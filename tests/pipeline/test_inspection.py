@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from ctm_pipeline import open_results, prepare, status
-from ctm_pipeline.errors import DamagedBlock
+from ctm_pipeline.base.errors import DamagedBlock
 from tests.pipeline.runs import (
     FOREST,
     analysis,

@@ -10,10 +10,10 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 from ctm_pipeline import open_results, prepare, run, status
-from ctm_pipeline.errors import RunError, RunLocked, StorageError
+from ctm_pipeline.base.errors import RunError, RunLocked, StorageError
 from ctm_pipeline.stages import fit
 from ctm_pipeline.store.blocks import Block
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from tests.pipeline.runs import (
     BY_AGE,
     FOREST,
@@ -120,7 +120,7 @@ def test_nothing_is_reused_across_a_change(client, tmp_path, monkeypatch, change
     elif change == "model":
         model["min_samples_leaf"] = 40
     else:
-        monkeypatch.setattr("ctm_pipeline.provenance.code_fingerprint", lambda: "newer")
+        monkeypatch.setattr("ctm_pipeline.base.provenance.code_fingerprint", lambda: "newer")
 
     run_until("results", prepare(analysis(table, model=model), out), client)
     xr.testing.assert_identical(open_results(out).cubes["by_age"], before)

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ctm_pipeline import predict, prediction
-from ctm_pipeline.prediction import prepare_prediction
+from ctm_pipeline import predict
+from ctm_pipeline.jobs import prediction
+from ctm_pipeline.jobs.prediction import prepare_prediction
 from ctm_pipeline.stages import publish
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from tests.pipeline.runs import analysis, people, results_of
 
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from ctm_pipeline import rerun
-from ctm_pipeline.repeat import compare, prepare_rerun
-from ctmcore.errors import InputError
+from ctm_pipeline.jobs.repeat import compare, prepare_rerun
+from ctmcore.base.errors import InputError
 from tests.pipeline.runs import BY_AGE, FOREST, analysis, people, results_of
 
 
@@ -33,7 +33,7 @@ def test_changed_data_and_the_same_directory_are_refused(first, tmp_path):
 
 
 def test_differences_are_named_with_their_size(first, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("ctm_pipeline.provenance.platform_name", lambda: "another")
+    monkeypatch.setattr("ctm_pipeline.base.provenance.platform_name", lambda: "another")
     results_of(analysis(tmp_path / "t.csv", cubes={"c": BY_AGE}), tmp_path / "other", client)
     comparison = compare(first, tmp_path / "other")
     told = "\n".join(comparison.differences)

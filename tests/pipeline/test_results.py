@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ctm_pipeline import open_results, status
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ctm_pipeline.series import Series
-from ctmcore.errors import InputError
+from ctm_pipeline.jobs.series import Series
+from ctmcore.base.errors import InputError
 
 
 def test_a_key_keeps_its_place_and_the_pointer_moves(tmp_path):

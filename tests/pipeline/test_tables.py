@@ -8,7 +8,6 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.tables import (
     Request,
     TableWriter,
@@ -18,7 +17,8 @@ from ctm_pipeline.tables import (
     read_table,
     statistical,
 )
-from ctmcore.errors import InputError
+from ctm_pipeline.tables.reading import Reading
+from ctmcore.base.errors import InputError
 from tests.pipeline.table_forms import FORMS, load, survey
 
 

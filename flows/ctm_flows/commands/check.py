@@ -7,9 +7,9 @@ from ctm_flows.summary import describe_rows
 from ctm_flows.table import Table
 from ctm_flows.terminal import say, show
 from ctm_pipeline import prepare
-from ctm_pipeline.cluster import worker_count
-from ctm_pipeline.estimate import estimate
-from ctm_pipeline.job import Job
+from ctm_pipeline.cluster.clusters import worker_count
+from ctm_pipeline.jobs.estimate import estimate
+from ctm_pipeline.jobs.job import Job
 
 
 def check(arguments: Namespace) -> None:

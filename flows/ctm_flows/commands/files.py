@@ -7,7 +7,7 @@ from argparse import Namespace
 from ctm_flows.commands.options import given, new_file, reading_options
 from ctm_flows.terminal import progress_display, say
 from ctm_pipeline.store.place import Place
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 
 def init(arguments: Namespace) -> None:
@@ -31,7 +31,7 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    from ctm_pipeline.export import export
+    from ctm_pipeline.results.export import export
 
     default = f"{Place.at(arguments.run).name}-tables{'.xlsx' * (arguments.format == 'xlsx')}"
     for location in export(arguments.run, arguments.out or default, arguments.format):

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.store.place import Place
-from ctmcore.errors import InputError
+from ctm_pipeline.tables.reading import Reading
+from ctmcore.base.errors import InputError
 
 _READING = ("format", "encoding", "delimiter", "decimal", "thousands", "sheet", "header_row")
 
@@ -30,7 +30,7 @@ def stem(location: str) -> str:
 
 def cluster_for(arguments: Namespace, spec: ClusterSpec) -> ClusterSpec:
     """`spec` under --workers and --address, if it can work from this machine."""
-    from ctm_pipeline.cluster import check_available
+    from ctm_pipeline.cluster.clusters import check_available
 
     with _naming_options():
         spec = spec.overridden(arguments.workers, getattr(arguments, "address", None))

@@ -12,10 +12,10 @@ from ctm_flows.commands.options import (
 )
 from ctm_flows.terminal import progress_display, say
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.analysis.reading import Reading
-from ctm_pipeline.cluster import connect
-from ctm_pipeline.cluster_checks import ready_workers
-from ctm_pipeline.prediction import prepare_prediction
+from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cluster.clusters import connect
+from ctm_pipeline.jobs.prediction import prepare_prediction
+from ctm_pipeline.tables.reading import Reading
 
 
 def predict(arguments: Namespace) -> None:

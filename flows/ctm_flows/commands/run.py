@@ -9,8 +9,8 @@ from ctm_flows.terminal import progress_display, say, show
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.analysis import load_analysis
 from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.job import Job
-from ctm_pipeline.repeat import compare, prepare_rerun
+from ctm_pipeline.jobs.job import Job
+from ctm_pipeline.jobs.repeat import compare, prepare_rerun
 
 
 def run(arguments: Namespace) -> None:

@@ -14,9 +14,9 @@ from ctm_flows.commands.options import cluster_for, given, stem
 from ctm_flows.flows import refresh_analysis
 from ctm_flows.terminal import say
 from ctm_pipeline import prepare
-from ctm_pipeline.analysis.section import resolve_location
-from ctm_pipeline.series import POINTER, Series
-from ctmcore.errors import InputError
+from ctm_pipeline.base.section import resolve_location
+from ctm_pipeline.jobs.series import POINTER, Series
+from ctmcore.base.errors import InputError
 
 MAX_INTERVAL = 366 * 24 * 3600
 

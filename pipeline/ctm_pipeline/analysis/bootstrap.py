@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from ctm_pipeline.analysis.section import Section
+from ctm_pipeline.base.section import Section
 
 
 def _within_limit(replicates: int) -> int:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ctm_pipeline.analysis.section import Location, Section
+from ctm_pipeline.base.section import Location, Section
 
 MAX_WORKERS = 10_000
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from ctm_pipeline.analysis.section import Section
+from ctm_pipeline.base.section import Section
 
 MAX_CELLS = 250_000
 MAX_FIGURES = 10_000_000

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from ctm_pipeline.analysis.reading import Column, Reading, Values, as_list, check_distinct
 from ctm_pipeline.analysis.response import ResponseSpec
-from ctm_pipeline.analysis.section import Location, Section
+from ctm_pipeline.base.section import Location, Section
+from ctm_pipeline.tables.reading import Column, Reading, Values, as_list, check_distinct
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 

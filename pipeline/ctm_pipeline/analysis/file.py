@@ -15,9 +15,9 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.analysis.cubes import CubeName, CubeSpec, DiagnosticsSpec, ImportanceSpec
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.model import ModelSpec
-from ctm_pipeline.analysis.reading import DATE_ADVICE
-from ctm_pipeline.analysis.section import Section, is_url, nearest_or_choices, resolve_location
-from ctmcore.errors import InputError
+from ctm_pipeline.base.section import Section, is_url, nearest_or_choices, resolve_location
+from ctm_pipeline.tables.reading import DATE_ADVICE
+from ctmcore.base.errors import InputError
 
 MAX_ANALYSIS_BYTES = 10_000_000
 _PROBLEMS_SHOWN = 12

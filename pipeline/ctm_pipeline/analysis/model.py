@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, field_validator, model_validator
 
 import ctmcore
-from ctm_pipeline.analysis.reading import as_list
-from ctm_pipeline.analysis.section import Section, nearest_or_choices
 from ctm_pipeline.analysis.terms import Term
+from ctm_pipeline.base.section import Section, nearest_or_choices
+from ctm_pipeline.tables.reading import as_list
 
 _ESTIMATORS = {
     "forest": "TransformationForest",

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from ctm_pipeline.analysis.reading import Values, check_distinct
-from ctm_pipeline.analysis.section import Section, nearest_or_choices
+from ctm_pipeline.base.section import Section, nearest_or_choices
+from ctm_pipeline.tables.reading import Values, check_distinct
 
 ResponseKind = Literal[
     "exact", "right_censored", "left_censored", "interval", "rounded", "count", "ordinal"

@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ctm_pipeline.analysis.section import Location, Section
-from ctmcore.errors import InputError
+from ctm_pipeline.base.section import Location, Section
+from ctmcore.base.errors import InputError
 
 # The keys that each kind needs, then those that it may have.
 _KEYS = {

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, Steps
-from ctm_pipeline.analysis.reading import DATE_ADVICE
-from ctm_pipeline.analysis.section import nearest_or_choices
+from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.dataset import Dataset
-from ctmcore.errors import InputError
+from ctm_pipeline.tables.reading import DATE_ADVICE
+from ctmcore.base.errors import InputError
 
 MAX_NUMERIC_LEVELS = 1_000
 """More distinct numbers than this are a measurement, of which "levels" is surely a mistake."""

@@ -14,10 +14,10 @@ import pandas as pd
 from scipy import sparse
 
 from ctm_pipeline.analysis.cubes import CubeSpec
+from ctm_pipeline.base.variables import FIGURES
 from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.cubes.figures import Arrays, Request
 from ctm_pipeline.store.blocks import content_key
-from ctm_pipeline.variables import FIGURES
 
 BLOCK_QUERIES = 4_000
 

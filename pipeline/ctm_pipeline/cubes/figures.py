@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ctmcore.distribution import Distribution, Status
+from ctmcore.distributions.distribution import Distribution, Status
 
 Arrays = dict[str, np.ndarray]
 

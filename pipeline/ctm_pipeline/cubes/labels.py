@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ctm_pipeline.base.variables import FIGURES, MEANINGS
 from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.figures import FLAGS, Arrays
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.variables import FIGURES, MEANINGS
-from ctmcore.response import Response
+from ctmcore.data.response import Response
 
 EMPTY = "no rows of the data lie in this cell"
 THIN = "the effective sample size is below {:g}"

@@ -9,15 +9,15 @@ import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.cubes import MAX_CELLS, MAX_FIGURES, MAX_QUERIES, CubeSpec
-from ctm_pipeline.analysis.section import nearest_or_choices
+from ctm_pipeline.base.section import nearest_or_choices
+from ctm_pipeline.base.variables import axis_names
 from ctm_pipeline.cubes.axes import Axis, typed_value
 from ctm_pipeline.cubes.cube import Contrast, Cube
 from ctm_pipeline.cubes.figures import Request
 from ctm_pipeline.cubes.sampling import Patterns, typical_value
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import ColumnInfo
-from ctm_pipeline.variables import axis_names
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 # Unless `rows` is given, a cube's cells share this many queries, within the bounds for one cell.
 QUERY_BUDGET = {"partial": 100_000, "domain": 200_000}

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.data import DataSpec
-from ctm_pipeline.analysis.section import nearest_or_choices
+from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.tables import ColumnInfo, Table, Values
-from ctmcore.errors import InputError, refuse_rows
-from ctmcore.limits import MAX_LEVELS
+from ctmcore.base.errors import InputError, refuse_rows
+from ctmcore.base.limits import MAX_LEVELS
 
 
 def check_names(table: Table, data: DataSpec) -> None:

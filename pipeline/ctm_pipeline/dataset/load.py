@@ -16,9 +16,9 @@ from ctm_pipeline.dataset.rows import Dataset, DataSummary, SurveyColumns
 from ctm_pipeline.dataset.selection import empty_rows, select_rows
 from ctm_pipeline.tables import Request, Table, Values, checksum, open_table
 from ctm_pipeline.tables.levels import natural_order
-from ctmcore.errors import InputError
-from ctmcore.response import Response
-from ctmcore.sample import effective_rows
+from ctmcore.base.errors import InputError
+from ctmcore.data.response import Response
+from ctmcore.data.sample import effective_rows
 
 
 def load_dataset(analysis: Analysis) -> Dataset:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis.response import ResponseSpec
-from ctm_pipeline.analysis.section import nearest_or_choices
+from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.tables import ColumnInfo, Request, Values
-from ctmcore.errors import InputError, RowError, describe_rows
-from ctmcore.response import Response
+from ctmcore.base.errors import InputError, RowError, describe_rows
+from ctmcore.data.response import Response
 
 _EVENT = (1, True, "yes", "Yes", "YES")
 _NO_EVENT = (0, False, "no", "No", "NO")

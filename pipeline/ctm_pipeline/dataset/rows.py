@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from ctm_pipeline.dataset.outcome import naming_rows
 from ctm_pipeline.tables import ColumnInfo
 from ctm_pipeline.tables.files import file_name
-from ctmcore.response import Response
+from ctmcore.data.response import Response
 
 
 class DataSummary(BaseModel):

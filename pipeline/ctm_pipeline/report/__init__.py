@@ -6,10 +6,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ctm_pipeline.report import about, cubes, model, trust
 from ctm_pipeline.report.study import Study
-from ctm_pipeline.results import Results, open_results
+from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.store.directory import REPORT
 from ctm_pipeline.store.place import Place
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 __all__ = ["render_report", "write_report"]
 

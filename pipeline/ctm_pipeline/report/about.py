@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ctm_pipeline.analysis.data import Range
-from ctm_pipeline.analysis.reading import spell
 from ctm_pipeline.report.parts import (
     Part,
     Section,
@@ -16,7 +15,8 @@ from ctm_pipeline.report.parts import (
 )
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
-from ctmcore.formatting import level_name
+from ctm_pipeline.tables.reading import spell
+from ctmcore.base.formatting import level_name
 
 _MOST_LEVELS_NAMED = 20
 _MODELS = {

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from ctm_pipeline.report.parts import Picture, picture, spread
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
-from ctmcore.formatting import level_name
+from ctmcore.base.formatting import level_name
 
 _MOST_PANELS = 12
 _MOST_LEVELS_ACROSS = 12

@@ -10,7 +10,7 @@ import xarray as xr
 
 from ctm_pipeline.report.parts import Cell, Table, formatter, percent, round_positions, spread
 from ctm_pipeline.report.study import Study
-from ctmcore.formatting import level_name
+from ctmcore.base.formatting import level_name
 
 _MOST_ROWS = 24
 _ENDS_SHOWN = 6

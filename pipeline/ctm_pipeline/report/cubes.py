@@ -9,7 +9,7 @@ from ctm_pipeline.report.cube_pictures import pictures
 from ctm_pipeline.report.cube_table import cube_formatter, cube_tables
 from ctm_pipeline.report.parts import Part, Section, Text, listing
 from ctm_pipeline.report.study import Study
-from ctmcore.formatting import level_name
+from ctmcore.base.formatting import level_name
 
 _FEWEST_ON_A_SCALE = 4
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctm_pipeline.frames import as_table
+from ctm_pipeline.base.frames import as_table
 from ctm_pipeline.report.parts import (
     Cell,
     Part,
@@ -23,7 +23,7 @@ from ctm_pipeline.report.parts import (
 )
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
-from ctmcore.formatting import level_name, p_value
+from ctmcore.base.formatting import level_name, p_value
 
 # The report is drawn by the driver, which must not have to hold a large forest.
 _MOST_LEAF_ENTRIES = 20_000_000

@@ -1,7 +1,7 @@
 """A run's results, with the names that a reader knows its columns by."""
 
 from ctm_pipeline.dataset import DataSummary
-from ctm_pipeline.results import Results
+from ctm_pipeline.results.results import Results
 
 
 class Study:

@@ -9,15 +9,15 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.analysis.bootstrap import BootstrapSpec
+from ctm_pipeline.base.variables import FIGURES
 from ctm_pipeline.cubes.cube import Cube, Figures
-from ctm_pipeline.resampling import survey_design
+from ctm_pipeline.dataset.resampling import survey_design
+from ctm_pipeline.models.stored_model import StoredData, StoredModel
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
-from ctm_pipeline.stored_model import StoredData, StoredModel
-from ctm_pipeline.variables import FIGURES
 from ctmcore import inference
-from ctmcore.family import Family
+from ctmcore.distributions.family import Family
 from ctmcore.inference import Bands, BandStatus, Design, Figure, Replicate, Scale
 
 _LIMITS = {

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 from distributed import Client, Future
 
-from ctm_pipeline.predictors import ForestPredictor, Predictor
-from ctm_pipeline.record import Record
+from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.models.predictors import ForestPredictor, Predictor
+from ctm_pipeline.models.stored_model import StoredData, StoredModel
 from ctm_pipeline.store.blocks import Block, Folder
 from ctm_pipeline.store.lock import Lock
-from ctm_pipeline.stored_model import StoredData, StoredModel
-from ctm_pipeline.workers import Workers
+from ctm_pipeline.store.record import Record
 
 if TYPE_CHECKING:
-    from ctm_pipeline.job import Job
+    from ctm_pipeline.jobs.job import Job
 
 Arguments = tuple | Callable[[], tuple]
 """A task's arguments, or a function that makes them only if and when the task is submitted."""

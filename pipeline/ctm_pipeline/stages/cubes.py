@@ -11,7 +11,7 @@ from ctm_pipeline.cubes.figures import Request
 from ctm_pipeline.cubes.labels import cautions, labelled
 from ctm_pipeline.stages.context import Arguments, Run
 from ctm_pipeline.store.blocks import Block
-from ctmcore.distribution import Distribution
+from ctmcore.distributions.distribution import Distribution
 
 # A row of weights may have an entry for every training row.
 _WEIGHT_BLOCK_QUERIES = 500

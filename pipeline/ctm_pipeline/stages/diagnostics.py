@@ -7,19 +7,19 @@ import pandas as pd
 import xarray as xr
 
 from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.base.variables import array_names
 from ctm_pipeline.cubes.axes import covariate
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.cubes.figures import Arrays
 from ctm_pipeline.dataset import Dataset
+from ctm_pipeline.models.stored_model import plan_in
 from ctm_pipeline.stages.context import Arguments, Run
 from ctm_pipeline.store.blocks import Block
-from ctm_pipeline.stored_model import plan_in
-from ctm_pipeline.variables import array_names
-from ctmcore.distribution import Distribution, Status
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
+from ctmcore.base.randomness import Purpose, bounded_rows, generator
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.inference import Diagnostics, diagnose, row_scores
-from ctmcore.randomness import Purpose, bounded_rows, generator
-from ctmcore.response import Response
 
 _GROUPED_BY_DEFAULT = 10
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ctm_pipeline.frames import as_group
-from ctm_pipeline.resampling import coefficient_design
+from ctm_pipeline.base.frames import as_group
+from ctm_pipeline.dataset.resampling import coefficient_design
+from ctm_pipeline.models.stored_model import StoredData, StoredModel, plan_in
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
-from ctm_pipeline.stored_model import StoredData, StoredModel, plan_in
-from ctmcore.errors import FitWarning
+from ctmcore.base.errors import FitWarning
 from ctmcore.inference import SurveyDesign
 
 

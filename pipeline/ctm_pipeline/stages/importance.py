@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from ctm_pipeline.frames import as_group
+from ctm_pipeline.base.frames import as_group
+from ctm_pipeline.models.stored_model import plan_in
 from ctm_pipeline.stages.context import Arguments, Run
 from ctm_pipeline.store.blocks import Block
-from ctm_pipeline.stored_model import plan_in
-from ctmcore.distribution import Distribution
-from ctmcore.importance import MOST_ROWS, importance_rows, importance_table
-from ctmcore.response import Response
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.forest.importance import MOST_ROWS, importance_rows, importance_table
 
 
 def importance(run: Run) -> None:

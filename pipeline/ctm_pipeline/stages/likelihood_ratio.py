@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ctm_pipeline.models.stored_model import StoredData, StoredModel
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
-from ctm_pipeline.stored_model import StoredData, StoredModel
 from ctmcore.inference import Comparison, LikelihoodRatioTest, null_statistic
 
 

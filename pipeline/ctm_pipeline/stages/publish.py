@@ -8,14 +8,14 @@ import xarray as xr
 
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.labels import with_levels
-from ctm_pipeline.record import FORMAT_VERSION, now
+from ctm_pipeline.models.stored_model import StoredModel
 from ctm_pipeline.stages.context import Run
 from ctm_pipeline.stages.cubes import weight_blocks
 from ctm_pipeline.store.blocks import Block, write_value
 from ctm_pipeline.store.directory import MODEL, RESULTS
 from ctm_pipeline.store.groups import ZarrWriter
 from ctm_pipeline.store.place import Place
-from ctm_pipeline.stored_model import StoredModel
+from ctm_pipeline.store.record import FORMAT_VERSION, now
 
 LARGEST_MODEL_FILE = 128 * 2**20
 """A larger forest is published as its shards, so that no process has to hold it."""

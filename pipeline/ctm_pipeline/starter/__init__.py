@@ -12,14 +12,14 @@ from pydantic import ValidationError
 
 from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.analysis.file import describe_problems
-from ctm_pipeline.analysis.reading import Reading, keys_as_options, spell
-from ctm_pipeline.analysis.section import is_url, resolve_location
+from ctm_pipeline.base.section import is_url, resolve_location
 from ctm_pipeline.dataset import load_dataset
 from ctm_pipeline.starter.guesses import guess_cubes, guess_design, guess_response, why_unsuitable
 from ctm_pipeline.tables import Request, open_table
 from ctm_pipeline.tables.column import toml_key, toml_text
 from ctm_pipeline.tables.files import file_name
-from ctmcore.errors import InputError
+from ctm_pipeline.tables.reading import Reading, keys_as_options, spell
+from ctmcore.base.errors import InputError
 
 
 @keys_as_options()

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import Values
 from ctm_pipeline.tables.column import toml_text
-from ctmcore.errors import InputError
-from ctmcore.limits import MAX_LEVELS
+from ctmcore.base.errors import InputError
+from ctmcore.base.limits import MAX_LEVELS
 
 _MOST_COVARIATES = 50
 _MOST_PANELS = 6

@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from ctm_pipeline.errors import DamagedBlock
+from ctm_pipeline.base.errors import DamagedBlock
 from ctm_pipeline.store.place import Place
-from ctmcore import persistence
+from ctmcore.base import persistence
 
 MARKER = ".sha256"
 

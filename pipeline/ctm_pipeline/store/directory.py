@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctm_pipeline.errors import DamagedBlock
-from ctm_pipeline.record import Record, parse_record
+from ctm_pipeline.base.errors import DamagedBlock
 from ctm_pipeline.store.blocks import Block, Folder
 from ctm_pipeline.store.lock import Claim, Lock, holder
 from ctm_pipeline.store.place import UNFINISHED, Place
-from ctmcore.errors import InputError
+from ctm_pipeline.store.record import Record, parse_record
+from ctmcore.base.errors import InputError
 
 RECORD = "run.json"
 RESULTS = "results.zarr"

@@ -17,7 +17,7 @@ from typing import Self
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from ctm_pipeline.errors import RunLocked, StorageError
+from ctm_pipeline.base.errors import RunLocked, StorageError
 from ctm_pipeline.store.place import Place
 
 RENEW_SECONDS = 3.0

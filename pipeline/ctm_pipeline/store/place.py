@@ -15,9 +15,9 @@ from typing import TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ctm_pipeline.analysis.section import is_url, resolve_location
-from ctm_pipeline.errors import StorageError
-from ctmcore.errors import InputError
+from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.base.section import is_url, resolve_location
+from ctmcore.base.errors import InputError
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctm_pipeline.analysis.reading import Column, Kind
 from ctm_pipeline.tables.info import ColumnInfo
+from ctm_pipeline.tables.reading import Column, Kind
 from ctm_pipeline.tables.source import Declared
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 
 def toml_text(text: str) -> str:

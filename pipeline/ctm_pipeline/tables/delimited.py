@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from ctm_pipeline.tables.header import ROWS_SEARCHED, count_filled, count_matches, find_header
 from ctm_pipeline.tables.source import Cells, Source
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 4 << 20

@@ -10,11 +10,11 @@ import numpy as np
 import openpyxl
 import pyarrow as pa
 
-from ctm_pipeline.analysis.reading import spell
-from ctm_pipeline.analysis.section import nearest_or_choices
+from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.tables.header import ROWS_SEARCHED, count_filled, count_matches, find_header
+from ctm_pipeline.tables.reading import spell
 from ctm_pipeline.tables.source import Cells, Source
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 _BLOCK_ROWS = 50_000
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ctm_pipeline.analysis.section import nearest_or_choices
+from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.tables import levels
 from ctm_pipeline.tables.column import Context, Values, is_text, toml_text, trim
 from ctm_pipeline.tables.info import ColumnInfo, Spellings, as_number, level_text

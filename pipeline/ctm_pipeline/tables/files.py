@@ -19,9 +19,9 @@ from urllib.parse import urlsplit
 import fsspec
 import pyarrow as pa
 
-from ctm_pipeline.analysis.reading import Format
-from ctm_pipeline.analysis.section import is_url
-from ctmcore.errors import InputError
+from ctm_pipeline.base.section import is_url
+from ctm_pipeline.tables.reading import Format
+from ctmcore.base.errors import InputError
 
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".psv"), "csv"),

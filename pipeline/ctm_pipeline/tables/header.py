@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ctm_pipeline.analysis.section import nearest_or_choices
-from ctmcore.errors import InputError
+from ctm_pipeline.base.section import nearest_or_choices
+from ctmcore.base.errors import InputError
 
 ROWS_SEARCHED = 200
 

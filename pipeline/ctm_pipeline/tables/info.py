@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ctm_pipeline.analysis.reading import Kind, spell
+from ctm_pipeline.tables.reading import Kind, spell
 
 
 def level_text(value: object) -> str:

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from ctm_pipeline.analysis.reading import Kind
 from ctm_pipeline.tables.numbers import ISO_DATE, LIKE_NUMBER, OTHER_DATE, matches
+from ctm_pipeline.tables.reading import Kind
 
 _CURRENCY = r"(\p{Sc}|(CHF|EUR|USD|GBP|kr\.?|R\$) ?)"
 _DIGITS = r"\d[\d.,'’ \x{a0}\x{202f}]*"

@@ -15,7 +15,7 @@ from ctm_pipeline.tables.header import fold
 from ctm_pipeline.tables.info import ColumnInfo, as_number
 from ctm_pipeline.tables.kinds import likely_code
 from ctm_pipeline.tables.numbers import MISSING_WORDS, Marks, matches
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 # A failed cast costs far more than a successful one, so it is tried on a few cells first.
 _CELLS_TRIED = 200

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from ctm_pipeline.tables.files import members
 from ctm_pipeline.tables.source import Cells, Source
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 _BLOCK_ROWS = 250_000
 

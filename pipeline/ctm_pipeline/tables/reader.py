@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctm_pipeline.analysis.reading import Kind
 from ctm_pipeline.tables.column import Context, Values, is_date, is_text, trim
 from ctm_pipeline.tables.factor_column import FactorColumn
 from ctm_pipeline.tables.info import Spellings, level_text
 from ctm_pipeline.tables.kinds import kind_of_text
 from ctm_pipeline.tables.numbers import MISSING_WORDS, Marks
 from ctm_pipeline.tables.numeric_column import NumericColumn
+from ctm_pipeline.tables.reading import Kind
 
 _USABLE_TYPES = (
     pa.types.is_integer,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.tables.files import File
+from ctm_pipeline.tables.reading import Reading
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
-from ctm_pipeline.analysis.reading import spell
 from ctm_pipeline.tables.files import local_copy
+from ctm_pipeline.tables.reading import spell
 from ctm_pipeline.tables.source import Cells, Declared, Source
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 # Each block scans past the rows before it, so blocks are large.
 _BLOCK_CELLS = 10_000_000

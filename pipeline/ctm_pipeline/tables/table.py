@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ctm_pipeline.analysis.reading import Reading
 from ctm_pipeline.tables.column import Context, Request, Values, is_text
 from ctm_pipeline.tables.delimited import DelimitedSource
 from ctm_pipeline.tables.excel import ExcelSource
@@ -19,9 +18,10 @@ from ctm_pipeline.tables.info import as_number, level_text
 from ctm_pipeline.tables.numbers import Marks, find_marks
 from ctm_pipeline.tables.parquet import ParquetSource
 from ctm_pipeline.tables.reader import ColumnReader
+from ctm_pipeline.tables.reading import Reading
 from ctm_pipeline.tables.source import Declared, Source
 from ctm_pipeline.tables.statistical import StatisticalSource
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 _SOURCES: dict[str, type[Source]] = {
     "csv": DelimitedSource,

@@ -21,9 +21,9 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
-from ctm_pipeline.analysis.section import is_url
+from ctm_pipeline.base.section import is_url
 from ctm_pipeline.tables.files import file_name
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 MAX_EXCEL_ROWS = 1_048_575
 

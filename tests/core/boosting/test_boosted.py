@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from ctmcore import BoostedCTM, Response, load, persistence
+from ctmcore import BoostedCTM, Response, load
+from ctmcore.base import persistence
+from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.boosting import Factor, Graph, Linear, Product, Spline
 from ctmcore.boosting.losses import LOSSES
-from ctmcore.errors import FitWarning, InputError
-from ctmcore.links import Link
+from ctmcore.distributions.links import Link
 from tests.datasets import table
 
 PERCENTILES = np.arange(1, 100) / 100
@@ -59,7 +60,7 @@ def assert_monotone(distribution, low, high):
         )
     },
 )
-@pytest.mark.filterwarnings("ignore::ctmcore.errors.FitWarning")
+@pytest.mark.filterwarnings("ignore::ctmcore.base.errors.FitWarning")
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

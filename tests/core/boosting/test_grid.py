@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ctmcore.distribution import Status
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Status
 from ctmcore.estimators.boosted import BoostedCTM
-from ctmcore.response import Response
 
 N = 4000
 X = pd.DataFrame({"g": np.repeat(["a", "b"], N // 2)})

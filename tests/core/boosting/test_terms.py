@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.boosting import Factor, Graph, Linear, Product, Spline
-from ctmcore.distribution import Status
-from ctmcore.errors import FitWarning, InputError
+from ctmcore.distributions.distribution import Status
 from ctmcore.estimators.boosted import BoostedCTM
 
 

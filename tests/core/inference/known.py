@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ctmcore.distribution import Distribution
-from ctmcore.family import Family
-from ctmcore.links import Link
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.family import Family
+from ctmcore.distributions.links import Link
 
 
 def normal(mean, sd=1.0, **family):

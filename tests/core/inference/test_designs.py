@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.linalg import hadamard
 
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from ctmcore.inference import ReplicateWeights, SurveyDesign
 
 rng = np.random.default_rng(0)

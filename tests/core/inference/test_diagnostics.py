@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
+from ctmcore.data.response import Response
 from ctmcore.inference import diagnose, effective_rows, row_scores
-from ctmcore.response import Response
 from tests.core.inference.known import normal, ordinal
 
 ROWS = 8_000

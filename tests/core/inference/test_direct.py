@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from ctmcore import Response, SurveyDesign, survey_bootstrap
-from ctmcore.family import Family
+from ctmcore.distributions.family import Family
 from ctmcore.inference import DirectEstimates
 from tests.core.cases import plain_forest
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
+from ctmcore.data.response import Response
 from ctmcore.inference.observation import draw_responses
-from ctmcore.response import Response
 from tests.core.inference.known import normal, ordinal
 
 ROWS = 10_000

@@ -5,7 +5,7 @@ import pytest
 
 from ctm_pipeline import prepare
 from ctm_pipeline.cubes import resolve
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 from tests.pipeline.runs import analysis
 
 FINE = {"start": 0, "stop": 1, "step": 0.001}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ctm_pipeline.errors import DamagedBlock
+from ctm_pipeline.base.errors import DamagedBlock
 from ctm_pipeline.store.blocks import Folder
 from ctm_pipeline.store.place import Place
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ctm_pipeline.errors import RunLocked
+from ctm_pipeline.base.errors import RunLocked
 from ctm_pipeline.store import lock as module
 from ctm_pipeline.store.lock import Claim, Lock, holder
 from ctm_pipeline.store.place import Place

@@ -5,10 +5,10 @@ import uuid
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from ctm_pipeline.errors import StorageError
+from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.store import place as module
 from ctm_pipeline.store.place import Place
-from ctmcore.errors import InputError
+from ctmcore.base.errors import InputError
 
 
 @pytest.fixture(params=["disk", "url"])

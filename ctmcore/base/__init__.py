@@ -1,0 +1,1 @@
+"""What every other part needs: errors, limits, random streams, threads and saving."""

@@ -1,0 +1,1 @@
+"""Checked input: covariates, responses, weights and survey designs."""

@@ -1,0 +1,59 @@
+"""Users' vectors as plain arrays of numbers or of level codes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctmcore.base.errors import InputError, RowError
+
+Level = str | int | float | bool
+
+
+def as_pandas(data: Any) -> Any:
+    """A Polars, Arrow or masked table or column as pandas; anything else as it is."""
+    if np.ma.is_masked(data):
+        return pd.Series(data) if data.ndim == 1 else pd.DataFrame(data)
+    return data.to_pandas() if hasattr(data, "to_pandas") else data
+
+
+def as_series(data: Any) -> pd.Series:
+    data = as_pandas(data)
+    if hasattr(data, "__array__") and not hasattr(data, "dtype"):
+        data = np.asarray(data)
+    return pd.Series(data, copy=False)
+
+
+def as_numbers(data: Any, name: str, length: int | None = None) -> np.ndarray:
+    """Floats, with NaN for missing values. Given a length, a single number is repeated."""
+    if length is not None and np.isscalar(data):
+        data = np.full(length, data)
+    try:
+        series = as_series(data)
+    except ValueError as error:
+        raise InputError(f"{name} must be one-dimensional: {error}") from error
+    if series.dtype.kind in "Mmc":
+        raise InputError(f"{name} must hold real numbers, not {series.dtype}")
+    numbers = pd.to_numeric(series, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    text = np.isnan(numbers) & series.notna().to_numpy()
+    if text.any():
+        raise RowError(f"{name} must hold numbers, but has {series[text].iloc[0]!r}", text)
+    if length is not None and len(numbers) != length:
+        raise InputError(f"{name} has {len(numbers):,} values, but there are {length:,} rows")
+    return numbers
+
+
+def plain_level(level: Any) -> Level:
+    """A level in a form that JSON keeps; intervals and the like become their text."""
+    level = level.item() if isinstance(level, np.generic) else level
+    return level if isinstance(level, str | int | float | bool) else str(level)
+
+
+def level_codes(data: Any, levels: Sequence[Level]) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's position in `levels` (else NaN), and which values are present but unknown."""
+    found, distinct = pd.factorize(as_series(data))
+    position = {level: code for code, level in enumerate(levels)}
+    lookup = np.array([position.get(plain_level(level), np.nan) for level in distinct] + [np.nan])
+    codes = lookup[found]
+    return codes, np.isnan(codes) & (found >= 0)

@@ -1,0 +1,288 @@
+"""What every model predicts: one conditional distribution for each row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntFlag
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse, special
+
+from ctmcore._kernels import spline as kernels
+from ctmcore._kernels.jit import as_input
+from ctmcore.base.errors import InputError, check_level, refuse_rows
+from ctmcore.base.persistence import stored
+from ctmcore.base.randomness import RandomState, resolve_seed
+from ctmcore.data.response import Response
+from ctmcore.distributions.family import Family
+from ctmcore.distributions.links import Link
+from ctmcore.distributions.mixture import Mixture, probabilities
+
+# Integrals over p use the trapezoid rule in normal scores, which suits the tails.
+_SCORES = np.linspace(-7, 7, 281)
+_NODES = special.ndtr(_SCORES)
+_NODE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+_BEYOND_NODES = special.ndtr(_SCORES[0] - (_SCORES[1] - _SCORES[0]) / 2)
+_COUNTS_SUMMED = 1_000
+_BLOCK_ROWS = 4_096
+
+
+class Status(IntFlag):
+    """Why a row's distribution needs care. Several reasons can hold at once."""
+
+    OK = 0
+    NOT_CONVERGED = 1
+    TOO_LITTLE_DATA = 2
+    EXTRAPOLATED = 4
+    NO_ESTIMATE = 8
+    EFFECT_UNIDENTIFIED = 16
+    FLAT_TAIL = 32
+
+
+@stored("Distribution")
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribution:
+    """P(Y ≤ y) = F(h(t − location)) for each row, where t is y on the family's working scale.
+
+    `theta` (rows × coefficients) increases along each row and includes any shift. `status` holds
+    each row's `Status` flags, and `effects` (rows × `effect_names`) its shift coefficients.
+    """
+
+    family: Family
+    theta: np.ndarray
+    status: np.ndarray
+    location: np.ndarray | None = None
+    effects: np.ndarray | None = None
+    effect_names: tuple[str, ...] = ()
+
+    def cdf(self, v: Any) -> np.ndarray:
+        """P(Y ≤ v): rows × len(v)."""
+        return self.family.link.cdf(self._cdf_scores(self.family.numbers(v)[None, :]))
+
+    def cdf_at(self, v: Any) -> np.ndarray:
+        """P(Y ≤ v) with one value for each row."""
+        return self.family.link.cdf(self._cdf_scores(self.family.numbers(v)[:, None]))[:, 0]
+
+    def sf(self, v: Any) -> np.ndarray:
+        """P(Y > v): rows × len(v)."""
+        return np.exp(-self.cumulative_hazard(v))
+
+    def cumulative_hazard(self, v: Any) -> np.ndarray:
+        """−log P(Y > v): rows × len(v)."""
+        return -self.family.link.log_sf(self._cdf_scores(self.family.numbers(v)[None, :]))
+
+    def pdf(self, v: Any) -> np.ndarray:
+        """The density or, at a count, a level or the floor, the probability: rows × len(v)."""
+        return np.exp(self._log_pdf_and_at_risk(v)[0])
+
+    def hazard(self, v: Any) -> np.ndarray:
+        """`pdf(v)` over P(Y ≥ v): rows × len(v)."""
+        log_pdf, log_at_risk = self._log_pdf_and_at_risk(v)
+        return np.exp(log_pdf - np.where(log_pdf == -np.inf, 0, log_at_risk))
+
+    def quantile(self, p: ArrayLike, codes: bool = False) -> np.ndarray:
+        """Rows × len(p). Ordinal quantiles are levels or, with `codes`, their positions."""
+        numbers = self._quantiles(probabilities(p)[None, :])
+        return numbers if codes else self.family.labeled(numbers)
+
+    def invert(self, u: ArrayLike) -> np.ndarray:
+        """The quantile at one probability for each row; ordinal levels as their positions."""
+        return self._quantiles(probabilities(u)[:, None])[:, 0]
+
+    def interval(self, level: float = 0.9) -> np.ndarray:
+        """The central prediction interval: rows × 2."""
+        check_level(level)
+        return self.quantile([(1 - level) / 2, (1 + level) / 2])
+
+    def sample(self, n: int = 1, random_state: RandomState = None) -> np.ndarray:
+        """Random responses: rows × n."""
+        if not (isinstance(n, int | np.integer) and n >= 0):
+            raise InputError(f"n must be an integer that is not negative, not {n!r}")
+        rng = np.random.default_rng(resolve_seed(random_state))
+        return self.family.labeled(self._quantiles(rng.random((len(self), n))))
+
+    def mean(self) -> np.ndarray:
+        """Infinite where the tail is too heavy. Levels that are not numbers count from 0."""
+        family = self.family
+        if family.levels:
+            return (self.pdf(family.levels) * family.level_scores).sum(axis=1)
+        means = self._in_blocks(lambda rows: self[rows]._mean())
+        if family.log and family.link in (Link.LOGISTIC, Link.MAX_EXTREME):
+            # The upper tail falls like y to the power of minus the last slope.
+            rise = family.degree * (self.theta[:, -1] - self.theta[:, -2])
+            slope = rise / (family.knots[-1] - family.knots[-2])
+            # Such a tail can hold much of the mean beyond the last node of the quadrature.
+            start = self._quantiles(np.array([[1 - _BEYOND_NODES]]))[:, 0]
+            with np.errstate(divide="ignore", over="ignore"):
+                means += _BEYOND_NODES * start * slope / np.maximum(slope - 1, 0)
+        return means
+
+    def crps(self, y: Any) -> np.ndarray:
+        """The continuous ranked probability score of each row; lower is better."""
+        values = self._response(y).values
+        refuse_rows(np.isnan(values), "CRPS needs uncensored responses; use log_likelihood")
+        return self._in_blocks(lambda rows: self[rows]._crps(values[rows, None]))
+
+    def log_likelihood(self, y: Any) -> np.ndarray:
+        """Each row's log density or log probability, given that it was seen."""
+        response = self._response(y)
+        h, slope = self._ends(*response.bounds)
+        link = self.family.link
+        log_density = self._log_density(response.upper, h[:, 1], slope[:, 1])
+        value = np.where(response.is_exact, log_density, link.log_probability(*h.T))
+        if response.is_truncated:
+            value -= link.log_probability(*self._ends(*response.window)[0].T)
+        return value
+
+    def pit(self, y: Any, random_state: RandomState = 0) -> np.ndarray:
+        """P(Y ≤ y), given that the row was seen. Within an interval it is drawn at random."""
+        response = self._response(y)
+        link = self.family.link
+        h = self._ends(*response.bounds)[0]
+        low, high = self._ends(*response.window)[0].T
+        seen = link.log_probability(low, high)
+        below, upto = np.exp(link.log_probability(low, h.T) - seen)
+        draws = np.random.default_rng(resolve_seed(random_state)).random(len(self))
+        return below + draws * (upto - below)
+
+    def z_score(self, y: Any) -> np.ndarray:
+        """The standard normal quantile of P(Y ≤ y); for an interval, of its middle probability."""
+        h = self._ends(*self._response(y).bounds)[0]
+        with np.errstate(invalid="ignore"):
+            below = np.logaddexp(*self.family.link.log_cdf(h.T)) - np.log(2)
+            above = np.logaddexp(*self.family.link.log_sf(h.T)) - np.log(2)
+        return np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
+
+    def effect(self) -> pd.DataFrame:
+        """Each row's β in F(h(y) − x'β), a column for each shift term."""
+        if self.effects is None:
+            raise InputError("The model has no shift terms, so there are no effects")
+        return pd.DataFrame(self.effects, columns=list(self.effect_names))
+
+    def flags(self) -> pd.DataFrame:
+        """`status` as a table of true and false, a column for each reason."""
+        return pd.DataFrame({str(flag.name).lower(): self.status & flag > 0 for flag in Status})
+
+    def flagged(self, rows: np.ndarray, flag: Status) -> "Distribution":
+        """A copy with one more flag on the rows of a mask."""
+        return replace(self, status=self.status | np.where(rows, flag, 0).astype(np.uint8))
+
+    def flagged_beyond(
+        self, seen: ArrayLike, truncated: tuple[bool, bool] = (False, False)
+    ) -> "Distribution":
+        """A copy in which rows extrapolate if their median is outside the range `seen` of h.
+
+        On a truncated side a decile counts: nothing in the data says how much lies out there.
+        """
+        family = self.family
+        if family.levels:
+            return self
+        low, high = ((self.theta * basis).sum(axis=1) for basis in family.basis(seen))
+        below = low > family.link.quantile(0.1 if truncated[0] else 0.5)
+        above = high < family.link.quantile(0.9 if truncated[1] else 0.5)
+        beyond = above | (below & (family.is_open_below or truncated[0]))
+        return self.flagged(beyond, Status.EXTRAPOLATED)
+
+    def average(self, weights: Any) -> Mixture:
+        """Average the CDFs with each row of `weights` (cells × rows, dense or sparse)."""
+        return Mixture.of(self, sparse.csr_array(weights))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Distribution"]) -> "Distribution":
+        """The rows of several distributions of one family."""
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._row_arrays()
+        }
+        return replace(parts[0], **joined)
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __getitem__(self, rows: Any) -> "Distribution":
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        return replace(self, **{name: array[rows] for name, array in self._row_arrays().items()})
+
+    def __repr__(self) -> str:
+        flagged = np.count_nonzero(self.status)
+        return f"Distribution({len(self):,} rows, {self.family.kind}, {flagged:,} flagged)"
+
+    def _row_arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def _response(self, y: Any) -> Response:
+        response = self.family.response([y] * len(self) if np.isscalar(y) else y)
+        if len(response) != len(self):
+            raise InputError(f"y has {len(response):,} rows, but there are {len(self):,} here")
+        return response
+
+    def _transform(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        t = t if self.location is None else t - self.location[:, None]
+        t = as_input(np.broadcast_to(t, (len(self), t.shape[1])))
+        h, slope = np.empty(t.shape), np.empty(t.shape)
+        kernels.transform(self.family.spline, as_input(self.theta), t, h, slope)
+        return h, slope
+
+    def _cdf_scores(self, numbers: np.ndarray) -> np.ndarray:
+        return self._transform(self.family.cdf_points(numbers))[0]
+
+    def _ends(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._transform(self.family.working(np.column_stack([lower, upper])))
+
+    def _log_density(self, y: np.ndarray, h: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = self.family.link.log_pdf(h) + np.log(slope)
+            return value - np.log(np.where(y > 0, y, 1)) if self.family.log else value
+
+    def _log_pdf_and_at_risk(self, v: Any) -> tuple[np.ndarray, np.ndarray]:
+        family = self.family
+        y = family.numbers(v)[None, :]
+        h, slope = self._transform(family.cdf_points(y))
+        if family.discrete:
+            before = self._cdf_scores(np.ceil(y) - 1)
+            return family.link.log_probability(before, h), family.link.log_sf(before)
+        at_floor = y == family.floor
+        log_pdf = np.where(at_floor, family.link.log_cdf(h), self._log_density(y, h, slope))
+        return log_pdf, np.where(at_floor, 0, family.link.log_sf(h))
+
+    def _working_quantiles(self, p: np.ndarray) -> np.ndarray:
+        z = as_input(np.broadcast_to(self.family.link.quantile(p), (len(self), p.shape[1])))
+        t = np.empty(z.shape)
+        kernels.invert(self.family.spline, as_input(self.theta), z, t)
+        return t if self.location is None else t + self.location[:, None]
+
+    def _quantiles(self, p: np.ndarray) -> np.ndarray:
+        if not self.family.levels:
+            return self.family.natural(self._working_quantiles(p))
+        z = self.family.link.quantile(p)
+        codes = sum((threshold[:, None] < z for threshold in self.theta.T), start=0.0)
+        return np.where(np.isnan(self.theta[:, :1]), np.nan, codes)
+
+    def _in_blocks(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
+        starts = range(0, max(len(self), 1), _BLOCK_ROWS)
+        return np.concatenate([function(slice(start, start + _BLOCK_ROWS)) for start in starts])
+
+    def _steps(self) -> np.ndarray:
+        """The counts or codes over which integrals are exact sums; quadrature takes the rest."""
+        family = self.family
+        if family.kind == "count":
+            return np.arange(min(4 * family.natural(family.knots[-1:])[0] + 10, _COUNTS_SUMMED))
+        return np.arange(len(family.levels), dtype=float)
+
+    def _mean(self) -> np.ndarray:
+        quantiles, steps = self._quantiles(_NODES[None, :]), self._steps()
+        if not self.family.discrete:
+            return (quantiles * _NODE_WEIGHTS).sum(axis=1)
+        beyond = np.maximum(quantiles - len(steps), 0)
+        return self.sf(steps).sum(axis=1) + (beyond * _NODE_WEIGHTS).sum(axis=1)
+
+    def _crps(self, y: np.ndarray) -> np.ndarray:
+        quantiles, steps = self._quantiles(_NODES[None, :]), self._steps()
+        cdf = self.family.link.cdf(self._cdf_scores(steps[None, :]))
+        summed = ((cdf - (y <= steps)) ** 2).sum(axis=1)
+        if self.family.discrete:
+            quantiles, y = np.maximum(quantiles, len(steps)), np.maximum(y, len(steps))
+        pinball = (quantiles - y) * ((y <= quantiles) - _NODES)
+        return summed + 2 * (pinball * _NODE_WEIGHTS).sum(axis=1)

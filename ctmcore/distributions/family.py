@@ -1,0 +1,216 @@
+"""The parametric family: a link, and a basis for the transformation h."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.interpolate import BSpline
+
+from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.spline import Spline
+from ctmcore.base.errors import FitWarning, InputError, refuse_rows
+from ctmcore.base.limits import MAX_DEGREE
+from ctmcore.base.persistence import stored
+from ctmcore.data.columns import Level
+from ctmcore.data.response import Kind, Response, as_response, ordinal_codes
+from ctmcore.distributions.links import Link
+
+# The share of the responses beyond each end of the default support, where h is a straight line.
+_TAIL_SHARE = 0.025
+
+
+@stored("Family")
+@dataclass(frozen=True, eq=False)
+class Family:
+    """h is a clamped B-spline in the working scale, continued as a straight line.
+
+    The working scale is y or, with `log`, log y (for counts, log(1 + y)). Two knots give the
+    Bernstein basis. An ordinal response has degree 0, and a piece for each threshold.
+    """
+
+    link: Link
+    degree: int
+    knots: np.ndarray
+    log: bool = False
+    kind: Kind = "continuous"
+    levels: tuple[Level, ...] = ()
+    floor: float = -np.inf
+
+    @classmethod
+    def for_response(
+        cls,
+        response: Response,
+        link: str | Link = "normal",
+        degree: int = 5,
+        support: Any = None,
+        log: bool = False,
+        location: np.ndarray | None = None,
+    ) -> "Family":
+        """The Bernstein family for these responses, which it checks, less any `location`."""
+        link = Link.named(link)
+        if not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
+            raise InputError(f"degree must be a whole number in 1–{MAX_DEGREE}, not {degree!r}")
+        _refuse_uninformative(response)
+        if response.kind == "ordinal":
+            knots = np.arange(len(response.levels)) - 0.5
+            return cls(link, 0, knots, kind="ordinal", levels=response.levels)
+        log = bool(log)
+        if log and response.kind == "continuous":
+            refuse_rows(
+                response.upper <= 0,
+                "log=True needs positive responses. Turn log off, and declare zeros that stand "
+                "for a limit as a left_censored response",
+            )
+        if support is None:
+            points = working_points(response, log)
+            knots = _default_support(points if location is None else points - location)
+        else:
+            knots = _given_support(support, log, response.kind)
+        if response.is_exact.all() and len(np.unique(response.upper[:10_000])) <= degree:
+            _advise_ordinal(response, degree)
+        return cls(link, int(degree), knots, log, response.kind, floor=response.floor)
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return len(self.knots) - 1 + self.degree
+
+    @property
+    def discrete(self) -> bool:
+        return self.kind != "continuous"
+
+    @property
+    def is_open_below(self) -> bool:
+        """Whether there is a left tail, and not a lowest value with a probability of its own."""
+        return not self.discrete and self.floor == -np.inf
+
+    @property
+    def level_scores(self) -> np.ndarray:
+        """What ordinal levels count as in a mean: themselves if numbers, else 0, 1, 2, ..."""
+        numeric = not any(isinstance(level, str) for level in self.levels)
+        return np.array(self.levels if numeric else range(len(self.levels)), dtype=float)
+
+    @property
+    def spline(self) -> Spline:
+        knots = np.pad(self.knots, self.degree, mode="edge")
+        return Spline(as_input(knots), int(self.degree), np.empty(self.degree + 1))
+
+    def basis(self, t: ArrayLike, derivative: bool = False) -> np.ndarray:
+        """The basis, or its derivative, at finite points of the working scale: points × size."""
+        t = np.asarray(t, dtype=float)
+        functions = BSpline(self.spline.knots.copy(), np.eye(self.size), self.degree)
+        inside = np.clip(t, self.knots[0], self.knots[-1])
+        slopes = functions(inside, nu=1)
+        return slopes if derivative else functions(inside) + slopes * (t - inside)[:, None]
+
+    def working(self, y: ArrayLike) -> np.ndarray:
+        """Responses (ordinal: level codes) on the working scale."""
+        return to_working(np.asarray(y, dtype=float), self.log, self.kind)
+
+    def cdf_points(self, y: np.ndarray) -> np.ndarray:
+        """Where on the working scale P(Y <= y) is read, given the steps of the distribution."""
+        if self.discrete:
+            top = len(self.levels) - 1 if self.levels else np.inf
+            return self.working(np.where(y < 0, -np.inf, np.where(y >= top, np.inf, np.floor(y))))
+        return self.working(np.where(y < self.floor, -np.inf, y))
+
+    def natural(self, t: np.ndarray) -> np.ndarray:
+        """Quantiles of the working scale as responses: whole counts, none below the floor."""
+        with np.errstate(over="ignore"):
+            if self.kind == "count":
+                return np.ceil(np.maximum(np.expm1(t) if self.log else t, 0))
+            return np.maximum(np.exp(t) if self.log else t, self.floor)
+
+    def numbers(self, values: Any) -> np.ndarray:
+        """Values that a user names, as a vector; ordinal levels become their codes."""
+        if np.ndim(values) > 1:
+            raise InputError(f"Expected a value or a list of values, not shape {np.shape(values)}")
+        values = [values] if np.ndim(values) == 0 else values
+        if self.levels:
+            return ordinal_codes(values, self.levels)
+        return np.asarray(values, dtype=float)
+
+    def labeled(self, numbers: np.ndarray) -> np.ndarray:
+        """The inverse of `numbers`."""
+        if not self.levels:
+            return numbers
+        absent = np.isnan(numbers)
+        text = any(isinstance(level, str) for level in self.levels)
+        choices = [*self.levels, None if text else np.nan] if absent.any() else self.levels
+        return np.array(choices, dtype=object if text else None)[
+            np.where(absent, -1, numbers).astype(int)
+        ]
+
+    def response(self, y: Any) -> Response:
+        """Read `y` as this family's kind: plain numbers may be counts, levels or at the floor."""
+        if self.levels and not isinstance(y, Response):
+            return Response.ordinal(y, self.levels)
+        response = as_response(y)
+        if response.kind == "continuous" and response.is_exact.all() and not response.is_truncated:
+            if self.levels:
+                return Response.ordinal(response.upper, self.levels)
+            if self.kind == "count":
+                return Response.count(response.upper)
+            if self.floor > -np.inf:
+                return Response.left_censored(response.upper, self.floor)
+        if (response.kind, response.levels) != (self.kind, self.levels):
+            raise InputError(f"y is {response.kind}, but unlike the model's {self.kind} response")
+        return response
+
+
+def to_working(y: np.ndarray, log: bool, kind: Kind) -> np.ndarray:
+    if not log:
+        return y
+    with np.errstate(divide="ignore"):
+        return np.log(np.maximum(y + 1 if kind == "count" else y, 0))
+
+
+def working_points(response: Response, log: bool) -> np.ndarray:
+    """One finite point of the working scale for each row that says anything."""
+    lower = to_working(response.lower, log, response.kind)
+    upper = to_working(response.upper, log, response.kind)
+    if response.kind == "continuous":
+        with np.errstate(invalid="ignore"):
+            middle = (lower + upper) / 2
+        upper = np.where(np.isfinite(middle), middle, upper)
+    points = np.where(np.isfinite(upper), upper, lower)
+    return points[np.isfinite(points)]
+
+
+def _refuse_uninformative(response: Response) -> None:
+    if np.ptp(response.values) == 0 or (
+        np.all(response.lower == response.lower[0]) and np.all(response.upper == response.upper[0])
+    ):
+        raise InputError("The response is constant, so it has no distribution to estimate")
+    if np.isinf(response.upper).all() or np.isinf(response.lower).all():
+        raise InputError("Every response is censored on the same side, so there is nothing to fit")
+
+
+def _default_support(points: np.ndarray) -> np.ndarray:
+    support = np.quantile(points, [_TAIL_SHARE, 1 - _TAIL_SHARE])
+    if support[0] == support[1]:
+        support = np.array([points.min(), points.max()])
+    if support[0] == support[1]:
+        raise InputError("The response is constant, apart from its censoring")
+    return support
+
+
+def _given_support(support: Any, log: bool, kind: Kind) -> np.ndarray:
+    knots = to_working(np.asarray(support, dtype=float), log, kind)
+    if knots.shape != (2,) or not (np.isfinite(knots).all() and knots[0] < knots[1]):
+        positive = ", both positive under log=True" if log else ""
+        raise InputError(f"support must be (low, high) with low < high{positive}, not {support!r}")
+    return knots
+
+
+def _advise_ordinal(response: Response, degree: int) -> None:
+    distinct = len(np.unique(response.upper))
+    if distinct <= degree:
+        warnings.warn(
+            f"The response has only {distinct} distinct values for {degree + 1} coefficients. "
+            "Response.ordinal or Response.count would describe it better than a density.",
+            FitWarning,
+            stacklevel=3,
+        )

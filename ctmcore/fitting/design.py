@@ -1,0 +1,72 @@
+"""The bases evaluated at the responses, in the solver's coefficients.
+
+Those are, for each stratum, the first θ and its increments, so that monotonicity is a set of lower
+bounds; then the shift coefficients.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.lanes import aligned_zeros, padded
+from ctmcore._kernels.likelihood import ABOVE, BELOW, BETWEEN, EXACT, Design
+from ctmcore.distributions.family import Family
+
+LEAST_INCREMENT = 1e-8
+
+
+class Atoms(NamedTuple):
+    """Terms of a likelihood: intervals or points of the working scale, with their covariates.
+
+    `sign` is −1 for a truncation window. `shift` is atoms × terms.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    sign: np.ndarray
+    shift: np.ndarray
+    stratum: np.ndarray
+
+
+def build_design(family: Family, atoms: Atoms, n_strata: int = 1) -> Design:
+    exact = atoms.lower == atoms.upper
+    has_lower, has_upper = np.isfinite(atoms.lower), np.isfinite(atoms.upper)
+    kind = np.select([exact, ~has_upper, ~has_lower], [EXACT, ABOVE, BELOW], BETWEEN)
+    n_baseline = n_strata * family.size
+    size = n_baseline + atoms.shift.shape[1]
+
+    def place(out: np.ndarray, chosen: np.ndarray, t: np.ndarray, derivative: bool) -> None:
+        rows = np.flatnonzero(chosen)
+        # An increment raises its own θ and all later ones.
+        basis = family.basis(t[rows], derivative)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        basis[:, 0] = not derivative
+        columns = atoms.stratum[rows, None] * family.size + np.arange(family.size)
+        out[rows[:, None], columns] = np.maximum(basis, 0) if derivative else basis
+        if not derivative:
+            out[rows, n_baseline:size] = -atoms.shift[rows]
+
+    first, second = (aligned_zeros(len(kind), padded(size)) for _ in range(2))
+    place(first, has_lower, atoms.lower, derivative=False)
+    place(second, has_upper & ~exact, atoms.upper, derivative=False)
+    place(second, exact, atoms.upper, derivative=True)
+    bound = np.full(size, -np.inf)
+    bound[:n_baseline] = np.where(np.arange(n_baseline) % family.size, LEAST_INCREMENT, -np.inf)
+    return Design(
+        int(family.link),
+        as_input(kind, np.int8),
+        as_input(atoms.sign),
+        as_input(first),
+        as_input(second),
+        as_input(bound),
+    )
+
+
+def starting_point(family: Family, atoms: Atoms, n_strata: int = 1) -> np.ndarray:
+    """A straight line through the data, flat enough that no value lies far out in a tail."""
+    ends = np.concatenate([atoms.lower[atoms.sign > 0], atoms.upper[atoms.sign > 0]])
+    ends = ends[np.isfinite(ends)]
+    spread = max(ends.std(), np.ptp(ends) / 10) or 1.0
+    theta = (np.linspace(family.knots[0], family.knots[-1], family.size) - np.median(ends)) / spread
+    increments = np.append(theta[0], np.maximum(np.diff(theta), LEAST_INCREMENT))
+    return np.concatenate([np.tile(increments, n_strata), np.zeros(atoms.shift.shape[1])])

@@ -1,0 +1,178 @@
+"""Linear transformation models: F(h_stratum(y) − x'β), with standard errors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from ctmcore.base.errors import refuse_rows
+from ctmcore.base.persistence import stored
+from ctmcore.data.sample import Sample
+from ctmcore.data.shift import ShiftTerms
+from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.family import Family
+from ctmcore.fitting import solver
+from ctmcore.fitting.likelihood import Likelihood, Parameterization
+from ctmcore.fitting.pooling import distinct_rows, pool_rows
+from ctmcore.fitting.solver import Fit
+
+if TYPE_CHECKING:
+    from ctmcore.data.designs import SurveyDesign
+
+# The variance of a standardized effect, times the rows, beyond which the data do not bound it.
+_UNBOUNDED_VARIANCE = 1e8
+
+
+@stored("Strata")
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """The combinations (strata × columns) of some covariates' encoded values."""
+
+    names: tuple[str, ...]
+    positions: tuple[int, ...]
+    combinations: np.ndarray
+
+    @classmethod
+    def learn(cls, sample: Sample, names: Sequence[str]) -> "Strata":
+        positions = [sample.features.position(name) for name in names]
+        values = sample.values[:, positions]
+        for name, column in zip(names, values.T, strict=True):
+            refuse_rows(np.isnan(column), f"The stratum, in column {name!r}, is missing")
+        first = distinct_rows(values.T)[0] if names else [0]
+        return cls(tuple(names), tuple(positions), values[first])
+
+    def __len__(self) -> int:
+        return len(self.combinations)
+
+    def of_rows(self, values: np.ndarray) -> np.ndarray:
+        if not self.names:
+            return np.zeros(len(values), np.intp)
+        known = pd.MultiIndex.from_arrays(self.combinations.T)
+        found = known.get_indexer(pd.MultiIndex.from_arrays(values[:, self.positions].T))
+        refuse_rows(
+            found < 0, f"The stratum, by {' and '.join(self.names)}, was not seen in training"
+        )
+        return found
+
+
+@stored("FittedLinear")
+@dataclass(frozen=True, eq=False)
+class FittedLinear:
+    """`fit` has a row for each stratum, each ending in the same shift coefficients.
+
+    `covariance` is that of β in the covariates' own units. `unbounded` marks effects that the data
+    do not pin down. `absent_levels` lists the (covariate, level) that a replicate had no rows of,
+    and `thin_levels` those whose responses all say nearly the same.
+    """
+
+    parameterization: Parameterization
+    strata: Strata
+    fit: Fit
+    covariance: np.ndarray
+    unbounded: np.ndarray
+    robust: bool
+    absent_levels: tuple[tuple[int, int], ...] = ()
+    degrees_of_freedom: float = np.inf
+    thin_levels: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def estimate(
+        cls,
+        sample: Sample,
+        family: Family,
+        shift: ShiftTerms,
+        strata: Strata,
+        design: "SurveyDesign | None" = None,
+    ) -> "FittedLinear":
+        stratum, n_strata = strata.of_rows(sample.values), len(strata)
+        pool = pool_rows(family, sample.response, shift.matrix(sample.values), strata=stratum)
+        likelihood = Likelihood(family, shift, pool, sample.weights, n_strata)
+        overall, n_baseline = likelihood.overall, n_strata * family.size
+        baseline, beta = np.split(overall.coef[0], [n_baseline])
+        coef = np.hstack([baseline.reshape(n_strata, -1), np.tile(beta, (n_strata, 1))])
+
+        thin = likelihood.thin_groups(stratum, n_strata)
+        status = overall.status | np.where(thin, Status.TOO_LITTLE_DATA, 0)
+        absent = np.bincount(stratum, minlength=n_strata) == 0
+        coef[absent, : family.size], status[absent] = np.nan, Status.NO_ESTIMATE
+
+        is_weighted = bool(np.ptp(sample.weights) > 1e-12)
+        robust = is_weighted or sample.groups is not None or design is not None
+        covariance, unbounded = _shift_covariance(likelihood, robust, sample.groups, design)
+        factors = [
+            (j, sample.values[:, j].astype(np.intp), len(column.levels))
+            for j, column in zip(shift.positions, shift.columns, strict=True)
+            if column.levels
+        ]
+        return cls(
+            likelihood.parameterization,
+            strata,
+            Fit(coef, status.astype(np.uint8)),
+            covariance / np.outer(shift.scale, shift.scale),
+            unbounded,
+            robust,
+            _levels_where(factors, lambda codes, count: np.bincount(codes, minlength=count) == 0),
+            _degrees_of_freedom(sample.groups, design),
+            _levels_where(factors, likelihood.thin_groups),
+        )
+
+    @property
+    def beta(self) -> np.ndarray:
+        parameterization = self.parameterization
+        return self.fit.coef[0, parameterization.family.size :] / parameterization.shift.scale
+
+    def predict(self, values: np.ndarray) -> Distribution:
+        shift = self.parameterization.shift.matrix(values)
+        fit = self.fit[self.strata.of_rows(values)]
+        for position, level in self.thin_levels:
+            fit.status[values[:, position] == level] |= np.uint8(Status.TOO_LITTLE_DATA)
+        for position, level in self.absent_levels:
+            rows = values[:, position] == level
+            fit.coef[rows], fit.status[rows] = np.nan, Status.NO_ESTIMATE
+        result = self.parameterization.distribution(fit, shift)
+        return result.flagged(
+            np.count_nonzero(shift[:, self.unbounded], axis=1) > 0, Status.EFFECT_UNIDENTIFIED
+        )
+
+
+def _levels_where(
+    factors: list[tuple[int, np.ndarray, int]], test: Callable[[np.ndarray, int], np.ndarray]
+) -> tuple[tuple[int, int], ...]:
+    """Each factor is its position, its rows' codes and its number of levels."""
+    return tuple(
+        (position, int(level))
+        for position, codes, count in factors
+        for level in np.flatnonzero(test(codes, count))
+    )
+
+
+def _degrees_of_freedom(groups: np.ndarray | None, design: "SurveyDesign | None") -> float:
+    if design is not None:
+        return design.degrees_of_freedom
+    return np.inf if groups is None else float(groups.max())
+
+
+def _shift_covariance(
+    likelihood: Likelihood, robust: bool, groups: np.ndarray | None, design: "SurveyDesign | None"
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the observed information of all coefficients, bounds ignored; or the sandwich."""
+    n_rows, weights = len(likelihood.weights), likelihood.weights
+    at = solver.derivatives(likelihood.design, likelihood.atom_weights, likelihood.overall.coef[0])
+    shift = slice(likelihood.n_strata * likelihood.family.size, None)
+    diagonal = np.abs(np.diag(at.information))
+    scale = np.outer(*[1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))] * 2)
+    inverse = linalg.pinvh(at.information * scale, rtol=1e-13) * scale
+    variance = np.diag(inverse)[shift]
+    unbounded = ~((variance > 0) & (variance < _UNBOUNDED_VARIANCE))
+    if not robust:
+        return inverse[shift, shift] / n_rows, unbounded
+    influence = likelihood.rows_to_atoms() @ (at.scores @ inverse[:, shift])
+    influence *= weights[:, None] / n_rows
+    if design is not None:
+        return design.covariance_of_total(influence), unbounded
+    if groups is not None:
+        influence = sparse.csr_array((np.ones(n_rows), (groups, np.arange(n_rows)))) @ influence
+    return influence.T @ influence * len(influence) / max(len(influence) - 1, 1), unbounded

@@ -1,0 +1,133 @@
+"""Rows as weights on a few atoms, so that a local fit need not touch thousands of rows."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ctmcore._kernels.search import count_below
+from ctmcore.data.response import Response
+from ctmcore.distributions.family import Family
+from ctmcore.fitting.design import Atoms
+
+GRID_POINTS = 128
+_EVEN_TAIL = 0.005
+
+
+class Pool(NamedTuple):
+    """Row i is the sum over k of shares[i, k] times the atom members[i, k].
+
+    A row's observation, and then any truncation, take one column each, or two if `gridded`.
+    """
+
+    atoms: Atoms
+    members: np.ndarray
+    shares: np.ndarray
+    gridded: bool
+
+    def nearest(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest observed atom, and its truncation atom or −1."""
+        members, shares = self.members, self.shares
+        if self.gridded:
+            # The margin keeps a value midway between two points on one side in any units.
+            members = np.where(shares[:, 1::2] > 0.500001, members[:, 1::2], members[:, ::2])
+            shares = shares[:, ::2] + shares[:, 1::2]
+        if members.shape[1] == 1:
+            return members[:, 0], np.full(len(members), -1)
+        return members[:, 0], np.where(shares[:, 1] > 0, members[:, 1], -1)
+
+
+def pool_rows(
+    family: Family,
+    response: Response,
+    shift: np.ndarray,
+    *,
+    location: np.ndarray | None = None,
+    strata: np.ndarray | None = None,
+    grid_points: int | None = None,
+) -> Pool:
+    """Pool equal rows. With `grid_points`, many distinct values are spread linearly onto a grid.
+
+    Only rows that are described by single points go onto it: were an interval kept and its
+    truncation moved, their ratio could exceed 1 and the likelihood have no maximum.
+    """
+    offset = 0.0 if location is None else location
+    parts = [response.bounds, response.window] if response.is_truncated else [response.bounds]
+    ends = [(family.working(low) - offset, family.working(high) - offset) for low, high in parts]
+    used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
+    grid = None
+    if grid_points and not family.discrete and not shift.shape[1]:
+        movable = np.all([(a == b) | np.isinf(a) | np.isinf(b) for a, b in ends], axis=0)
+        points = [np.where(np.isfinite(low), low, high) for low, high in ends]
+        grid = _grid([t[movable & u] for t, u in zip(points, used, strict=True)], grid_points)
+
+    columns: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
+    for part, ((low, high), sign) in enumerate(zip(ends, (1.0, -1.0), strict=False)):
+        if grid is None:
+            columns.append((low, high, used[part].astype(float), sign))
+            continue
+        moves = movable & used[part]
+        cell = count_below(grid[1:-1], points[part])
+        fraction = np.where(moves, (points[part] - grid[cell]) / np.diff(grid)[cell], 0.0)
+        for target, share in ((grid[cell], used[part] - fraction), (grid[cell + 1], fraction)):
+            moved_low, moved_high = (
+                np.where(moves & np.isfinite(end), target, end) for end in (low, high)
+            )
+            columns.append((moved_low, moved_high, share, sign))
+    strata = np.zeros(len(response), np.int32) if strata is None else strata
+    return _distinct_atoms(columns, shift, strata, gridded=grid is not None)
+
+
+def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct combination of values, and each row's combination."""
+    inverse = None
+    for column in columns:
+        codes, values = pd.factorize(column)
+        if inverse is None:
+            inverse = codes
+        elif len(values) > 1:
+            inverse = pd.factorize(inverse * len(values) + codes)[0]
+    assert inverse is not None
+    # Combinations are numbered as they appear, so each first one raises the running maximum.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(inverse), prepend=-1)), inverse
+
+
+def _grid(parts: list[np.ndarray], size: int) -> np.ndarray | None:
+    """Half at quantiles and half evenly spaced, or None if the values are few.
+
+    Far in the tails the points are single values, so that a wild one stretches nothing.
+    """
+    ordered = np.sort(np.concatenate(parts))
+    n = len(ordered)
+    if np.count_nonzero(np.diff(ordered)) < size:
+        return None
+    tail = int(_EVEN_TAIL * n) + 2
+    outer = np.append(2 ** np.arange(tail.bit_length()) - 1, tail)
+    inner = np.arange(1, size // 2 - 4) * (n - 1) // (size // 2 - 4)
+    even = np.linspace(ordered[tail], ordered[-1 - tail], size // 2 - 4)[1:-1]
+    return np.unique(np.concatenate([ordered[outer], ordered[-1 - outer], ordered[inner], even]))
+
+
+def _distinct_atoms(
+    columns: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]],
+    shift: np.ndarray,
+    strata: np.ndarray,
+    gridded: bool,
+) -> Pool:
+    members = np.zeros((len(strata), len(columns)), np.int32)
+    found, count = [], 0
+    for k, (low, high, share, sign) in enumerate(columns):
+        rows = np.flatnonzero(share > 0)
+        first, inverse = distinct_rows(key[rows] for key in (low, high, strata, *shift.T))
+        members[rows, k] = count + inverse
+        count += len(first)
+        first = rows[first]
+        signs = np.full(len(first), sign)
+        found.append(Atoms(low[first], high[first], signs, shift[first], strata[first]))
+    atoms = Atoms(*map(np.concatenate, zip(*found, strict=True)))
+    if gridded:  # Neighboring columns share their grid points.
+        first, inverse = distinct_rows(atoms[:3])
+        atoms, members = Atoms(*(field[first] for field in atoms)), inverse[members]
+    shares = np.column_stack([share for _, _, share, _ in columns])
+    return Pool(atoms, members.astype(np.int32), shares, gridded)

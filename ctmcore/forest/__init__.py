@@ -1,0 +1,1 @@
+"""Transformation forests: their plan, centering, tuning and importance."""

@@ -1,0 +1,69 @@
+"""A whole forest in one process: the block functions of `forest`, mapped over threads."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy import sparse
+
+from ctmcore.base.persistence import stored
+from ctmcore.base.threads import blocks, map_threads
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.forest.plan import ForestPlan, Queries
+from ctmcore.trees.flat_trees import Forest
+
+_ROW_WEIGHT_BLOCK = 1_024
+
+
+@stored("FittedForest")
+@dataclass(frozen=True, eq=False)
+class FittedForest:
+    plan: ForestPlan
+    shards: tuple[Forest, ...]
+
+    @classmethod
+    def grow(cls, plan: ForestPlan, n_jobs: int | None = None) -> "FittedForest":
+        _ = plan.likelihood.overall  # Once, before the threads each want it.
+        pieces = [
+            [shard[part] for part in blocks(len(shard), len(shard), n_jobs)]
+            for shard in plan.shards
+        ]
+        grown = iter(map_threads(plan.grow, [piece for row in pieces for piece in row], n_jobs))
+        return cls(plan, tuple(Forest.concatenate([next(grown) for _ in row]) for row in pieces))
+
+    def predict(self, values: np.ndarray, n_jobs: int | None = None) -> Distribution:
+        return self._fit_blocks(values, self.plan.encoded_queries, n_jobs)
+
+    def in_sample(self, rows: np.ndarray, n_jobs: int | None = None) -> Distribution:
+        return self._fit_blocks(rows, self.plan.training_queries, n_jobs)
+
+    def out_of_bag(
+        self, rows: np.ndarray, permute: str | None = None, n_jobs: int | None = None
+    ) -> Distribution:
+        return self._fit_blocks(
+            rows, lambda block: self.plan.out_of_bag_queries(block, permute), n_jobs
+        )
+
+    def row_weights(self, values: np.ndarray, n_jobs: int | None = None) -> sparse.csr_array:
+        def block_weights(block: slice) -> sparse.csr_array:
+            queries = self.plan.encoded_queries(values[block])
+            return self.plan.row_weights(queries, self._total(queries, by_row=True))
+
+        parts = map_threads(block_weights, blocks(len(values), _ROW_WEIGHT_BLOCK, n_jobs), n_jobs)
+        return sparse.vstack(parts, format="csr")
+
+    def _total(self, queries: Queries, by_row: bool = False) -> sparse.csr_array:
+        parts = (self.plan.shard_weights(shard, queries, by_row) for shard in self.shards)
+        return reduce(operator.add, parts)
+
+    def _fit_blocks(
+        self, items: np.ndarray, to_queries: Callable[[np.ndarray], Queries], n_jobs: int | None
+    ) -> Distribution:
+        def fit(block: slice) -> Distribution:
+            queries = to_queries(items[block])
+            return self.plan.local_fits(queries, self._total(queries))
+
+        parts = map_threads(fit, blocks(len(items), self.plan.block_rows, n_jobs), n_jobs)
+        return Distribution.concatenate(parts)

@@ -1,0 +1,283 @@
+"""A transformation forest as pure functions over blocks of trees and of queries.
+
+Threads map these in `fitted_forest`, and a cluster maps the same ones. A `ForestPlan` fixes all
+that must be the same everywhere.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ctmcore.base.persistence import stored
+from ctmcore.base.randomness import Purpose, generator, subsample
+from ctmcore.data.features import Features
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.family import Family
+from ctmcore.fitting.likelihood import Likelihood
+from ctmcore.fitting.pooling import GRID_POINTS, distinct_rows, pool_rows
+from ctmcore.forest.centering import Centering
+from ctmcore.trees.binned import BinnedSample
+from ctmcore.trees.bins import FOREST_BINS, Binning
+from ctmcore.trees.flat_trees import Forest
+from ctmcore.trees.growing import Grower, SplitRules, Units
+
+_NEWTON_STEPS = 1
+_MOST_TREES_PER_SHARD = 25
+_ROWS_PER_SHARD = 10_000_000
+_WEIGHTS_PER_BLOCK = 8_000_000
+_DONORS = 2**16
+_MOST_DILUTION = 0.3
+
+
+def trees_per_shard(n_rows: int) -> int:
+    return min(max(_ROWS_PER_SHARD // n_rows, 1), _MOST_TREES_PER_SHARD)
+
+
+@stored("ForestSettings")
+@dataclass(frozen=True)
+class ForestSettings:
+    """The forest's arguments, with nothing left to choose."""
+
+    n_estimators: int
+    min_samples_leaf: int
+    max_features: int
+    max_depth: int | None
+    subsample: float
+    replace: bool
+    split_test: str
+    split_on: tuple[str, ...]
+    weighting: str
+    link: str
+    degree: int
+    support: tuple[float, float] | None
+    log: bool
+    center: bool
+    pull: float
+    shift: tuple[str, ...]
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """Rows to predict. Row i takes the fit at codes[inverse[i]]; the other arrays go by row."""
+
+    codes: np.ndarray
+    inverse: np.ndarray
+    shift: np.ndarray
+    location: np.ndarray | None
+    outside: np.ndarray
+    leave_out: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.inverse)
+
+
+@stored("ForestPlan")
+@dataclass(frozen=True, eq=False)
+class ForestPlan:
+    """The training rows with their family, bins, centering and settings.
+
+    Rows are numbered among those of positive weight.
+    """
+
+    sample: BinnedSample
+    settings: ForestSettings
+    family: Family
+    centering: Centering | None = None
+    grid_points: int = GRID_POINTS
+
+    @classmethod
+    def build(
+        cls, sample: BinnedSample, settings: ForestSettings, centering: Centering | None
+    ) -> "ForestPlan":
+        location = None if centering is None else centering.location
+        family = Family.for_response(
+            sample.response,
+            settings.link,
+            settings.degree,
+            settings.support,
+            settings.log,
+            location,
+        )
+        if location is not None:  # m(x) becomes one more covariate.
+            binning, bins = Binning.numeric(location, FOREST_BINS), sample.bins
+            codes = sample.codes.copy()
+            codes[:, len(bins.positions)] = binning.codes(location)
+            bins = replace(bins, binnings=(*bins.binnings, binning))
+            sample = replace(sample, bins=bins, codes=codes)
+        return cls(sample, settings, family, centering)
+
+    @property
+    def features(self) -> Features:
+        return self.sample.features
+
+    @property
+    def response(self) -> Response:
+        return self.sample.response
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.sample.weights
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        sample = self.sample
+        pool = pool_rows(
+            self.family,
+            sample.response,
+            sample.shift_matrix,
+            location=None if self.centering is None else self.centering.location,
+            grid_points=self.grid_points,
+        )
+        return Likelihood(self.family, sample.shift, pool, sample.weights)
+
+    @cached_property
+    def _units(self) -> Units:
+        return Units.of(self.likelihood)
+
+    @property
+    def _dilution(self) -> float:
+        """About the share of the trees that never try a given covariate on the way to a leaf."""
+        settings = self.settings
+        untried = max(1 - settings.max_features / len(self.sample.bins.binnings), 0)
+        # The average leaf is about 1.5 times the smallest, and the paths are of uneven length.
+        leaves = settings.subsample * len(self) / (1.5 * settings.min_samples_leaf)
+        return min(1.5 * untried ** max(float(np.log2(leaves)), 1), _MOST_DILUTION)
+
+    @property
+    def shards(self) -> list[range]:
+        """The tree numbers of each shard. Sums run in this order, whoever computes them."""
+        total, size = self.settings.n_estimators, trees_per_shard(len(self))
+        return [range(start, min(start + size, total)) for start in range(0, total, size)]
+
+    @property
+    def block_rows(self) -> int:
+        """How many queries to take at once, so that their weights stay near 100 MB at most."""
+        neighbors = 2 * self.settings.n_estimators * self.settings.min_samples_leaf
+        per_query = min(neighbors, len(self.likelihood.pool.atoms.sign))
+        return int(np.clip(_WEIGHTS_PER_BLOCK // per_query, 64, 4_096))
+
+    def grow(self, trees: range) -> Forest:
+        """Grow the trees with these numbers."""
+        sample, settings = self.sample, self.settings
+        rules = SplitRules(
+            settings.min_samples_leaf,
+            settings.max_features,
+            settings.split_test,
+            settings.max_depth,
+        )
+        grower = Grower.for_likelihood(
+            sample.bins.covariates(sample.codes),
+            self.likelihood,
+            self._units,
+            rules,
+            settings.split_on,
+            _NEWTON_STEPS,
+        )
+        grown = []
+        for number in trees:
+            rng = generator(settings.seed, Purpose.TREE, number)
+            grown.append(grower.grow(self._draw_rows(rng), int(rng.integers(2**63))))
+        return Forest.concatenate(grown)
+
+    def queries(self, X: Any, unseen: str = "error") -> Queries:
+        """The rows of a table as queries."""
+        return self.encoded_queries(self.features.encode(X, unseen))
+
+    def encoded_queries(self, values: np.ndarray) -> Queries:
+        sample = self.sample
+        codes, shift = sample.bins.codes(values), sample.shift.matrix(values)
+        return self._distinct_queries(codes, shift, self.features.outside(values))
+
+    def training_queries(self, rows: np.ndarray) -> Queries:
+        """Training rows as if they were new, for in-sample figures."""
+        codes, shift = self.sample.codes[rows], self.sample.shift_matrix[rows]
+        return self._distinct_queries(codes, shift, np.zeros(len(codes), dtype=bool))
+
+    def out_of_bag_queries(self, rows: np.ndarray, permute: str | None = None) -> Queries:
+        """Training rows, each for the trees and the centering model that did not see it.
+
+        The covariate `permute` is replaced by its value in a random other row.
+        """
+        sample, rows = self.sample, np.asarray(rows)
+        codes, shift = sample.codes[rows], sample.shift_matrix[rows]
+        location = None if self.centering is None else self.centering.location[rows]
+        if permute is not None:
+            position = self.features.position(permute)
+            rng = generator(self.settings.seed, Purpose.IMPORTANCE, 0)
+            donors = rng.integers(len(self), size=_DONORS)[rows % _DONORS]
+            terms = [source == permute for source, _ in sample.shift.sources]
+            shift[:, terms] = sample.shift_matrix[donors][:, terms]
+            if position in sample.bins.positions:
+                column = sample.bins.positions.index(position)
+                codes[:, column] = sample.codes[donors, column]
+                location = self._center(codes, rows)
+        inside = np.zeros(len(rows), dtype=bool)
+        return Queries(codes, np.arange(len(rows)), shift, location, inside, leave_out=rows)
+
+    def shard_weights(
+        self, forest: Forest, queries: Queries, by_row: bool = False
+    ) -> sparse.csr_array:
+        """One shard's part of the weights of the distinct queries, sampling weights included.
+
+        Columns are pooled responses or, with `by_row`, training rows.
+        """
+        leaves = forest.leaves(queries.codes, queries.leave_out)
+        by_leaf_size = self.settings.weighting == "leaf_size"
+        if by_row:
+            rows = np.arange(len(self), dtype=np.int32)[:, None]
+            return forest.weights(leaves, rows, self.weights[:, None], len(self), by_leaf_size)
+        pool = self.likelihood.pool
+        n_atoms = len(pool.atoms.sign)
+        # The settings alone decide, so that a row's bits do not depend on its batch.
+        large_leaves = self.settings.min_samples_leaf * pool.members.shape[1] >= n_atoms
+        weights = forest.weights_by_leaf if large_leaves else forest.weights
+        return weights(leaves, pool.members, self.likelihood.shares, n_atoms, by_leaf_size)
+
+    def local_fits(self, queries: Queries, total: sparse.csr_array) -> Distribution:
+        """Each row's distribution, from the sum of all shards' weights."""
+        fit = self.likelihood.local_fits(total, self.settings.pull, self._dilution)[queries.inverse]
+        parameterization = self.likelihood.parameterization
+        distribution = parameterization.distribution(fit, queries.shift, queries.location)
+        return distribution.flagged(queries.outside, Status.EXTRAPOLATED)
+
+    def row_weights(self, queries: Queries, total: sparse.csr_array) -> sparse.csr_array:
+        """Query × row as given to the fit, summing to 1, from all shards' weights `by_row`."""
+        total = total.sorted_indices()
+        kept = self.sample.kept
+        shares = total.data / np.repeat(total.sum(axis=1), np.diff(total.indptr))
+        matrix = (shares, np.flatnonzero(kept)[total.indices], total.indptr)
+        return sparse.csr_array(matrix, shape=(total.shape[0], len(kept)))[queries.inverse]
+
+    def _draw_rows(self, rng: np.random.Generator) -> np.ndarray:
+        """Sampling weights play no part here: they enter the likelihood."""
+        n = self.sample.n_groups
+        size = max(round(self.settings.subsample * n), 1)
+        if not self.settings.replace:
+            return np.flatnonzero(self.sample.by_row(subsample(n, size, rng)))
+        counts = np.bincount(rng.integers(n, size=size), minlength=n)
+        return np.repeat(np.arange(len(self)), self.sample.by_row(counts))
+
+    def _center(self, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
+        """m(x), whose bin is also written into `codes`."""
+        if self.centering is None:
+            return None
+        location, bins = self.centering.predict(codes, rows), self.sample.bins
+        codes[:, len(bins.positions)] = bins.binnings[-1].codes(location)
+        return location
+
+    def _distinct_queries(
+        self, codes: np.ndarray, shift: np.ndarray, outside: np.ndarray
+    ) -> Queries:
+        first, inverse = distinct_rows(codes.view(np.uint64).T)
+        codes = codes[first]
+        location = self._center(codes)
+        location = None if location is None else location[inverse]
+        return Queries(codes, inverse, shift, location, outside)

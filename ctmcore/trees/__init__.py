@@ -1,0 +1,1 @@
+"""Growing trees on binned covariates, and reading them."""

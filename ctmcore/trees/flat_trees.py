@@ -1,0 +1,132 @@
+"""Grown trees as flat arrays, and the forest weights that they give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from ctmcore._kernels import nodes as layout
+from ctmcore._kernels import weights as kernels
+from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.newton import Neighborhoods
+from ctmcore._kernels.nodes import CUT, LEFT, LEVEL_SET, RULE, START, STOP
+from ctmcore.base.persistence import stored
+
+
+@stored("Forest")
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Any number of trees; a tree is a forest of one. `_kernels.nodes` describes the layout.
+
+    `rows` lists the in-bag training rows, leaf by leaf. `in_bag` has a bit for each tree and row.
+    """
+
+    nodes: np.ndarray
+    level_sets: np.ndarray
+    roots: np.ndarray
+    rows: np.ndarray
+    in_bag: np.ndarray
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Forest"]) -> "Forest":
+        if len(parts) == 1:
+            return parts[0]
+        nodes = np.concatenate([part.nodes for part in parts])
+        sizes = np.array([(len(p.nodes), len(p.level_sets), len(p.rows)) for p in parts])
+        offsets = (sizes.cumsum(axis=0) - sizes).astype(np.int32)
+        node_offset, set_offset, row_offset = np.repeat(offsets, sizes[:, 0], axis=0).T
+        nodes[:, LEFT] += node_offset
+        nodes[:, CUT] += set_offset * (nodes[:, RULE] == LEVEL_SET)
+        nodes[:, START] += row_offset
+        nodes[:, STOP] += row_offset
+        return cls(
+            nodes,
+            np.concatenate([part.level_sets for part in parts]),
+            np.concatenate([p.roots + at for p, at in zip(parts, offsets[:, 0], strict=True)]),
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.in_bag for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    @property
+    def is_leaf(self) -> np.ndarray:
+        return self.nodes[:, LEFT] == np.arange(len(self.nodes))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of in-bag rows in each node."""
+        return self.nodes[:, STOP] - self.nodes[:, START]
+
+    def without_rows(self) -> "Forest":
+        """The splits alone, for a model that keeps its own values in the leaves."""
+        return Forest(self.nodes, self.level_sets, self.roots, self.rows[:0], self.in_bag[:, :0])
+
+    def leaves(self, codes: np.ndarray, leave_out: np.ndarray | None = None) -> np.ndarray:
+        """Trees × queries. Given each query's training row, trees that grew on it give −1."""
+        trees = layout.Trees(
+            as_input(self.nodes, np.int32),
+            as_input(self.level_sets, np.uint8),
+            as_input(self.roots, np.int32),
+        )
+        found = np.empty((len(self), len(codes)), np.int32)
+        layout.route(trees, as_input(codes, np.uint16), found)
+        if leave_out is not None:
+            found[(self.in_bag[:, leave_out >> 3] >> (7 - (leave_out & 7))) & 1 == 1] = -1
+        return found
+
+    def weights(
+        self,
+        leaves: np.ndarray,
+        columns: np.ndarray,
+        shares: np.ndarray,
+        n_columns: int,
+        by_leaf_size: bool = True,
+    ) -> sparse.csr_array:
+        """Queries × columns: each leaf-mate i adds shares[i] to columns[i], summed over trees."""
+        n_queries = leaves.shape[1]
+        sizes = (self.nodes[leaves, STOP] - self.nodes[leaves, START]) * (leaves >= 0)
+        most = int(np.minimum(sizes.sum(axis=0) * columns.shape[1], n_columns).sum()) + 1
+        out = Neighborhoods(
+            np.zeros(n_queries + 1, np.int64), np.empty(most, np.int32), np.empty(most)
+        )
+        found = kernels.Leaves(
+            as_input(leaves, np.int32),
+            as_input(self.nodes, np.int32),
+            as_input(self.rows, np.int32),
+            bool(by_leaf_size),
+        )
+        targets = kernels.Targets(as_input(columns, np.int32), as_input(shares))
+        kernels.accumulate(found, targets, np.zeros(n_columns), out)
+        used = out.indptr[-1]
+        # SciPy would widen the indices to match a 64-bit indptr.
+        indptr = out.indptr.astype(np.int32) if used < 2**31 else out.indptr
+        return sparse.csr_array(
+            (out.weights[:used], out.atoms[:used], indptr), shape=(n_queries, n_columns)
+        )
+
+    def weights_by_leaf(
+        self,
+        leaves: np.ndarray,
+        columns: np.ndarray,
+        shares: np.ndarray,
+        n_columns: int,
+        by_leaf_size: bool = True,
+    ) -> sparse.csr_array:
+        """As `weights`, for leaves with more rows than there are columns: each is summed once."""
+        made_from, by_node = _LEAF_SUMS.get(self, (None, None))
+        if made_from is not shares:
+            every = np.where(self.is_leaf, np.arange(len(self.nodes)), -1)[None, :]
+            by_node = self.weights(every, columns, shares, n_columns, by_leaf_size)
+            _LEAF_SUMS[self] = shares, by_node
+        used = leaves.T >= 0
+        indptr = np.append(0, used.sum(axis=1).cumsum()).astype(np.int32)
+        reached = (np.ones(indptr[-1]), leaves.T[used], indptr)
+        return sparse.csr_array(reached, shape=(len(used), len(self.nodes))) @ by_node
+
+
+# Kept beside the forests, so that they are neither stored nor sent to other processes.
+_LEAF_SUMS = WeakKeyDictionary[Forest, tuple[np.ndarray, sparse.csr_array]]()

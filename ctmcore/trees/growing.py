@@ -1,0 +1,188 @@
+"""The one grower, for single trees, forests and the centering model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctmcore._kernels import grow as kernels
+from ctmcore._kernels import scores, splits
+from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.lanes import LANES, aligned_zeros, padded
+from ctmcore._kernels.likelihood import Design
+from ctmcore._kernels.nodes import NODE_FIELDS
+from ctmcore.base.errors import InputError, suggestion
+from ctmcore.data.shift import ShiftTerms
+from ctmcore.distributions.family import Family
+from ctmcore.fitting.likelihood import Likelihood
+from ctmcore.fitting.pooling import distinct_rows
+from ctmcore.trees.flat_trees import Forest
+
+_NO_LIMIT = 2**31
+
+
+@dataclass(frozen=True)
+class SplitRules:
+    """`candidates` covariates are drawn at each node. An `alpha` of None never stops a split."""
+
+    min_samples_leaf: int
+    candidates: int
+    split_test: str = "max"
+    max_depth: int | None = None
+    alpha: float | None = None
+    exhaustive_levels: int = 4
+
+    @property
+    def options(self) -> kernels.Options:
+        return kernels.Options(
+            int(self.min_samples_leaf),
+            _NO_LIMIT if self.max_depth is None else int(self.max_depth),
+            int(self.candidates),
+            self.split_test == "max",
+            np.inf if self.alpha is None or self.alpha >= 1 else float(np.log(self.alpha)),
+            self.exhaustive_levels,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Rows that share a score: each row's unit, and each unit's observed and truncation atom."""
+
+    of_row: np.ndarray
+    observed: np.ndarray
+    truncation: np.ndarray
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> "Units":
+        observed, truncation = likelihood.pool.nearest()
+        first, inverse = distinct_rows([observed, truncation])
+        return cls(inverse.astype(np.int32), observed[first], truncation[first])
+
+
+class Grower:
+    """Grows tree after tree in one workspace, so each thread needs its own."""
+
+    def __init__(
+        self,
+        covariates: kernels.Covariates,
+        model: scores.NodeModel,
+        units: np.ndarray,
+        weights: np.ndarray,
+        start: np.ndarray,
+        rules: SplitRules,
+    ) -> None:
+        self._covariates, self._model, self._options = covariates, model, rules.options
+        self._units, self._weights = as_input(units, np.int32), as_input(weights)
+        self._start, self._capacity = start, 0
+
+    @classmethod
+    def for_likelihood(
+        cls,
+        covariates: kernels.Covariates,
+        likelihood: Likelihood,
+        units: Units,
+        rules: SplitRules,
+        split_on: Sequence[str],
+        newton_steps: int,
+    ) -> "Grower":
+        """Split on the scores of a model that is fitted in each node."""
+        chosen = chosen_scores(likelihood.family, likelihood.shift, split_on)
+        model = scores.NodeModel(
+            likelihood.design,
+            as_input(units.observed, np.int32),
+            as_input(units.truncation, np.int32),
+            as_input([]),
+            as_input(np.argsort(chosen, kind="stable"), np.intp),
+            int(np.sum(~chosen)),
+            newton_steps,
+        )
+        start = likelihood.overall.coef[0]
+        return cls(covariates, model, units.of_row, likelihood.weights, start, rules)
+
+    @classmethod
+    def for_residuals(
+        cls,
+        covariates: kernels.Covariates,
+        residuals: np.ndarray,
+        weights: np.ndarray,
+        rules: SplitRules,
+    ) -> "Grower":
+        """Split on `residuals` by least squares. The caller may change them between trees."""
+        none, no_rows, no_atoms = as_input([]), as_input(np.empty((0, LANES))), as_input([], "i4")
+        design = Design(0, as_input([], np.int8), none, no_rows, no_rows, none)
+        order = as_input([0], np.intp)
+        model = scores.NodeModel(design, no_atoms, no_atoms, as_input(residuals), order, 0, 0)
+        return cls(covariates, model, np.arange(len(weights)), weights, np.zeros(1), rules)
+
+    def grow(self, rows: np.ndarray, seed: int) -> Forest:
+        """A tree on these training rows, which may repeat."""
+        return self._grow(rows, seed, record_tests=False)[0]
+
+    def grow_with_tests(self, rows: np.ndarray) -> tuple[Forest, np.ndarray]:
+        """Also nodes × covariates × (statistic, df, log p); df is 0 where nothing was tested."""
+        return self._grow(rows, 0, record_tests=True)
+
+    def _grow(self, rows: np.ndarray, seed: int, record_tests: bool) -> tuple[Forest, np.ndarray]:
+        if len(rows) > self._capacity:
+            self._allocate(len(rows))
+        tree = self._tree
+        if record_tests:
+            tree = tree._replace(tests=np.zeros((len(tree.nodes), *tree.tests.shape[1:])))
+        tree.coef[0, : len(self._start)] = self._start
+        bag = kernels.Bag(as_input(rows, np.int32), self._units, self._weights, int(seed))
+        n_nodes, sets_used = kernels.grow(
+            self._covariates, self._model, bag, self._options, tree, self._work
+        )
+        in_bag = np.zeros((1, len(self._weights)), np.bool_)
+        in_bag[0, rows] = True
+        forest = Forest(
+            tree.nodes[:n_nodes].copy(),
+            tree.level_sets[:sets_used].copy(),
+            np.zeros(1, np.int32),
+            tree.rows[: len(rows)].copy(),
+            np.packbits(in_bag, axis=1),
+        )
+        return forest, tree.tests[:n_nodes].copy()
+
+    def _allocate(self, n_rows: int) -> None:
+        covariates, size = self._covariates, len(self._start)
+        n_bins = np.diff(covariates.offsets)
+        most_leaves = min(
+            n_rows // self._options.min_leaf + 1, 2 ** min(self._options.max_depth, 31)
+        )
+        set_bytes = (n_bins[covariates.unordered].max(initial=0) + 7) // 8
+        self._tree = kernels.Tree(
+            np.zeros((2 * most_leaves, NODE_FIELDS), np.int32),
+            np.zeros((most_leaves + 1) * set_bytes, np.uint8),
+            np.empty(n_rows, np.int32),
+            aligned_zeros(2 * most_leaves, padded(size)),
+            np.zeros((0, len(n_bins), 3)),
+        )
+        words = np.empty((2 * n_rows, covariates.words.shape[1]), np.uint64)
+        ids, units = np.empty((2, 2 * n_rows), np.int32)
+        n_units = len(self._model.observed) or len(self._model.residuals)
+        self._work = kernels.Workspace(
+            kernels.Rows(ids, units, np.empty(2 * n_rows), words.view(np.uint16), words),
+            scores.workspace(size, n_units, n_rows),
+            splits.histogram(n_bins.max(), padded(size)),
+            np.empty(len(n_bins), np.intp),
+            np.empty((most_leaves + 1, 2), np.intp),
+            np.empty(1, np.uint64),
+        )
+        self._capacity = n_rows
+
+
+def chosen_scores(family: Family, shift: ShiftTerms, split_on: Sequence[str]) -> np.ndarray:
+    """Which of the solver's coefficients `split_on` names."""
+    aliases = [{"all", "transformation", "location"}]
+    aliases += [{"all", "transformation"}] * (family.size - 1)
+    aliases += [{"all", "shift", *source} for source in shift.sources]
+    wanted = set(split_on)
+    known = set().union(*aliases)
+    if not wanted or wanted - known:
+        stranger = min(wanted - known, default="")
+        raise InputError(
+            f"split_on takes {', '.join(map(repr, sorted(known)))} for this model, not "
+            f"{stranger!r}.{suggestion(stranger, known)}"
+        )
+    return np.array([bool(names & wanted) for names in aliases])

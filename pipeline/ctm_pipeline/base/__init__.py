@@ -1,0 +1,1 @@
+"""What every other part needs: errors, provenance, and the names of stored variables."""

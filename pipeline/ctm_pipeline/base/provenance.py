@@ -1,0 +1,35 @@
+"""What, besides data and settings, determines a result: the code and the platform."""
+
+import hashlib
+import platform
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import ctmcore
+
+_NUMERIC = ("numpy", "scipy", "numba", "pandas", "scikit-learn")
+_PLUMBING = ("dask", "distributed", "xarray", "zarr", "sparse", "fsspec")
+
+
+@cache
+def code_fingerprint() -> str:
+    """A digest of this package's sources and the versions of the libraries that compute."""
+    digest = hashlib.sha256(repr([version(name) for name in _NUMERIC]).encode())
+    for package in (Path(ctmcore.__file__).parent, Path(__file__).parents[1]):
+        for source in sorted(package.rglob("*.py")):
+            digest.update(source.relative_to(package).as_posix().encode())
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in _NUMERIC + _PLUMBING}
+    return {"ctmflow": ctmcore.__version__, "python": platform.python_version(), **libraries}
+
+
+def platform_name() -> str:
+    """The system and the kind of processor, since compiled code may round differently on each."""
+    from llvmlite.binding import get_host_cpu_name
+
+    return f"{platform.system()} {platform.machine()} ({get_host_cpu_name()})"

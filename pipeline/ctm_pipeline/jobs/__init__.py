@@ -1,0 +1,1 @@
+"""Whole jobs: running, repeating, predicting and estimating their cost."""

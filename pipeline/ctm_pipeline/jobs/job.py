@@ -1,0 +1,167 @@
+"""A job is an analysis that has been checked against its data, and is ready for a cluster."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from distributed import Client
+
+from ctm_pipeline.analysis import Analysis, load_analysis
+from ctm_pipeline.base import provenance
+from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cubes.cube import Cube
+from ctm_pipeline.cubes.resolve import resolve_cubes
+from ctm_pipeline.dataset import Dataset, load_dataset
+from ctm_pipeline.dataset.resampling import check_bootstrap, coefficient_design, survey_design
+from ctm_pipeline.jobs.attempt import Stage, attempt
+from ctm_pipeline.results.results import Results, open_results
+from ctm_pipeline.stages.diagnostics import grouping_columns
+from ctm_pipeline.stages.schedule import stages_of
+from ctm_pipeline.store.blocks import content_key
+from ctm_pipeline.store.directory import REPORT, RunDirectory
+from ctm_pipeline.store.place import Place
+from ctm_pipeline.store.record import ModelRecord, Record, StageRecord, now
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    analysis: Analysis
+    dataset: Dataset
+    cubes: dict[str, Cube]
+    seed: int
+    seed_drawn: bool
+    out: str = ""
+
+    def at(self, out: Location, seed: int | None = None) -> "Job":
+        """The job for a run directory. Without a seed of its own, it resumes with the one there."""
+        directory = _usable(out)
+        if seed is None and self.seed_drawn:
+            seed = directory.drawn_seed()
+        return replace(self, out=str(directory), seed=self.seed if seed is None else seed)
+
+    @property
+    def directory(self) -> RunDirectory:
+        if not self.out:
+            raise ValueError("The job has no run directory yet; give it one with at()")
+        return RunDirectory(Place(self.out))
+
+    @property
+    def probe_url(self) -> str:
+        """A file that exists once the job has started, and that every worker must see."""
+        return self.directory.sign.url
+
+    @property
+    def estimator(self) -> Any:
+        """The unfitted estimator, with the seed in force."""
+        estimator = self.analysis.model.estimator()
+        if "random_state" in estimator.get_params(deep=False):
+            estimator.set_params(random_state=self.seed)
+        return estimator
+
+    @property
+    def stage_names(self) -> list[str]:
+        return list(stages_of(self.analysis))
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of the data, the settings and the code; not of the cluster or a drawn seed."""
+        settings = self.analysis.to_dict()
+        del settings["cluster"]
+        axes = [cube.key for cube in self.cubes.values()]
+        data = self.dataset.checksum, self.dataset.fingerprint
+        return content_key(data, settings, axes, provenance.code_fingerprint())
+
+    @cached_property
+    def complete(self) -> bool:
+        """Whether the directory holds these very results, and every file is intact."""
+        record = self.directory.attempt()
+        return (
+            record is not None
+            and (record.complete, record.key, record.seed) == (True, self.key, self.seed)
+            and (self.directory.root / REPORT).exists()
+            and not self.directory.problems()
+        )
+
+    @contextmanager
+    def start(self) -> Iterator[list[Stage]]:
+        """Hold the directory's lock, and give the stages to run in order."""
+        with attempt(self, self._new_record()) as stages:
+            yield stages
+
+    def run(
+        self, client: Client, progress: Callable[[str, int, int], None] | None = None
+    ) -> Results:
+        """Do what is left to do. `progress` gets a stage's name, its blocks done, and its total."""
+        if not self.complete:
+            with self.start() as stages:
+                ready_workers(client, self.probe_url)
+                for stage in stages:
+                    stage.run(client, partial(progress, stage.name) if progress else None)
+        return open_results(str(self.directory))
+
+    def _new_record(self) -> Record:
+        code, model = provenance.code_fingerprint(), self.analysis.to_dict()["model"]
+        model.pop("random_state", None)  # The seed stands for it, whether given or drawn.
+        fit_key = content_key(self.dataset.fingerprint, model, self.seed, code)
+        return Record(
+            key=self.key,
+            analysis=self.analysis.to_dict(),
+            data=self.dataset.summary.model_dump(mode="json"),
+            seed=self.seed,
+            seed_drawn=self.seed_drawn,
+            model=ModelRecord(kind=self.analysis.model.kind, key=fit_key),
+            versions=provenance.versions(),
+            code=code,
+            platform=provenance.platform_name(),
+            started=now(),
+            stages=[StageRecord(name=name) for name in self.stage_names if name != "report"],
+        )
+
+
+def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
+    """Read the data and check all input, raising InputError. Nothing is written."""
+    if not isinstance(analysis, Analysis):
+        analysis = load_analysis(analysis)
+    # The quick checks come before the data are read.
+    estimator = analysis.model.estimator()
+    estimator.check_settings()
+    check_bootstrap(analysis)
+    if out is not None:
+        _usable(out)
+
+    dataset = load_dataset(analysis)
+    cubes = resolve_cubes(analysis, dataset)
+    grouping_columns(analysis, dataset)
+    survey_design(analysis.bootstrap, dataset, estimator)
+    coefficient_design(analysis, dataset)
+    with dataset.naming_rows():
+        estimator.check(dataset.X, dataset.response, dataset.weights, dataset.groups)
+
+    # A model that draws nothing has no seed to give, and the rows checked should still repeat.
+    seed = estimator.get_params(deep=False).get("random_state", 0)
+    job = Job(
+        analysis, dataset, cubes, secrets.randbits(31) if seed is None else seed, seed is None
+    )
+    return job if out is None else job.at(out)
+
+
+def run(
+    analysis: Analysis | Location,
+    out: Location,
+    client: Client,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Results:
+    """Run an analysis on your own Dask client, reusing whatever `out` already holds of it."""
+    return prepare(analysis, out).run(client, progress)
+
+
+def _usable(out: Location) -> RunDirectory:
+    directory = RunDirectory(Place.at(out))
+    directory.check_usable()
+    return directory

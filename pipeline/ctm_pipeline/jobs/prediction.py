@@ -1,0 +1,204 @@
+"""Scoring a table of any length with a run's model, in blocks on the cluster."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import Client, Future
+from scipy.special import ndtr
+
+from ctm_pipeline.analysis import parse_analysis
+from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.cubes.figures import FLAGS
+from ctm_pipeline.cubes.resolve import typed_thresholds
+from ctm_pipeline.dataset import DataSummary
+from ctm_pipeline.dataset.new_rows import NewRows, read_new_rows
+from ctm_pipeline.dataset.outcome import naming_rows
+from ctm_pipeline.models.predictors import Predictor
+from ctm_pipeline.models.stored_model import StoredModel
+from ctm_pipeline.store.directory import RunDirectory
+from ctm_pipeline.store.place import Place
+from ctm_pipeline.tables import TableWriter
+from ctm_pipeline.tables.reading import Reading
+from ctmcore.base.errors import InputError
+from ctmcore.data.features import Column
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Distribution
+
+_BLOCK_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class PredictionSummary:
+    """`flagged` counts the rows with each flag; `notes` say how the table was read."""
+
+    location: str
+    rows: int
+    flagged: dict[str, int]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    quantiles: tuple[float, ...]
+    intervals: tuple[float, ...]
+    thresholds: tuple[Any, ...]
+    effects: bool
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A table that has been read through once and found good. It has `rows` rows."""
+
+    out: str
+    rows: int
+    model: StoredModel
+    probe_url: str
+    notes: list[str]
+    _wanted: _Wanted
+    _blocks: Callable[[], Iterator[NewRows]]
+
+    def run(
+        self, client: Client, progress: Callable[[int], None] | None = None
+    ) -> PredictionSummary:
+        """Write the scored table, whole or not at all. `progress` gets the rows done so far."""
+        workers = Workers(client)
+        predictor = Predictor.of(workers, self.model)
+        waiting: deque[pd.DataFrame] = deque()
+
+        def futures() -> Iterator[Future]:
+            for block in self._blocks():
+                waiting.append(block.kept)
+                known = block.response, block.has_response
+                yield workers.submit(_score, self._wanted, predictor.distribution(block.X), *known)
+
+        done, flagged = 0, Counter[str]()
+        try:
+            with TableWriter(self.out) as writer:
+                for scores, counts in workers.results(futures()):
+                    writer.write(_beside(waiting.popleft(), scores))
+                    done += len(scores)
+                    flagged += counts
+                    if progress:
+                        progress(done)
+        except OSError as error:
+            raise StorageError(f"Could not write {self.out}: {error}") from error
+        workers.forget()
+        return PredictionSummary(self.out, done, dict(flagged), self.notes)
+
+
+def prepare_prediction(
+    run: str | os.PathLike[str],
+    table: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    quantiles: Sequence[float] = (0.1, 0.5, 0.9),
+    intervals: Sequence[float] = (0.9,),
+    thresholds: Sequence[Any] = (),
+    keep: Sequence[str] | None = None,
+    unseen: str | None = None,
+    reading: Reading | None = None,
+) -> Prediction:
+    """Check the request and the whole table, raising InputError. No cluster is needed.
+
+    `keep` names the columns to pass on (all, if None). `unseen` is "error" or "missing", and by
+    default the model's own. `reading` says how the table's layout differs from the data's.
+    """
+    directory = RunDirectory.existing(run)
+    record = directory.complete_record()
+    data, summary = parse_analysis(record.analysis).data, DataSummary.model_validate(record.data)
+    unseen = unseen or record.model.settings.get("unseen", "error")
+    if unseen not in ("error", "missing"):
+        raise InputError(f'unseen must be "error" or "missing", not {unseen!r}.')
+    if not all(0 < p < 1 for p in (*quantiles, *intervals)):
+        raise InputError("Quantiles and the levels of intervals must lie between 0 and 1.")
+    typed = typed_thresholds(thresholds, summary.columns[data.response.name])
+    out = TableWriter(out).location
+    if any(Place.at(out).is_same(Place.at(source)) for source in (table, data.path)):
+        raise InputError(f"The predictions would overwrite {out}. Choose another name.")
+
+    def blocks() -> Iterator[NewRows]:
+        for block in read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading):
+            yield _as_trained(block, summary, unseen)
+
+    model = StoredModel.published(directory)
+    # A forest takes any missing value, and may be too large to open here.
+    estimator = None if record.model.kind == "forest" else model.read()
+    rows, notes = 0, dict[str, None]()
+    for block in blocks():
+        if estimator is not None:
+            _check_missing(block, estimator)
+        rows += len(block)
+        notes |= dict.fromkeys(block.notes)
+    wanted = _Wanted(tuple(quantiles), tuple(intervals), typed, record.model.kind != "linear")
+    return Prediction(out, rows, model, model.block.place.url, list(notes), wanted, blocks)
+
+
+def predict(
+    run: str | os.PathLike[str],
+    table: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    client: Client,
+    **options: Any,
+) -> PredictionSummary:
+    """Score `table` with the model of `run` into `out`. See `prepare_prediction` for options."""
+    return prepare_prediction(run, table, out, **options).run(client)
+
+
+def _as_trained(block: NewRows, summary: DataSummary, unseen: str) -> NewRows:
+    """Refuse new levels and infinite numbers, as the model would, or make the levels missing."""
+    columns = {}
+    with block.naming_rows():
+        for name, data in block.X.items():
+            levels = summary.columns[name].levels
+            codes = Column(name, "unordered" if levels else "numeric", levels).encode(data, unseen)
+            columns[name] = data.mask(np.isnan(codes))
+    return replace(block, X=pd.DataFrame(columns, block.X.index))
+
+
+def _check_missing(block: NewRows, estimator: Any) -> None:
+    """Whether a covariate may be missing is the model's to say."""
+    incomplete = block.X.isna().any(axis=1).to_numpy()
+    if incomplete.any():
+        with naming_rows(block.file, block.rows[incomplete]):
+            estimator.predict_distribution(block.X[incomplete])
+
+
+def _score(
+    wanted: _Wanted, distribution: Distribution, response: Response | None, present: np.ndarray
+) -> tuple[pd.DataFrame, Counter[str]]:
+    columns: dict[str, Any] = {}
+    for p in wanted.quantiles:
+        columns[f"quantile_{p}"] = distribution.quantile(p)[:, 0]
+    for level in wanted.intervals:
+        columns[f"lower_{level}"], columns[f"upper_{level}"] = distribution.interval(level).T
+    for threshold in wanted.thresholds:
+        name = threshold if isinstance(threshold, str) else f"{threshold:.15g}"
+        columns[f"exceedance_{name}"] = distribution.sf([threshold])[:, 0]
+    if wanted.effects and distribution.effects is not None:
+        columns |= distribution.effect().add_prefix("effect_").to_dict("series")
+    if response is not None:
+        z = np.full(len(distribution), np.nan)
+        # All that is known of a centile whose response has an open end is a bound.
+        is_placed = ~np.isnan(response.values) | np.isfinite(response.upper - response.lower)
+        z[present] = np.where(is_placed, distribution[present].z_score(response), np.nan)
+        columns |= {"centile": 100 * ndtr(z), "z_score": z}
+
+    flags = distribution.flags()
+    columns["flags"] = flags.dot(np.array([f"{flag} " for flag in FLAGS], object)).str.strip()
+    return pd.DataFrame(columns), Counter(flags.sum().to_dict())
+
+
+def _beside(kept: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
+    """The table's own columns keep their names, so ours give way."""
+    names = []
+    for name in scores:
+        while name in kept:
+            name = f"predicted_{name}"
+        names.append(name)
+    return pd.concat([kept, scores.set_axis(names, axis=1)], axis=1)

@@ -1,0 +1,118 @@
+"""Repeating a run from its record, and saying whether the results are the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from ctm_pipeline.analysis import parse_analysis
+from ctm_pipeline.dataset import DataSummary
+from ctm_pipeline.jobs.job import Job, Location, prepare
+from ctm_pipeline.results.results import Results, open_results
+from ctm_pipeline.store.place import Place
+from ctm_pipeline.store.record import Record
+from ctm_pipeline.tables import checksum
+from ctmcore.base.errors import InputError
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`differences` in the results, and in the `environment`, which may explain them."""
+
+    differences: list[str]
+    environment: list[str]
+
+    @property
+    def identical(self) -> bool:
+        """Whether every stored array is the same, bit for bit."""
+        return not self.differences
+
+
+def prepare_rerun(run: Location, out: Location, data: Location | None = None) -> Job:
+    """The job that repeats a run. `data` says where its data file is now, if it has moved."""
+    original = open_results(run)
+    if Place.at(out).is_same(Place(original.location)):
+        raise InputError("A rerun needs another directory, so that the two can be compared.")
+    settings = original.record.model_dump()["analysis"]
+    if data is not None:
+        settings["data"]["path"] = str(data)
+    analysis = parse_analysis(settings, name=f"The record of {original.location}")
+
+    summary = DataSummary.model_validate(original.record.data)
+    for location, recorded in {analysis.data.path: summary.checksum, **summary.model_files}.items():
+        if (found := checksum(location)) != recorded:
+            raise InputError(
+                f"The data have changed since the run: {location} has the SHA-256 {found}, and "
+                f"the run recorded {recorded}. Point to the original file, or run the analysis "
+                "on the new data."
+            )
+    job = prepare(analysis).at(out, seed=original.record.seed)
+    earlier = job.directory.record()
+    if earlier and earlier.complete and earlier.key != job.key:
+        raise InputError(f"{out} holds the results of another analysis. Choose a new directory.")
+    return job
+
+
+def rerun(run: Location, out: Location, client: Client, data: Location | None = None) -> Comparison:
+    """Repeat a run into `out`, with the same settings and seed, and compare the results."""
+    prepare_rerun(run, out, data).run(client)
+    return compare(run, out)
+
+
+def compare(old: Location, new: Location) -> Comparison:
+    before, after = open_results(old), open_results(new)
+    differences = [
+        *_changed(before.record.model.settings, after.record.model.settings, "the model's "),
+        *_differences(before, after),
+    ]
+    environment = _changed(_environment(before.record), _environment(after.record))
+    return Comparison(differences, list(environment))
+
+
+def _environment(record: Record) -> dict[str, str]:
+    return {**record.versions, "platform": record.platform, "code fingerprint": record.code[:16]}
+
+
+def _changed(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in before.items():
+        if name in after and after[name] != value:
+            yield f"{prefix}{name} was {value} and is {after[name]}"
+
+
+def _differences(before: Results, after: Results) -> Iterator[str]:
+    old, new = _arrays(before), _arrays(after)
+    for name in old | new:
+        if name not in old or name not in new:
+            yield f"{name} is only in the {'original' if name in old else 'new'} run"
+        elif difference := _difference(old[name], new[name]):
+            yield f"{name}: {difference}"
+
+
+def _arrays(results: Results) -> dict[str, np.ndarray]:
+
+    arrays = {
+        f"{path}/{name}": variable.values
+        for path, group in results.groups.items()
+        for name, variable in group.variables.items()
+    }
+    for name, cube in results.cubes.items():
+        if cube.attrs["cube"]["store_weights"]:
+            weights = results.weights(name).data
+            for part in ("data", "indices", "indptr"):
+                arrays[f"weights/{name}/{part}"] = getattr(weights, part)
+    return arrays
+
+
+def _difference(old: np.ndarray, new: np.ndarray) -> str | None:
+    if old.shape != new.shape:
+        return f"the shape was {old.shape} and is {new.shape}"
+    differs = np.asarray((old != new) & ~(pd.isna(old) & pd.isna(new)))
+    if not differs.any():
+        return None
+    count = f"{np.count_nonzero(differs):,} of {old.size:,} values differ"
+    if old.dtype.kind != "f" or new.dtype.kind != "f":
+        return count
+    return f"{count}, by up to {np.abs(old[differs] - new[differs]).max():.3g}"

@@ -1,0 +1,1 @@
+"""Reading a run directory: its results, its state and its export."""

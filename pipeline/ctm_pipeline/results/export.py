@@ -1,0 +1,117 @@
+"""`ctm export`: a run's results as tidy tables, one row for each estimate."""
+
+import os
+from collections.abc import Iterator
+
+import pandas as pd
+import xarray as xr
+
+from ctm_pipeline.base.frames import as_table
+from ctm_pipeline.base.section import resolve_location
+from ctm_pipeline.base.variables import FIGURES
+from ctm_pipeline.results.results import Results, open_results
+from ctm_pipeline.store.place import Place
+from ctm_pipeline.tables import TableWriter
+from ctmcore.base.errors import InputError
+from ctmcore.inference import BandStatus
+
+_TABLE_OF = {"value": "quantiles", "exceedance": "exceedance", "mean": "means", "effect": "effects"}
+_ABOUT_A_CELL = ("rows", "effective_rows", "thin", "reason", "band_status")
+
+
+def export(
+    run: str | os.PathLike[str], out: str | os.PathLike[str], format: str | None = None
+) -> list[str]:
+    """Write one workbook if `out` ends in .xlsx, else a folder of tables. Returns the files."""
+    try:
+        out = resolve_location(os.fspath(out)).rstrip("/")
+    except ValueError as error:
+        raise InputError(f"Cannot export there: {error}") from None
+    is_workbook = out.lower().endswith(".xlsx")
+    format = format or ("xlsx" if is_workbook else "csv")
+    if format not in ("csv", "parquet", "xlsx") or (is_workbook and format != "xlsx"):
+        raise InputError(f"Cannot export {format} to {out}. The formats are csv, parquet and xlsx.")
+    if out.lower().endswith((".csv", ".parquet")):
+        raise InputError(f"A run has several tables, so name a folder or an .xlsx file, not {out}.")
+
+    results = open_results(run)
+    tables = tidy_tables(results)
+    if format == "xlsx":
+        files = {out if is_workbook else f"{out}.xlsx": list(tables)}
+    else:
+        files = {f"{out}/{name}.{format}": [name] for name in tables}
+    for file in files:
+        if Place(file).is_same(Place(results.analysis.data.path)):
+            raise InputError(f"Cannot export to {file}: that is the run's data.")
+    for file, names in files.items():
+        with TableWriter(file) as writer:
+            for name in names:
+                writer.write(tables[name], sheet=name)
+    return list(files)
+
+
+def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
+    """Every table of a run by name, such as `by_age.quantiles`."""
+    tables: dict[str, pd.DataFrame] = {}
+    for name, cube in results.cubes.items():
+        tables |= _cube_tables(name, cube)
+        for contrast_name, contrast in results.contrasts.get(name, {}).items():
+            tables |= _cube_tables(f"{name}.{contrast_name}", contrast)
+    if results.importance is not None:
+        tables["importance"] = as_table(results.importance).reset_index()
+    tables |= {name: table.reset_index() for name, table in results.tables.items()}
+    tables["coverage"] = results.diagnostics["coverage"].to_dataframe().reset_index()
+    if groups := {name: found.to_dataframe() for name, found in results.diagnostics_by.items()}:
+        tables["coverage_by_group"] = pd.concat(groups, names=["covariate"]).reset_index()
+    # Excel shortens long names, and a folder may also hold the tables of an earlier export.
+    contents = [(f"table {number}", name) for number, name in enumerate(tables, 1)]
+    about = pd.DataFrame([*_about(results), *contents], columns=["item", "value"])
+    return tables | {"about": about}
+
+
+def _cube_tables(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
+    axes = list(cube.attrs["axes"])
+    for figure, last in FIGURES.items():
+        if figure not in cube:
+            continue
+        prefixes = ("value", "code", "extrapolated") if figure == "value" else (figure,)
+        variables = [each for each in cube.data_vars if str(each).split("_")[0] in prefixes]
+        variables.sort(key=lambda each: prefixes.index(str(each).split("_")[0]))
+        part = cube[[*variables, *(each for each in _ABOUT_A_CELL if each in cube)]]
+        for flag in cube["flag"].values if "flagged" in cube else ():
+            if (count := cube["flagged"].sel(flag=flag, drop=True)).any():
+                part[f"flagged_{flag}"] = count
+        if dims := [*axes, *last]:
+            table = part.to_dataframe(dim_order=dims).reset_index()
+        else:
+            table = pd.DataFrame([{each: part[each].item() for each in part.data_vars}])
+        if "band_status" in table:
+            table["band_status"] = [BandStatus(code).reason for code in table["band_status"]]
+        # An axis gets its column's name back, unless a figure has that name.
+        columns = {axis: cube[axis].attrs["column"] for axis in axes}
+        names = {axis: column for axis, column in columns.items() if column not in table}
+        yield f"{name}.{_TABLE_OF[figure]}", table.rename(columns=names)
+
+
+def _about(results: Results) -> Iterator[tuple[str, str]]:
+    record, analysis = results.record, results.analysis
+    yield "response", analysis.data.response.name
+    yield "model", record.model.kind
+    yield from ((key, str(record.data[key])) for key in ("checksum", "rows_read", "rows_used"))
+    yield from ((f"left out: {why}", str(count)) for why, count in record.data["left_out"].items())
+    yield "weights", analysis.data.weights or "none"
+    if analysis.bootstrap:
+        yield "bands", f"{analysis.bootstrap.kind}, level {analysis.bootstrap.level:g}"
+    yield "seed", str(record.seed)
+    yield "ctmflow", record.versions["ctmflow"]
+    for name, score in results.diagnostics.data_vars.items():
+        if name in ("log_score", "crps"):
+            yield f"{name} ({results.diagnostics.attrs['method']})", f"{float(score):.6g}"
+    if "likelihood_ratio" in results.groups:
+        yield (
+            "likelihood-ratio p-value",
+            f"{results.groups['likelihood_ratio'].attrs['p_value']:.6g}",
+        )
+    yield from (
+        ("warning", text) for text in dict.fromkeys([*record.warnings, *record.data["notes"]])
+    )

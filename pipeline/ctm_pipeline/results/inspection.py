@@ -1,0 +1,67 @@
+"""How far a run has got, and whether its files are intact."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from ctm_pipeline.store.blocks import MARKER, Block
+from ctm_pipeline.store.directory import RECORD, WORK, RunDirectory
+from ctm_pipeline.store.record import StageRecord
+
+State = Literal["complete", "running", "interrupted", "failed", "damaged"]
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """`state` and `stages` are the latest attempt's. An earlier one may have left results."""
+
+    location: str
+    state: State
+    has_results: bool
+    stages: list[StageRecord]
+    problems: list[str]
+    error: str | None
+    holder: str | None
+
+
+def status(run: str | os.PathLike[str]) -> RunStatus:
+    """Read a run's progress, and verify every file that it has finished."""
+    directory = RunDirectory.existing(run)
+    holder, standing, latest = directory.holder(), directory.record(), directory.attempt()
+    has_results = standing is not None and standing.complete
+    problems = directory.problems() if has_results else []
+    if standing is None and not holder:
+        problems.append(f"{RECORD} is missing or damaged")
+    if latest and not latest.complete:
+        problems += _damaged_blocks(directory, latest.model.key)
+
+    state: State
+    if holder:
+        state = "running"
+    elif problems or latest is None:
+        state = "damaged"
+    elif latest.complete:
+        state = "complete"
+    else:
+        state = "failed" if latest.error else "interrupted"
+    return RunStatus(
+        location=str(directory),
+        state=state,
+        has_results=has_results,
+        stages=latest.stages if latest else [],
+        problems=list(dict.fromkeys(problems)),
+        error=latest.error if latest else None,
+        holder=str(holder) if holder else None,
+    )
+
+
+def _damaged_blocks(directory: RunDirectory, fit_key: str) -> list[str]:
+    """Of an attempt that has no list of checksums yet."""
+    folder = directory.fit_folder(fit_key).place
+    files = folder.sizes()
+    finished = [name.removesuffix(MARKER) for name in files if name.endswith(MARKER)]
+    return [
+        f"{WORK}/{folder.name}/{name} is {'damaged' if name in files else 'missing'}"
+        for name in finished
+        if not Block(folder / name).is_sound()
+    ]

@@ -1,0 +1,113 @@
+"""The results of a complete run, as labelled xarray objects."""
+
+import json
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.sparse import csr_array
+
+from ctm_pipeline.analysis import Analysis, parse_analysis
+from ctm_pipeline.base.frames import as_table
+from ctm_pipeline.base.section import nearest_or_choices
+from ctm_pipeline.base.variables import array_names
+from ctm_pipeline.models.stored_model import StoredModel
+from ctm_pipeline.store.directory import RESULTS, RunDirectory
+from ctm_pipeline.store.groups import read_group
+from ctmcore.base.errors import InputError
+
+
+class Results:
+    """Every group of results.zarr, in memory and verified. The model and weights load on demand."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self.location = str(directory)
+        self.record = directory.complete_record()
+        self._files = directory.published(RESULTS)
+        self._model = StoredModel.published(directory)
+        root = json.loads(self._files[f"{RESULTS}/zarr.json"].read())
+        self.groups: dict[str, xr.Dataset] = {
+            path: read_group(self._files, f"{RESULTS}/{path}")[variables]
+            for path, variables in root["attributes"]["groups"].items()
+        }
+
+    def __repr__(self) -> str:
+        return f"Results({self.location!r}, cubes: {', '.join(self.cubes) or 'none'})"
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return parse_analysis(self.record.analysis)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.record.warnings
+
+    @property
+    def cubes(self) -> dict[str, xr.Dataset]:
+        return self._below("cubes")
+
+    @property
+    def contrasts(self) -> dict[str, dict[str, xr.Dataset]]:
+        """By the name of the cube, then of the contrast."""
+        return {name: found for name in self.cubes if (found := self._below(f"contrasts/{name}"))}
+
+    @property
+    def importance(self) -> xr.Dataset | None:
+        return self.groups.get("importance")
+
+    @property
+    def diagnostics(self) -> xr.Dataset:
+        return self.groups["diagnostics"]
+
+    @property
+    def diagnostics_by(self) -> dict[str, xr.Dataset]:
+        """Coverage within the groups of each covariate."""
+        return {group.attrs["column"]: group for group in self._below("diagnostics_by").values()}
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """`coefficients` of a linear model, `leaves` and `nodes` of a tree, or `risk_path`."""
+        return {name: as_table(group) for name, group in self._below("tables").items()}
+
+    @cached_property
+    def model(self) -> Any:
+        """The fitted estimator."""
+        return self._model.read()
+
+    def weights(self, cube: str) -> xr.DataArray:
+        """A cube's forest weights, sparse: the rows it predicted × the analyzed rows."""
+        # Importing `sparse` takes a second that other readers need not spend.
+        from ctm_pipeline.models.sparse_weights import labelled
+
+        if cube not in self.cubes:
+            raise InputError(
+                f"The run has no cube {cube!r}. {nearest_or_choices(cube, self.cubes)}"
+            )
+        if f"{RESULTS}/weights/{cube}/zarr.json" not in self._files:
+            raise InputError(
+                f"The cube {cube!r} has no stored weights. Give it `store_weights = true` and "
+                "run the analysis again, which reuses the forest."
+            )
+        group = read_group(self._files, f"{RESULTS}/weights/{cube}")
+        arrays = tuple(group[name].values for name in ("data", "indices", "indptr"))
+        weights = labelled(csr_array(arrays, shape=tuple(group.attrs["shape"])), "row")
+        names = array_names(group.attrs["axes"], reserved=["query", "row", "share", "file_row"])
+        labels = {name: group[f"axis_{number}"].variable for number, name in enumerate(names)}
+        numbers = {str(dim): np.arange(size) for dim, size in weights.sizes.items()}
+        labels |= {name: group[name].variable for name in ("share", "file_row")}
+        return weights.assign_coords(numbers | labels)
+
+    def _below(self, parent: str) -> dict[str, xr.Dataset]:
+        return {
+            path.removeprefix(f"{parent}/"): group
+            for path, group in self.groups.items()
+            if path.startswith(f"{parent}/")
+        }
+
+
+def open_results(run: str | os.PathLike[str]) -> Results:
+    """Open a complete run, at a path or an fsspec URL."""
+    return Results(RunDirectory.existing(run))
