@@ -1,7 +1,8 @@
-"""Componentwise boosting: the steps that lower the integrated risk."""
+"""Componentwise boosting: the steps that lower a risk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -11,12 +12,23 @@ from ctmcore._kernels.lanes import aligned_zeros, padded
 from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.learners import Learners
-from ctmcore.boosting.losses import loss_table
-from ctmcore.boosting.model import Settings, Structure
+from ctmcore.boosting.model import Structure
 from ctmcore.fitting.pooling import distinct_rows
 
 _MAX_HALVINGS = 40
 _RECOVERY = 1.05
+
+
+class Risk(Protocol):
+    """The mean loss of some rows, as steps are added to their transformations."""
+
+    patterns: "Patterns"
+    start: np.ndarray
+
+    def add(self, term: int, step: np.ndarray) -> None: ...
+
+    def risk(self, gradient: np.ndarray | None = None) -> float:
+        """The risk. Its negative gradient is written to the padded `gradient`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,44 +58,35 @@ class Patterns:
         return cls(Design.of(terms, values[examples]), counts, np.bincount(pattern, weights))
 
 
-class RunningFit:
-    """The transformations of some patterns, as steps are added to them."""
+class GridRisk:
+    """The `Risk` of the events Y <= v, averaged over the grid's points v."""
 
-    def __init__(
-        self, patterns: Patterns, grid: ResponseGrid, loss: LossTable, start: np.ndarray
-    ) -> None:
-        self._patterns, self._loss = patterns, loss
+    def __init__(self, patterns: Patterns, basis: np.ndarray, loss: LossTable, start: np.ndarray):
+        self.patterns, self.start, self._loss = patterns, start, loss
         self._state = np.tile(start, (len(patterns.weights), 1))
-        basis = grid.basis
         room = (_widened(np.zeros((1, width))) for width in basis.shape)
         self._grid = Grid(_widened(basis), _widened(basis.T), *room)
 
     def add(self, term: int, step: np.ndarray) -> None:
-        design = self._patterns.design
+        design = self.patterns.design
         add_rows(self._state, design.rows, *design.slots(term), as_input(step))
 
     def risk(self, gradient: np.ndarray | None = None) -> float:
-        """The risk. Its negative gradient is written to the padded `gradient`."""
         out = np.empty((0, 0)) if gradient is None else gradient
-        counts, rows = self._patterns.counts, self._patterns.design.rows
+        counts, rows = self.patterns.counts, self.patterns.design.rows
         return risk_and_gradient(self._state, self._grid, counts, self._loss, rows, out)
 
 
 class Descent:
     """Boosting in progress, from the unconditional distribution `start`."""
 
-    def __init__(self, structure: Structure, settings: Settings, patterns: Patterns) -> None:
-        grid, design = structure.grid, patterns.design
-        self.start = unconditional(grid, patterns)
+    def __init__(self, structure: Structure, rate: float, fit: Risk) -> None:
+        design, weights, self.start = fit.patterns.design, fit.patterns.weights, fit.start
         self.coefficients = np.zeros((design.column_bounds[-1], len(self.start)))
         self.chosen: list[int] = []
-        self._learners = Learners(
-            structure.terms, structure.smoothing, grid.roughness, design, patterns.weights
-        )
-        loss = loss_table(settings.loss, grid.family.link)
-        self._fit = RunningFit(patterns, grid, loss, self.start)
-        self._gradient = _widened(self.coefficients)
-        self._rate = self._full_rate = settings.learning_rate
+        self._learners = Learners(structure, design, weights)
+        self._fit, self._gradient = fit, _widened(self.coefficients)
+        self._rate = self._full_rate = rate
         self.risk = [self._fit.risk(self._gradient)]
 
     def step(self) -> tuple[int, np.ndarray]:

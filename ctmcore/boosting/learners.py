@@ -5,14 +5,13 @@ the normal matrix G ⊗ I + λ (P ⊗ I + I ⊗ diag(d)) of a term, where G = B_
 The matrices of all terms are factored together, once, and one solve fits them all.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
 from scipy.sparse.linalg import SuperLU, splu
 
 from ctmcore.boosting.bases import Design, TermBasis
+from ctmcore.boosting.model import Structure
 
 _LOG_SMOOTHING_RANGE = (-20.0, 20.0)
 
@@ -20,16 +19,10 @@ _LOG_SMOOTHING_RANGE = (-20.0, 20.0)
 class Learners:
     """All terms' ridge regressions, for one set of weights."""
 
-    def __init__(
-        self,
-        terms: Sequence[TermBasis],
-        smoothing: np.ndarray,
-        roughness: np.ndarray,
-        design: Design,
-        weights: np.ndarray,
-    ) -> None:
+    def __init__(self, structure: Structure, design: Design, weights: np.ndarray) -> None:
+        roughness, smoothing = structure.grid.roughness, structure.smoothing
         normals, penalties, cells = [], [], []
-        for j, term in enumerate(terms):
+        for j, term in enumerate(structure.terms):
             gram, penalty = _matrices(term, roughness, design.matrix(j), weights)
             penalties.append(smoothing[j] * penalty)
             normals.append(gram + penalties[-1])

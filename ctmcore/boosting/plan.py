@@ -10,7 +10,7 @@ from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator
 from ctmcore.boosting.bases import TermBasis
-from ctmcore.boosting.descent import Descent, Patterns, RunningFit
+from ctmcore.boosting.descent import Descent, GridRisk, Patterns, Risk, unconditional
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.layout import thin_levels
 from ctmcore.boosting.learners import smoothing_for
@@ -64,12 +64,11 @@ class BoostingPlan:
     def fold_risk(self, fold: int) -> np.ndarray:
         """The fold's risk before each step taken without it, until that has stopped falling."""
         held_out = self._fold_of_rows() == fold
-        descent = Descent(self.structure, self.settings, self._patterns(~held_out))
-        grid = self.structure.grid
+        training = self._risk(~held_out, self.settings.loss)
+        descent = Descent(self.structure, self.settings.learning_rate, training)
         # The absolute loss would reward overconfidence, however far it went.
         judge = "brier" if self.settings.loss == "absolute" else self.settings.loss
-        loss = loss_table(judge, grid.family.link)
-        fit = RunningFit(self._patterns(held_out), grid, loss, descent.start)
+        fit = self._risk(held_out, judge, descent.start)
         risk = [fit.risk()]
         lowest = risk.copy()
         while len(risk) <= self.settings.max_iter and _still_falling(lowest, _TOLERANCE):
@@ -113,9 +112,12 @@ class BoostingPlan:
     def _first(self, rows: np.ndarray) -> np.ndarray:
         return self.structure.grid.first_at_or_above(self.sample.response)[rows]
 
-    def _patterns(self, rows: np.ndarray) -> Patterns:
-        values, weights = self.sample.values[rows], self.sample.weights[rows]
-        return Patterns.collapse(self.structure.terms, values, self._first(rows), weights)
+    def _risk(self, rows: np.ndarray, loss: str, start: np.ndarray | None = None) -> Risk:
+        grid, values = self.structure.grid, self.sample.values[rows]
+        first, weights = self._first(rows), self.sample.weights[rows]
+        patterns = Patterns.collapse(self.structure.terms, values, first, weights)
+        start = unconditional(grid, patterns) if start is None else start
+        return GridRisk(patterns, grid.basis, loss_table(loss, grid.family.link), start)
 
     def _pooled(self, fold_risks: Sequence[np.ndarray]) -> np.ndarray:
         """The weighted mean, as far as half of the folds went. One that ended stays level."""
@@ -126,13 +128,14 @@ class BoostingPlan:
         return np.average(padded, axis=0, weights=shares)
 
     def _boost(self, rows: np.ndarray, n_iter: int) -> BoostedModel:
-        patterns, terms = self._patterns(rows), self.structure.terms
-        descent = Descent(self.structure, self.settings, patterns)
+        fit, terms = self._risk(rows, self.settings.loss), self.structure.terms
+        descent = Descent(self.structure, self.settings.learning_rate, fit)
         for _ in range(n_iter):
             descent.step()
         to_theta = self.structure.grid.to_theta
         theta = np.einsum("ck,kt->ct", descent.coefficients, to_theta)
-        parts = [term.completed(theta[patterns.design.columns(j)]) for j, term in enumerate(terms)]
+        columns = fit.patterns.design.columns
+        parts = [term.completed(theta[columns(j)]) for j, term in enumerate(terms)]
         return BoostedModel(
             settings=replace(self.settings, n_iter=n_iter),
             structure=self.structure,
