@@ -13,7 +13,6 @@ from uuid import uuid4
 
 import numpy as np
 
-import ctmcore
 from ctmcore.base.errors import InputError
 
 FORMAT = "ctmflow-model"
@@ -30,6 +29,7 @@ def stored(name: str) -> Callable[[Class], Class]:
 
     The class is an enum, a dataclass, or has `_stored_state` and `_from_stored_state`. A field
     added to a released dataclass needs a default, so that older files still open.
+    `ctmcore.loading` must import its module.
     """
 
     def register(cls: Class) -> Class:
@@ -52,9 +52,7 @@ def write(obj: object, file: IO[bytes]) -> None:
 
 
 def read(file: IO[bytes]) -> Any:
-    """The object that `write` put into a file."""
-    for public in ctmcore.__all__:
-        getattr(ctmcore, public)  # Importing a class registers it.
+    """The object that `write` put into a file. Call it as `ctmcore.loading.read`."""
     name = getattr(file, "name", "The file")
     try:
         with zipfile.ZipFile(file) as archive:
@@ -81,11 +79,6 @@ def write_path(obj: object, path: str | os.PathLike[str]) -> None:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def read_path(path: str | os.PathLike[str]) -> Any:
-    with open(path, "rb") as file:
-        return read(file)
 
 
 def _encode(obj: Any, arrays: list[np.ndarray]) -> Any:

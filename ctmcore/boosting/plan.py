@@ -77,8 +77,11 @@ class BoostingPlan:
             lowest.append(min(lowest[-1], risk[-1]))
         return np.array(risk)
 
-    def fit(self, fold_risks: Sequence[np.ndarray] = ()) -> BoostedModel:
-        """Boost on all rows, as far as the folds' risks (in the order of `folds`) advise."""
+    def fit(self, fold_risks: Sequence[np.ndarray] = (), chosen: int | None = None) -> BoostedModel:
+        """Boost on all rows, as far as the folds' risks (in the order of `folds`) advise.
+
+        `chosen` is the number of steps that an earlier fit took. It overrules the advice.
+        """
         if len(fold_risks) != len(self.folds):
             raise ValueError(f"Expected the risks of {len(self.folds)} folds")
         if self.settings.n_iter is not None:
@@ -92,7 +95,8 @@ class BoostingPlan:
                 FitWarning,
                 stacklevel=3,
             )
-        model = self._boost(np.ones(len(self.sample), dtype=bool), int(np.argmin(risk)))
+        n_iter = int(np.argmin(risk)) if chosen is None else chosen
+        model = self._boost(np.ones(len(self.sample), dtype=bool), n_iter)
         return replace(model, held_out_risk=risk)
 
     def held_out(self, fold: int, n_iter: int) -> tuple[np.ndarray, Distribution]:

@@ -1,31 +1,77 @@
 """The checks and conversions of arguments that several estimators take."""
 
-from numbers import Integral
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
-from sklearn.utils._param_validation import Interval, StrOptions
+import numpy as np
 
+from ctmcore.base.errors import InputError
 from ctmcore.base.limits import MAX_DEGREE
 from ctmcore.data.features import Features
 from ctmcore.distributions.links import Link
 
-LINKS = {link.label for link in Link}
-POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
-COLUMNS = [str, "array-like", None]
 
-FAMILY: dict[str, list[Any]] = {
-    "link": [StrOptions(LINKS)],
-    "degree": [Interval(Integral, 1, MAX_DEGREE, closed="both")],
-    "support": ["array-like", None],
-    "log": ["boolean"],
+@dataclass(frozen=True)
+class Allowed:
+    """The values that an argument may take, with the words for them. `a | b` allows either."""
+
+    words: str
+    accepts: Callable[[Any], Any]
+
+    def __or__(self, other: "Allowed") -> "Allowed":
+        words = f"{self.words.replace(' or ', ', ')} or {other.words}"
+        return Allowed(words, lambda value: self.accepts(value) or other.accepts(value))
+
+
+def one_of(*names: str) -> Allowed:
+    words = " or ".join(", ".join(map(repr, names)).rsplit(", ", 1))
+    return Allowed(words, lambda value: isinstance(value, str) and value in names)
+
+
+def whole(least: float, most: float = math.inf) -> Allowed:
+    words = f"a whole number from {least:,}" + (f" to {most:,}" if most < math.inf else " up")
+    return Allowed(words, lambda n: isinstance(n, Integral) and least <= int(n) <= most)
+
+
+def number(words: str, is_in_range: Callable[[Any], bool]) -> Allowed:
+    return Allowed(f"a number {words}", lambda v: isinstance(v, Real) and is_in_range(v))
+
+
+def instance(words: str, *types: type) -> Allowed:
+    return Allowed(words, lambda value: isinstance(value, types))
+
+
+AUTO = one_of("auto")
+NONE = instance("None", type(None))
+BOOLEAN = instance("True or False", bool, np.bool_)
+LIST = Allowed("a list", lambda value: hasattr(value, "__len__") and not np.isscalar(value))
+NAMES = instance("a name", str) | LIST
+SHARE = number("above 0 and at most 1", lambda value: 0 < value <= 1)
+LINK = one_of(*(link.label for link in Link))
+DEGREE = whole(1, MAX_DEGREE)
+SEED = whole(0) | instance("a random generator", np.random.RandomState, np.random.Generator) | NONE
+THREADS = NONE | Allowed("a whole number other than 0", lambda n: isinstance(n, Integral) and n)
+
+FAMILY = {"link": LINK, "degree": DEGREE, "support": LIST | NONE, "log": BOOLEAN}
+SPLITTING = {
+    "min_samples_leaf": whole(1),
+    "max_depth": whole(0) | NONE,
+    "split_test": one_of("linear", "max"),
+    "shift": NAMES | NONE,
+    "split_on": NAMES,
 }
-SPLITTING: dict[str, list[Any]] = {
-    "min_samples_leaf": [POSITIVE_INTEGER],
-    "max_depth": [Interval(Integral, 0, None, closed="left"), None],
-    "split_test": [StrOptions({"linear", "max"})],
-    "shift": COLUMNS,
-    "split_on": [str, "array-like"],
-}
+
+
+def check(owner: str, given: Mapping[str, Any], allowed: Mapping[str, Allowed]) -> None:
+    """Raise an `InputError` that names the first argument whose value is not allowed."""
+    for name, value in given.items():
+        if not allowed[name].accepts(value):
+            raise InputError(
+                f"The {name!r} parameter of {owner} must be {allowed[name].words}, not {value!r}."
+            )
 
 
 def as_tuple(names: Any) -> tuple[Any, ...]:

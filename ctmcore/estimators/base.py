@@ -2,12 +2,12 @@
 
 import os
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import InvalidParameterError, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base import persistence
@@ -15,13 +15,34 @@ from ctmcore.base.errors import InputError
 from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given, sampling_weights
 from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.family import Family
+from ctmcore.estimators import arguments
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What sets a kind of model apart. Other code asks for these, and never for its class.
+
+    row_weights: it predicts by weighting the training rows, and so also out of bag.
+    varying_effects: the effects of its shift terms depend on the other covariates.
+    smooths: it trades bias for variance, by choices that jump when the data change a little.
+    rigid: its form may be unable to follow the signal, and no band shows that error.
+    """
+
+    row_weights: bool = False
+    varying_effects: bool = True
+    smooths: bool = True
+    rigid: bool = False
 
 
 class DistributionEstimator(RegressorMixin, BaseEstimator):
     """A subclass supplies `_fit` and `_refit`, which return a model with `predict(values)`."""
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "unseen": [StrOptions({"error", "missing"})]
+    traits: ClassVar[Traits]
+    added_arguments: ClassVar[dict[str, Any]] = {}
+    """For each argument that an earlier release lacked, the value that acts as that release did."""
+    _allowed: ClassVar[dict[str, arguments.Allowed]] = {
+        "unseen": arguments.one_of("error", "missing")
     }
     _needs_covariates: ClassVar[bool] = True
     unseen: str = "error"
@@ -59,6 +80,19 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         """
         return self
 
+    def without_covariates(self) -> Self | None:
+        """An unfitted copy that ignores `X`, or None if a linear model of `family_` will do."""
+        return None
+
+    def remembered_weights(self, n_rows: int) -> np.ndarray | None:
+        """The sampling weights of the `n_rows` rows given to `fit`, if the model keeps them."""
+        check_is_fitted(self)
+        return None
+
+    def training_distribution(self, X: Any) -> Distribution:
+        """The distributions by which the training rows `X` are scored against another model's."""
+        return self.predict_distribution(X)
+
     def predict_distribution(self, X: Any) -> Distribution:
         """The conditional distribution of each row."""
         values = self._encode(X)
@@ -80,10 +114,7 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
 
     def check_settings(self) -> None:
         """Raise an `InputError` for an argument that is wrong whatever the data."""
-        try:
-            self._validate_params()
-        except InvalidParameterError as error:
-            raise InputError(str(error)) from None
+        arguments.check(type(self).__name__, self.get_params(deep=False), self._allowed)
 
     def check(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> None:
         """Raise the `InputError` that `fit` would raise, without fitting."""
@@ -128,6 +159,10 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         return self
 
     @property
+    def family_(self) -> Family:
+        return self.model_.parameterization.family
+
+    @property
     def n_features_in_(self) -> int:
         return len(self.features_.columns)
 
@@ -152,7 +187,7 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
 
     @classmethod
     def _from_stored_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls(**state["params"])
+        estimator = cls(**(cls.added_arguments | state["params"]))
         for name, value in state["fitted"].items():
             setattr(estimator, name, value)
         return estimator

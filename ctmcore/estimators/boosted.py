@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base.errors import InputError
@@ -24,14 +24,15 @@ from ctmcore.boosting.terms import RESPONSE_BASES, Term
 from ctmcore.data.columns import as_numbers
 from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample, rows_as_given
+from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
-from ctmcore.estimators.arguments import LINKS
-from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.estimators import arguments
+from ctmcore.estimators.arguments import AUTO, NONE, Allowed, number, one_of, whole
+from ctmcore.estimators.base import DistributionEstimator, Traits
 
 MAX_ITERATIONS = 1_000_000
 MAX_FOLDS = 100
 UNDERSMOOTHING_STEPS = 4
-_AUTO = StrOptions({"auto"})
 
 
 @stored("BoostedCTM")
@@ -77,21 +78,22 @@ class BoostedCTM(DistributionEstimator):
     settings_ : the resolved choices
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **DistributionEstimator._parameter_constraints,
-        "terms": [list, tuple, None],
-        "link": [StrOptions(LINKS)],
-        "loss": [StrOptions(set(LOSSES))],
-        "n_iter": [Interval(Integral, 0, MAX_ITERATIONS, closed="both"), _AUTO],
-        "learning_rate": [Interval(Real, 0, 100, closed="right"), _AUTO],
-        "response_basis": [StrOptions(set(RESPONSE_BASES))],
-        "df": [Interval(Real, 0, None, closed="neither")],
-        "grid": [Interval(Integral, 2, MAX_GRID, closed="both"), "array-like"],
-        "log": ["boolean", _AUTO],
-        "max_iter": [Interval(Integral, 1, MAX_ITERATIONS, closed="both")],
-        "cv": [Interval(Integral, 2, MAX_FOLDS, closed="both")],
-        "random_state": ["random_state", np.random.Generator],
-        "n_jobs": [Integral, None],
+    traits = Traits(rigid=True)
+    _allowed: ClassVar[dict[str, Allowed]] = {
+        **DistributionEstimator._allowed,
+        "terms": arguments.instance("a list", list, tuple) | NONE,
+        "link": arguments.LINK,
+        "loss": one_of(*LOSSES),
+        "n_iter": whole(0, MAX_ITERATIONS) | AUTO,
+        "learning_rate": number("above 0 and at most 100", lambda rate: 0 < rate <= 100) | AUTO,
+        "response_basis": one_of(*RESPONSE_BASES),
+        "df": number("above 0", lambda df: 0 < df < np.inf),
+        "grid": whole(2, MAX_GRID) | arguments.LIST,
+        "log": arguments.BOOLEAN | AUTO,
+        "max_iter": whole(1, MAX_ITERATIONS),
+        "cv": whole(2, MAX_FOLDS),
+        "random_state": arguments.SEED,
+        "n_jobs": arguments.instance("a whole number", Integral) | NONE,
     }
     model_: BoostedModel
 
@@ -165,6 +167,10 @@ class BoostedCTM(DistributionEstimator):
         longer.model_ = replace(self.model_, settings=settings)
         return longer
 
+    def without_covariates(self) -> Self:
+        """With no steps, which leaves the starting distribution."""
+        return clone(self).set_params(n_iter=0, log=self.settings_.log)
+
     def check_settings(self) -> None:
         super().check_settings()
         if self.terms is not None and not (
@@ -179,6 +185,10 @@ class BoostedCTM(DistributionEstimator):
     @property
     def settings_(self) -> Settings:
         return self.model_.settings
+
+    @property
+    def family_(self) -> Family:
+        return self.model_.structure.grid.family
 
     @property
     def n_iter_(self) -> int:

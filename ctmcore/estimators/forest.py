@@ -2,16 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace as with_changes
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base.errors import FitWarning, InputError
@@ -22,7 +20,8 @@ from ctmcore.data.sample import Sample, effective_rows, rows_as_given
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.estimators import arguments
-from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.estimators.arguments import AUTO, BOOLEAN, NONE, SHARE, Allowed, one_of, whole
+from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.fitting.likelihood import DEFAULT_PULL
 from ctmcore.forest.centering import Centering, why_not_centered
 from ctmcore.forest.fitted_forest import FittedForest
@@ -34,7 +33,6 @@ from ctmcore.trees.bins import FOREST_BINS
 from ctmcore.trees.flat_trees import Forest
 from ctmcore.trees.growing import chosen_scores
 
-_AUTO = StrOptions({"auto"})
 _LEAF_DIVISOR = 4
 _SMALLEST_LEAF = 8
 # What "auto" stands for where no pilot is run, and where the pilot's search starts.
@@ -84,28 +82,24 @@ class TransformationForest(DistributionEstimator):
         The number of threads, or -1 for all cores. Results do not depend on it.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **DistributionEstimator._parameter_constraints,
+    traits = Traits(row_weights=True)
+    _allowed: ClassVar[dict[str, Allowed]] = {
+        **DistributionEstimator._allowed,
         **arguments.FAMILY,
         **arguments.SPLITTING,
-        "n_estimators": [Interval(Integral, 1, MAX_TREES, closed="both")],
-        "min_samples_leaf": [arguments.POSITIVE_INTEGER, _AUTO],
-        "max_features": [
-            arguments.POSITIVE_INTEGER,
-            Interval(RealNotInt, 0, 1, closed="right"),
-            StrOptions({"auto", "sqrt"}),
-            None,
-        ],
-        "subsample": [Interval(Real, 0, 1, closed="right"), None],
-        "replace": ["boolean"],
-        "center": ["boolean", _AUTO],
-        "pull": [Interval(Real, 0, 1, closed="left"), _AUTO],
-        "weighting": [StrOptions({"leaf_size", "counts"})],
-        "link": [StrOptions({"auto", *arguments.LINKS})],
-        "degree": [*arguments.FAMILY["degree"], _AUTO],
-        "log": ["boolean", _AUTO],
-        "random_state": ["random_state", Interval(Integral, 0, None, closed="left")],
-        "n_jobs": [arguments.POSITIVE_INTEGER, Interval(Integral, None, 0, closed="neither"), None],
+        "n_estimators": whole(1, MAX_TREES),
+        "min_samples_leaf": whole(1) | AUTO,
+        "max_features": whole(1) | SHARE | one_of("auto", "sqrt") | NONE,
+        "subsample": SHARE | NONE,
+        "replace": BOOLEAN,
+        "center": BOOLEAN | AUTO,
+        "pull": arguments.number("from 0 to below 1", lambda pull: 0 <= pull < 1) | AUTO,
+        "weighting": one_of("leaf_size", "counts"),
+        "link": arguments.LINK | AUTO,
+        "degree": arguments.DEGREE | AUTO,
+        "log": BOOLEAN | AUTO,
+        "random_state": arguments.SEED,
+        "n_jobs": arguments.THREADS,
     }
     model_: FittedForest
 
@@ -207,11 +201,39 @@ class TransformationForest(DistributionEstimator):
         settings = with_changes(plan.settings, min_samples_leaf=leaf)
         return self.assemble(with_changes(plan, settings=settings), ())
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> ForestPlan:
-        """All of `fit` that comes before the trees, for growing them elsewhere."""
+    @property
+    def family_(self) -> Family:
+        return self._plan().family
+
+    def remembered_weights(self, n_rows: int) -> np.ndarray:
+        sample = self._plan().sample
+        if len(sample.kept) != n_rows:
+            raise InputError(
+                f"The forest was fitted to {len(sample.kept):,} rows, but X has {n_rows:,}"
+            )
+        weights = np.zeros(n_rows)
+        weights[sample.kept] = sample.weights
+        return weights
+
+    def training_distribution(self, X: Any) -> Distribution:
+        """Out of bag, because in sample the size of the leaves would decide the score."""
+        return self.oob_distribution()[self._plan().sample.kept]
+
+    def plan(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        chosen: Mapping[str, Any] | None = None,
+    ) -> ForestPlan:
+        """All of `fit` that comes before the trees, for growing them elsewhere.
+
+        `chosen` holds what an earlier fit took for the arguments at "auto". It replaces the search.
+        """
         sample = self._sample(X, y, sample_weight, groups)
         with rows_as_given(sample.kept):
-            return self._make_plan(sample)
+            return self._make_plan(sample, chosen)
 
     def assemble(self, plan: ForestPlan, shards: Sequence[Forest]) -> Self:
         """A fitted copy from a plan and its grown shards. Without shards it can only `refit`."""
@@ -268,14 +290,16 @@ class TransformationForest(DistributionEstimator):
             case share:
                 return max(int(float(share) * n_covariates + 1e-9), 1)
 
-    def _make_plan(self, sample: Sample) -> ForestPlan:
+    def _make_plan(self, sample: Sample, chosen: Mapping[str, Any] | None = None) -> ForestPlan:
         self._check(sample)
         settings = self._settings(sample, resolve_seed(self.random_state))
         free = {name for name in (*_PLAIN, "max_features") if getattr(self, name) == "auto"}
         if settings.shift:
             free.discard("link")  # It gives the effects their meaning.
         binned = BinnedSample.learn(sample, settings.shift, FOREST_BINS)
-        return tuned_plan(sample, binned, settings, free if free & _NEED_PILOT else (), self.n_jobs)
+        settings = with_changes(settings, **(chosen or {}))
+        free = free if free & _NEED_PILOT else set()
+        return tuned_plan(sample, binned, settings, free, self.n_jobs, search=not chosen)
 
     def _fit(self, sample: Sample) -> FittedForest:
         return FittedForest.grow(self._make_plan(sample), self.n_jobs)

@@ -1,7 +1,7 @@
 """The linear transformation model as an estimator."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base.errors import FitWarning, InputError, check_level
 from ctmcore.base.persistence import stored
+from ctmcore.data.designs import SurveyDesign
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample, rows_as_given
 from ctmcore.data.shift import ShiftTerms, refuse_large_design
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.estimators import arguments
-from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.fitting.linear import FittedLinear, Strata
-
-if TYPE_CHECKING:
-    from ctmcore.data.designs import SurveyDesign
 
 
 @stored("TransformationModel")
@@ -44,9 +42,10 @@ class TransformationModel(DistributionEstimator):
         Each combination of their values gets its own h.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    traits = Traits(varying_effects=False, smooths=False)
+    _allowed: ClassVar[dict[str, arguments.Allowed]] = {
         **arguments.FAMILY,
-        "strata": arguments.COLUMNS,
+        "strata": arguments.NAMES | arguments.NONE,
     }
     _needs_covariates = False
     model_: FittedLinear
@@ -66,7 +65,7 @@ class TransformationModel(DistributionEstimator):
         self.log = log
         self.strata = strata
 
-    def fit_survey(self, X: Any, y: Any, design: "SurveyDesign") -> Self:
+    def fit_survey(self, X: Any, y: Any, design: SurveyDesign) -> Self:
         """Fit with the design's weights, and take standard errors from its strata and PSUs."""
         sample = self._sample(X, y, design.weights)
         with rows_as_given(sample.kept):
@@ -116,7 +115,7 @@ class TransformationModel(DistributionEstimator):
     def _check(self, sample: Sample) -> None:
         self._terms(sample)
 
-    def _fit(self, sample: Sample, design: "SurveyDesign | None" = None) -> FittedLinear:
+    def _fit(self, sample: Sample, design: SurveyDesign | None = None) -> FittedLinear:
         model = FittedLinear.estimate(sample, *self._terms(sample), design)
         if model.fit.status[0] & Status.NOT_CONVERGED:
             warnings.warn("The fit did not converge.", FitWarning, stacklevel=3)

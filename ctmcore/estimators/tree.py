@@ -1,12 +1,10 @@
 """The transformation tree as an estimator."""
 
 from copy import copy
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base.persistence import stored
@@ -15,7 +13,7 @@ from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
 from ctmcore.estimators import arguments
-from ctmcore.estimators.base import DistributionEstimator
+from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.trees import tree_tables
 from ctmcore.trees.binned import BinnedSample, shift_terms
 from ctmcore.trees.bins import TREE_BINS
@@ -49,11 +47,12 @@ class TransformationTree(DistributionEstimator):
         What a level that was not seen in training counts as.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **DistributionEstimator._parameter_constraints,
+    traits = Traits(rigid=True)
+    _allowed: ClassVar[dict[str, arguments.Allowed]] = {
+        **DistributionEstimator._allowed,
         **arguments.FAMILY,
         **arguments.SPLITTING,
-        "alpha": [Interval(Real, 0, 1, closed="right")],
+        "alpha": arguments.SHARE,
     }
     model_: FittedTree
 

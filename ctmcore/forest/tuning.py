@@ -37,13 +37,17 @@ def tuned_plan(
     settings: ForestSettings,
     free: Collection[str],
     n_jobs: int | None,
+    search: bool = True,
 ) -> ForestPlan:
-    """Choose the settings named in `free`, starting from their values in `settings`."""
+    """Choose the settings named in `free`, starting from their values in `settings`.
+
+    Without `search` those values stand, and the plan is the one that their choice would give.
+    """
     centering = None
     if free and len(sample) >= _FEWEST_ROWS:
         pilot = _Pilot(sample, binned, settings, free, n_jobs)
         try:
-            settings = pilot.search()
+            settings = pilot.search() if search else settings
         except InputError as error:  # With very rare events, the pilot may have drawn none.
             message = f"The forest was not tuned, because in the pilot sample: {error}"
             warnings.warn(message, FitWarning, stacklevel=2)

@@ -2,6 +2,7 @@
 
 from ctmcore.base.limits import DEFAULT_REPLICATES, MAX_REPLICATES, check_replicates
 from ctmcore.data.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
+from ctmcore.data.rows import Training
 from ctmcore.data.sample import effective_rows
 from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, Scale, make_bands
@@ -14,7 +15,6 @@ from ctmcore.inference.likelihood_ratio import (
     null_statistic,
 )
 from ctmcore.inference.refits import (
-    Training,
     design_for,
     design_replicate,
     family_of,

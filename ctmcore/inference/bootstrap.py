@@ -19,11 +19,11 @@ from ctmcore.base.randomness import RandomState, resolve_seed
 from ctmcore.data.columns import as_series
 from ctmcore.data.designs import Design, psus_by_domain
 from ctmcore.data.response import Response
+from ctmcore.data.rows import Training
 from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.distributions.family import Family
 from ctmcore.inference.bands import Bands, Figure, Replicate, Scale, make_bands
 from ctmcore.inference.refits import (
-    Training,
     design_for,
     design_replicate,
     family_of,

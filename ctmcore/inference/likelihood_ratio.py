@@ -12,14 +12,13 @@ from sklearn.base import clone
 from ctmcore.base.limits import check_replicates
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, RandomState, generator, resolve_seed
+from ctmcore.data.rows import Training
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.estimators.base import weighted_mean
-from ctmcore.estimators.boosted import BoostedCTM
-from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.inference.bootstrap import map_replicates
 from ctmcore.inference.observation import draw_responses
-from ctmcore.inference.refits import FIT_FAILURES, Training, family_of
+from ctmcore.inference.refits import FIT_FAILURES, family_of
 
 # Statistics closer than this differ only in where two optimizers stopped.
 _TIE = 1e-3
@@ -37,12 +36,7 @@ class Comparison:
 
     @classmethod
     def of(cls, model: Any, training: Training) -> Self:
-        """A forest is scored out of bag: in sample, its leaf size would decide the statistic."""
-        response = training.response
-        if isinstance(model, TransformationForest):
-            fitted = model.oob_distribution()[model.model_.plan.sample.kept]
-        else:
-            fitted = model.predict_distribution(training.X)
+        response, fitted = training.response, model.training_distribution(training.X)
         null = _unconditional(model, training)
         scores = fitted.log_likelihood(response)
         null_scores = null[np.zeros(len(response), dtype=int)].log_likelihood(response)
@@ -133,9 +127,8 @@ def null_statistic(
 
 def _unconditional(model: Any, training: Training) -> Distribution:
     """The one distribution of the model's own family that fits all rows best."""
-    if isinstance(model, BoostedCTM):
-        null, X = clone(model).set_params(n_iter=0, log=model.settings_.log), training.X
-    else:
+    null, X = model.without_covariates(), training.X
+    if null is None:
         family = family_of(model, training)
         null = TransformationModel(
             link=family.link.label, degree=max(family.degree, 1), log=family.log

@@ -1,24 +1,18 @@
 """One bootstrap replicate: a whole refit, as a pure function of the seed and its number."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
-from ctmcore.base.errors import FitWarning, InputError
+from ctmcore.base.errors import InputError
 from ctmcore.base.limits import MAX_REPLICATES
 from ctmcore.base.randomness import Purpose, generator
 from ctmcore.data.designs import Design, ReplicateWeights
 from ctmcore.data.response import Response
-from ctmcore.data.sample import effective_rows, paired_rows, sampling_weights
+from ctmcore.data.rows import Training
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
-from ctmcore.estimators.forest import TransformationForest
-from ctmcore.estimators.linear import TransformationModel
 from ctmcore.inference.bands import Replicate
 from ctmcore.inference.observation import draw_responses
 
@@ -31,56 +25,9 @@ FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
 _ROWS_PROBED = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Training:
-    """The rows that a model was fitted to."""
-
-    X: pd.DataFrame
-    response: Response
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """The rows as a user gives them. A forest remembers its weights, if they are left out."""
-        check_is_fitted(model)
-        frame, response = paired_rows(X, y)
-        weights = None if sample_weight is None else sampling_weights(sample_weight, len(frame))
-        if isinstance(model, TransformationForest):
-            sample = model.model_.plan.sample
-            if len(sample.kept) != len(frame):
-                raise InputError(
-                    f"The forest was fitted to {len(sample.kept):,} rows, but X has {len(frame):,}"
-                )
-            if weights is None:
-                weights = np.zeros(len(frame))
-                weights[sample.kept] = sample.weights
-        given = len(frame) if weights is None else effective_rows(weights)
-        if not np.isclose(given, getattr(model, "effective_rows_", given), rtol=1e-6):
-            warnings.warn(
-                "The model was fitted to other rows or sampling weights than those given here, so "
-                "the result is not valid. Give the same to both.",
-                FitWarning,
-                stacklevel=3,
-            )
-        return cls(frame, response, weights, None if groups is None else np.asarray(groups))
-
-    def take(self, rows: np.ndarray) -> Self:
-        """The rows at some positions."""
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
-        return type(self)(self.X.take(rows, axis=0), self.response[rows], weights, groups)
-
-    def present(self) -> Self:
-        """Without the rows of weight zero, which a fit never saw."""
-        return self if self.weights is None else self.take(np.flatnonzero(self.weights))
-
-
 def family_of(model: Any, training: Training) -> Family:
     """The family of a fitted model, which must be of the same kind as the training response."""
-    if isinstance(model, TransformationForest):
-        family = model.model_.plan.family  # Without its trees, a forest cannot predict.
-    else:
-        family = _probe(model, training.X, training.weights).family
+    family: Family = model.family_
     if family.kind != training.response.kind:
         raise InputError(
             f"The model was fitted to a {family.kind} response, but y is {training.response.kind}. "
@@ -126,7 +73,7 @@ def design_replicate(
 
 def design_for(model: Any, design: Design) -> Design:
     """The design as it should be used with this kind of model, or the reason it cannot be."""
-    if not isinstance(design, ReplicateWeights) or isinstance(model, TransformationModel):
+    if not isinstance(design, ReplicateWeights) or not model.traits.smooths:
         return design
     if design.method == "jackknife":
         raise InputError(

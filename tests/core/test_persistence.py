@@ -1,12 +1,16 @@
 """Saved models open whole, hold no pickles, and are refused when damaged."""
 
 import json
+import re
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import ctmcore
 from ctmcore import InputError, Response, load
 from ctmcore.base import persistence
 from tests.core.cases import MODELS, people, plain_forest
@@ -75,3 +79,11 @@ def test_size_does_not_grow_with_the_distinct_times(tmp_path):
         plain_forest().fit(X, Response.right_censored(times, event)).save(tmp_path / "model.ctm")
         sizes.append((tmp_path / "model.ctm").stat().st_size)
     assert sizes[0] == pytest.approx(sizes[1], rel=0.1)
+
+
+@pytest.mark.processes
+def test_loading_knows_every_stored_class_in_a_new_process():
+    sources = "".join(file.read_text() for file in Path(ctmcore.__file__).parent.rglob("*.py"))
+    code = "import ctmcore.loading, ctmcore.base.persistence as p; print(*p._classes)"
+    known = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert set(known) == set(re.findall(r'@stored\("(.+)"\)', sources))

@@ -8,6 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ctmcore import (
+    BoostedCTM,
+    InputError,
     Response,
     TransformationForest,
     TransformationModel,
@@ -65,3 +67,12 @@ def test_the_crps_scorer():
     expected = -model.predict_distribution(X.iloc[test]).crps(y[test]).mean()
     scores = cross_val_score(TransformationModel(), X, y, cv=3, scoring=neg_crps)
     assert scores[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "kind", [TransformationModel, TransformationTree, TransformationForest, BoostedCTM]
+)
+def test_every_argument_is_checked_and_named(kind):
+    for name in kind().get_params():
+        with pytest.raises(InputError, match=f"'{name}' parameter of {kind.__name__} must be"):
+            kind(**{name: 1j}).check_settings()

@@ -45,7 +45,11 @@ class Block:
         self.marker.write(write_value(self.place, value).encode())
 
     def load(self) -> Any:
-        return persistence.read(io.BytesIO(self.read()))
+        from ctmcore.loading import (
+            read,  # It imports the models, which `ctm status` can do without.
+        )
+
+        return read(io.BytesIO(self.read()))
 
     def read(self) -> bytes:
         try:
