@@ -1,4 +1,7 @@
-"""Rows as weights on a few atoms, so that a local fit need not touch thousands of rows."""
+"""Merging rows that have the same likelihood term. Each merged term is called an atom.
+
+A local fit then touches a few atoms instead of thousands of rows.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,6 +16,8 @@ from ctmcore.fitting.design import Atoms
 
 GRID_POINTS = 128
 _EVEN_TAIL = 0.005
+
+Ends = tuple[np.ndarray, np.ndarray]
 
 
 class Pool(NamedTuple):
@@ -38,6 +43,35 @@ class Pool(NamedTuple):
         return members[:, 0], np.where(shares[:, 1] > 0, members[:, 1], -1)
 
 
+def response_grid(
+    family: Family,
+    response: Response,
+    shift: np.ndarray,
+    location: np.ndarray | None,
+    size: int,
+    even_tail: float | None = None,
+) -> np.ndarray:
+    """About `size` points of the working scale for `pool_rows`, or none if no grid would help.
+
+    Half of the points lie at quantiles, and half are evenly spaced. In the share `even_tail` of
+    each tail the points are single values, so that a wild value stretches nothing.
+    """
+    if family.discrete or shift.shape[1]:
+        return np.empty(0)
+    ends = _working_ends(family, response, location)
+    movable = _is_movable(ends)
+    points = np.concatenate([_finite_end(low, high)[movable] for low, high in ends])
+    ordered = np.sort(points[np.isfinite(points)])
+    n = len(ordered)
+    if np.count_nonzero(np.diff(ordered)) < size:
+        return np.empty(0)
+    tail = int((even_tail or _EVEN_TAIL) * n) + 2
+    outer = np.append(2 ** np.arange(tail.bit_length()) - 1, tail)
+    inner = np.arange(1, size // 2 - 4) * (n - 1) // (size // 2 - 4)
+    even = np.linspace(ordered[tail], ordered[-1 - tail], size // 2 - 4)[1:-1]
+    return np.unique(np.concatenate([ordered[outer], ordered[-1 - outer], ordered[inner], even]))
+
+
 def pool_rows(
     family: Family,
     response: Response,
@@ -45,31 +79,20 @@ def pool_rows(
     *,
     location: np.ndarray | None = None,
     strata: np.ndarray | None = None,
-    grid_points: int | None = None,
+    grid: np.ndarray | None = None,
 ) -> Pool:
-    """Pool equal rows. With `grid_points`, many distinct values are spread linearly onto a grid.
-
-    Only rows that are described by single points go onto it: were an interval kept and its
-    truncation moved, their ratio could exceed 1 and the likelihood have no maximum.
-    """
-    offset = 0.0 if location is None else location
-    parts = [response.bounds, response.window] if response.is_truncated else [response.bounds]
-    ends = [(family.working(low) - offset, family.working(high) - offset) for low, high in parts]
+    """Merge equal rows. With a `grid`, a value is first shared between the two nearest points."""
+    ends = _working_ends(family, response, location)
     used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
-    grid = None
-    if grid_points and not family.discrete and not shift.shape[1]:
-        movable = np.all([(a == b) | np.isinf(a) | np.isinf(b) for a, b in ends], axis=0)
-        points = [np.where(np.isfinite(low), low, high) for low, high in ends]
-        grid = _grid([t[movable & u] for t, u in zip(points, used, strict=True)], grid_points)
-
+    grid = grid if grid is not None and len(grid) else None
     columns: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
     for part, ((low, high), sign) in enumerate(zip(ends, (1.0, -1.0), strict=False)):
         if grid is None:
             columns.append((low, high, used[part].astype(float), sign))
             continue
-        moves = movable & used[part]
-        cell = count_below(grid[1:-1], points[part])
-        fraction = np.where(moves, (points[part] - grid[cell]) / np.diff(grid)[cell], 0.0)
+        moves, point = _is_movable(ends) & used[part], _finite_end(low, high)
+        cell = count_below(grid[1:-1], point)
+        fraction = np.where(moves, (point - grid[cell]) / np.diff(grid)[cell], 0.0)
         for target, share in ((grid[cell], used[part] - fraction), (grid[cell + 1], fraction)):
             moved_low, moved_high = (
                 np.where(moves & np.isfinite(end), target, end) for end in (low, high)
@@ -93,20 +116,24 @@ def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray
     return np.flatnonzero(np.diff(np.maximum.accumulate(inverse), prepend=-1)), inverse
 
 
-def _grid(parts: list[np.ndarray], size: int) -> np.ndarray | None:
-    """Half at quantiles and half evenly spaced, or None if the values are few.
+def _working_ends(family: Family, response: Response, location: np.ndarray | None) -> list[Ends]:
+    """The ends of each row's observation and then, if there is truncation, of its window."""
+    offset = 0.0 if location is None else location
+    parts = [response.bounds, response.window] if response.is_truncated else [response.bounds]
+    return [(family.working(low) - offset, family.working(high) - offset) for low, high in parts]
 
-    Far in the tails the points are single values, so that a wild one stretches nothing.
+
+def _is_movable(ends: list[Ends]) -> np.ndarray:
+    """Which rows are described by single points, and so may go onto a grid.
+
+    If an interval were kept and its truncation moved, the ratio of their probabilities could
+    exceed 1, and the likelihood would have no maximum.
     """
-    ordered = np.sort(np.concatenate(parts))
-    n = len(ordered)
-    if np.count_nonzero(np.diff(ordered)) < size:
-        return None
-    tail = int(_EVEN_TAIL * n) + 2
-    outer = np.append(2 ** np.arange(tail.bit_length()) - 1, tail)
-    inner = np.arange(1, size // 2 - 4) * (n - 1) // (size // 2 - 4)
-    even = np.linspace(ordered[tail], ordered[-1 - tail], size // 2 - 4)[1:-1]
-    return np.unique(np.concatenate([ordered[outer], ordered[-1 - outer], ordered[inner], even]))
+    return np.all([(low == high) | np.isinf(low) | np.isinf(high) for low, high in ends], axis=0)
+
+
+def _finite_end(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(low), low, high)
 
 
 def _distinct_atoms(

@@ -18,7 +18,7 @@ from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.fitting.likelihood import Likelihood
-from ctmcore.fitting.pooling import GRID_POINTS, distinct_rows, pool_rows
+from ctmcore.fitting.pooling import GRID_POINTS, distinct_rows, pool_rows, response_grid
 from ctmcore.forest.centering import Centering
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.bins import FOREST_BINS, Binning
@@ -31,6 +31,8 @@ _ROWS_PER_SHARD = 10_000_000
 _WEIGHTS_PER_BLOCK = 8_000_000
 _DONORS = 2**16
 _MOST_DILUTION = 0.3
+# Files without a grid were fitted with this tail share, so it must never change.
+_EVEN_TAIL_OF_OLD_FILES = 0.005
 
 
 def trees_per_shard(n_rows: int) -> int:
@@ -81,7 +83,8 @@ class Queries:
 class ForestPlan:
     """The training rows with their family, bins, centering and settings.
 
-    Rows are numbered among those of positive weight.
+    Rows are numbered among those of positive weight. `grid` holds the points that the responses
+    are pooled onto, and is empty if they are used as they are.
     """
 
     sample: BinnedSample
@@ -89,10 +92,21 @@ class ForestPlan:
     family: Family
     centering: Centering | None = None
     grid_points: int = GRID_POINTS
+    grid: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.grid is None:
+            rows = self.response, self.sample.shift_matrix, self._location
+            grid = response_grid(self.family, *rows, self.grid_points, _EVEN_TAIL_OF_OLD_FILES)
+            object.__setattr__(self, "grid", grid)
 
     @classmethod
     def build(
-        cls, sample: BinnedSample, settings: ForestSettings, centering: Centering | None
+        cls,
+        sample: BinnedSample,
+        settings: ForestSettings,
+        centering: Centering | None,
+        grid_points: int = GRID_POINTS,
     ) -> "ForestPlan":
         location = None if centering is None else centering.location
         family = Family.for_response(
@@ -109,7 +123,8 @@ class ForestPlan:
             codes[:, len(bins.positions)] = binning.codes(location)
             bins = replace(bins, binnings=(*bins.binnings, binning))
             sample = replace(sample, bins=bins, codes=codes)
-        return cls(sample, settings, family, centering)
+        grid = response_grid(family, sample.response, sample.shift_matrix, location, grid_points)
+        return cls(sample, settings, family, centering, grid_points, grid)
 
     @property
     def features(self) -> Features:
@@ -126,6 +141,10 @@ class ForestPlan:
     def __len__(self) -> int:
         return len(self.sample)
 
+    @property
+    def _location(self) -> np.ndarray | None:
+        return None if self.centering is None else self.centering.location
+
     @cached_property
     def likelihood(self) -> Likelihood:
         sample = self.sample
@@ -133,8 +152,8 @@ class ForestPlan:
             self.family,
             sample.response,
             sample.shift_matrix,
-            location=None if self.centering is None else self.centering.location,
-            grid_points=self.grid_points,
+            location=self._location,
+            grid=self.grid,
         )
         return Likelihood(self.family, sample.shift, pool, sample.weights)
 

@@ -180,8 +180,7 @@ class _Pilot:
         )
         same_trees = replace(small, pull=0.0)
         if same_trees not in self._forests:
-            plan = ForestPlan.build(self._sample, small, self.centering(settings))
-            plan = replace(plan, grid_points=_GRID_POINTS)
+            plan = ForestPlan.build(self._sample, small, self.centering(settings), _GRID_POINTS)
             self._forests[same_trees] = FittedForest.grow(plan, self._n_jobs)
         forest = self._forests[same_trees]
         if forest.plan.settings == small:

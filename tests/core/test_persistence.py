@@ -13,6 +13,7 @@ import pytest
 import ctmcore
 from ctmcore import InputError, Response, load
 from ctmcore.base import persistence
+from ctmcore.fitting import pooling
 from tests.core.cases import MODELS, people, plain_forest
 
 P = [0.1, 0.5, 0.9]
@@ -41,6 +42,21 @@ def test_models_of_format_version_1_open():
     assert len(stored["models"]) == 5
     for model, quantiles in stored["models"]:
         np.testing.assert_allclose(model.predict_distribution(X).quantile(P), quantiles, rtol=1e-8)
+
+
+def test_saved_forests_do_not_move_with_the_grid_constants(tmp_path, monkeypatch):
+    """The file holds a centered and a censored forest with no stored grid, and their quantiles."""
+    X, y, _ = people()
+    forest = plain_forest().fit(X, y)
+    forest.save(tmp_path / "new.ctm")
+    monkeypatch.setattr(pooling, "_EVEN_TAIL", 0.05)
+    assert not np.array_equal(plain_forest().fit(X, y).predict(X), forest.predict(X))
+    np.testing.assert_array_equal(load(tmp_path / "new.ctm").predict(X), forest.predict(X))
+    stored = load(Path(__file__).with_name("gridded-forests-v1.ctm"))
+    for model, quantiles in stored["models"]:
+        assert model.model_.plan.likelihood.pool.gridded
+        predicted = model.predict_distribution(stored["X"]).quantile(P)
+        np.testing.assert_allclose(predicted, quantiles, rtol=1e-8)
 
 
 def test_a_directory_of_shards_is_a_forest(tmp_path):
