@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import Family
-from ctmcore.distributions.mixture import probabilities
+from ctmcore.distributions.protocol import probabilities
 
 
 @dataclass(frozen=True, eq=False)

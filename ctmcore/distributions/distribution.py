@@ -18,7 +18,8 @@ from ctmcore.base.randomness import RandomState, resolve_seed
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
-from ctmcore.distributions.mixture import Mixture, probabilities
+from ctmcore.distributions.mixture import Mixture
+from ctmcore.distributions.protocol import probabilities
 
 # Integrals over p use the trapezoid rule in normal scores, which suits the tails.
 _SCORES = np.linspace(-7, 7, 281)
@@ -185,9 +186,9 @@ class Distribution:
         beyond = above | (below & (family.is_open_below or truncated[0]))
         return self.flagged(beyond, Status.EXTRAPOLATED)
 
-    def average(self, weights: Any) -> Mixture:
+    def average(self, weights: Any) -> "SplineMixture":
         """Average the CDFs with each row of `weights` (cells × rows, dense or sparse)."""
-        return Mixture.of(self, sparse.csr_array(weights))
+        return SplineMixture.of(self, sparse.csr_array(weights))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Distribution"]) -> "Distribution":
@@ -286,3 +287,25 @@ class Distribution:
             quantiles, y = np.maximum(quantiles, len(steps)), np.maximum(y, len(steps))
         pinball = (quantiles - y) * ((y <= quantiles) - _NODES)
         return summed + 2 * (pinball * _NODE_WEIGHTS).sum(axis=1)
+
+
+class SplineMixture(Mixture[Distribution]):
+    """An average of fitted distributions, whose densities let Newton's method find quantiles."""
+
+    def pdf(self, v: Any) -> np.ndarray:
+        return self.average(self.parts.pdf(v))
+
+    def _invert(self, p: np.ndarray) -> np.ndarray:
+        parts, family = self.parts, self.family
+        components = kernels.Components(
+            int(family.link),
+            as_input(parts.theta),
+            as_input(np.zeros(len(parts)) if parts.location is None else parts.location),
+            as_input(self.shares.indptr, np.int64),
+            as_input(self.shares.indices, np.int64),
+            as_input(self.shares.data),
+        )
+        # Averaged quantiles only start the search.
+        t = np.ascontiguousarray(self.average(parts._working_quantiles(p[None, :])))
+        kernels.average_quantiles(family.spline, components, as_input(p), t)
+        return family.natural(t)

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 
 from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import level_name
-from ctmcore.distributions.distribution import Distribution
-from ctmcore.distributions.mixture import Mixture
+from ctmcore.distributions.distribution import Distribution, SplineMixture
 from ctmcore.plots import _style
 
 MAX_CURVES = 1_000
@@ -19,7 +18,7 @@ _MAX_MARKERS = 60
 
 
 def densities(
-    distribution: Distribution | Mixture,
+    distribution: Distribution | SplineMixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -41,7 +40,7 @@ def densities(
 
 
 def cdfs(
-    distribution: Distribution | Mixture,
+    distribution: Distribution | SplineMixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -55,7 +54,7 @@ def cdfs(
 
 
 def survival(
-    distribution: Distribution | Mixture,
+    distribution: Distribution | SplineMixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -69,7 +68,7 @@ def survival(
     return ax
 
 
-def survival_times(distribution: Distribution | Mixture) -> np.ndarray:
+def survival_times(distribution: Distribution | SplineMixture) -> np.ndarray:
     """Times up to the end of the support, beyond which a survival curve is a guess."""
     family = distribution.family
     if family.discrete:
@@ -78,7 +77,7 @@ def survival_times(distribution: Distribution | Mixture) -> np.ndarray:
     return np.linspace(min(0.0, start), end, _MAX_POINTS)
 
 
-def central_values(distribution: Distribution | Mixture, tail: float = 0.002) -> np.ndarray:
+def central_values(distribution: Distribution | SplineMixture, tail: float = 0.002) -> np.ndarray:
     """Response values (ordinal: codes) that span nearly all of every row's distribution."""
     family = distribution.family
     if family.levels:
@@ -96,7 +95,7 @@ def central_values(distribution: Distribution | Mixture, tail: float = 0.002) ->
 
 
 def _draw(
-    distribution: Distribution | Mixture,
+    distribution: Distribution | SplineMixture,
     function: Callable[[Any], np.ndarray],
     names: Sequence[Any] | None,
     at: Any,
