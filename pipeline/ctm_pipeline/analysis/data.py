@@ -39,12 +39,17 @@ class DataSpec(Reading):
     weights: str | None = None
     strata: str | None = None
     psu: str | None = None
+    fpc: str | None = None
+    calibrated_on: Names = ()
     replicate_weights: Names = ()
     subpopulation: dict[str, Condition] = Field(default_factory=dict)
     complete_cases: bool = False
     hold_out: Literal["rows", "psu"] = "rows"
+    check_total_row: bool = True
 
-    _distinct_names = field_validator("covariates", "replicate_weights")(check_distinct)
+    _distinct_names = field_validator("covariates", "calibrated_on", "replicate_weights")(
+        check_distinct
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -73,6 +78,10 @@ class DataSpec(Reading):
                 raise ValueError(f"{name!r} is part of the response, so it cannot be a covariate")
             if name == self.weights:
                 raise ValueError(f"{name!r} is part of the response, so it cannot be the weights")
+        if self.fpc and self.fpc in (self.weights, self.strata, self.psu):
+            raise ValueError("`fpc` must be another column than `weights`, `strata` and `psu`")
+        if self.calibrated_on and self.weights is None:
+            raise ValueError("`calibrated_on` needs `weights`, the calibrated weights")
         if self.hold_out == "psu" and self.psu is None:
             raise ValueError('`hold_out = "psu"` needs `psu`')
         if self.replicate_weights and self.weights is None:
@@ -89,6 +98,6 @@ class DataSpec(Reading):
     @property
     def named_columns(self) -> tuple[str, ...]:
         """The columns to read, apart from the replicate weights, which may be patterns."""
-        design = (name for name in (self.weights, self.strata, self.psu) if name is not None)
+        design = filter(None, (self.weights, self.strata, self.psu, self.fpc, *self.calibrated_on))
         names = (*self.response.columns, *self.covariates, *design, *self.subpopulation)
         return tuple(dict.fromkeys(names))

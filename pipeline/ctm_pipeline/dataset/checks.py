@@ -1,5 +1,7 @@
 """Faults in a table that show only once the part of each column is known."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -10,10 +12,10 @@ from ctmcore.base.errors import InputError, refuse_rows
 from ctmcore.base.limits import MAX_LEVELS
 
 
-def check_names(table: Table, data: DataSpec) -> None:
+def check_names(table: Table, data: DataSpec, domains: Sequence[str]) -> None:
     """Settings for a column under another spelling would be ignored in silence."""
     used: dict[int, str] = {}
-    for name in (*data.named_columns, *data.columns):
+    for name in (*data.named_columns, *domains, *data.columns):
         if name not in data.named_columns and not table.has(name):
             raise InputError(
                 f"[data.columns]: {table.file.name} has no column {name!r}. "
@@ -27,15 +29,17 @@ def check_names(table: Table, data: DataSpec) -> None:
 
 
 def check_values(
-    data: DataSpec, name: str, column: Values, analyzed: np.ndarray, *, is_weight: bool
+    data: DataSpec, name: str, column: Values, analyzed: np.ndarray, *, is_replicate: bool
 ) -> None:
+    is_weight = is_replicate or name == data.weights
     if is_weight or name in (data.strata, data.psu):
         part = "weight" if is_weight else "stratum" if name == data.strata else "PSU"
         refuse_rows(
             pd.isna(column.data)[analyzed],
             f"the {part} is missing. Fill it in, or leave such rows out with `subpopulation`",
         )
-    if is_weight:
+    # Calibration can make a replicate weight negative, and surveys publish such weights.
+    if name == data.weights:
         refuse_rows((column.data < 0)[analyzed], "the weight is negative")
     if not column.info.is_factor and (is_weight or name in data.covariates):
         refuse_rows(np.isinf(column.data)[analyzed], "the value is infinite")
@@ -52,13 +56,18 @@ def check_for_total(file: str, name: str, column: Values, numbers: np.ndarray) -
             row = numbers[np.isfinite(column.data)][-1]
             raise InputError(
                 f"{file}, column {name!r}, row {row:,}: this is the total of the rows above. "
-                "Remove that row."
+                "Remove that row or, if it is an observation, set check_total_row = false in "
+                "[data]."
             )
 
 
-def check_covariate(file: str, name: str, info: ColumnInfo, rows: int) -> None:
+def check_has_values(file: str, name: str, info: ColumnInfo, rows: int) -> None:
     if info.missing == rows:
         raise InputError(f"{file}, column {name!r}: has no value in any row that is analyzed.")
+
+
+def check_covariate(file: str, name: str, info: ColumnInfo, rows: int) -> None:
+    check_has_values(file, name, info, rows)
     if len(info.levels) > MAX_LEVELS:
         raise InputError(
             f"{file}, column {name!r}: has {len(info.levels):,} levels, and the limit is "

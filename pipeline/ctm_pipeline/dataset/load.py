@@ -4,18 +4,25 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
-from ctm_pipeline.analysis.data import DataSpec
-from ctm_pipeline.dataset.checks import check_covariate, check_for_total, check_names, check_values
+from ctm_pipeline.dataset.checks import (
+    check_covariate,
+    check_for_total,
+    check_has_values,
+    check_names,
+    check_values,
+)
 from ctm_pipeline.dataset.outcome import (
     build_response,
     censoring_notes,
     naming_rows,
     response_requests,
 )
-from ctm_pipeline.dataset.rows import Dataset, DataSummary, SurveyColumns
-from ctm_pipeline.dataset.selection import empty_rows, select_rows
+from ctm_pipeline.dataset.replicates import check_replicates, replicate_columns
+from ctm_pipeline.dataset.rows import Dataset, DataSummary
+from ctm_pipeline.dataset.selection import select_rows
+from ctm_pipeline.dataset.survey import calibration_notes, survey_columns
 from ctm_pipeline.tables import Request, Table, Values, checksum, open_table
-from ctm_pipeline.tables.levels import natural_order
+from ctm_pipeline.tables.levels import natural_order, used_levels
 from ctmcore.base.errors import InputError
 from ctmcore.data.response import Response
 from ctmcore.data.sample import effective_rows
@@ -25,11 +32,15 @@ def load_dataset(analysis: Analysis) -> Dataset:
     """Read the columns that the analysis needs, and keep the rows that it can use."""
     data = analysis.data
     with open_table(data.path, data, data.named_columns) as table:
-        replicates = _replicate_columns(table, data)
-        check_names(table, data)
-        columns, numbers = table.read(_requests(analysis, replicates))
+        domains = _domain_columns(table, analysis)
+        replicates = replicate_columns(table, data, (*data.named_columns, *domains))
+        check_names(table, data, domains)
+        columns, numbers = table.read(_requests(analysis, domains, replicates))
         file_checksum = table.file.checksum()
     file = table.file.name
+    # A column that only a cube names has no say in which rows are fitted.
+    for_cubes = {name: columns.pop(name) for name in domains if name not in data.named_columns}
+    check_replicates(file, data, {name: columns[name].data for name in replicates})
 
     analyzed, left_out = select_rows(data, columns)
     if not analyzed.any():
@@ -38,26 +49,30 @@ def load_dataset(analysis: Analysis) -> Dataset:
     rows = numbers[analyzed]
     for name, column in columns.items():
         with naming_rows(file, rows, (name,)):
-            check_values(
-                data, name, column, analyzed, is_weight=name in (data.weights, *replicates)
-            )
+            check_values(data, name, column, analyzed, is_replicate=name in replicates)
     with naming_rows(file, rows, data.response.columns):
         response = build_response(data.response, columns, analyzed)
     notes = table.notes + censoring_notes(data.response, columns, analyzed)
-    check_for_total(file, data.response.name, columns[data.response.name], numbers)
+    if data.check_total_row and not table.typed:
+        check_for_total(file, data.response.name, columns[data.response.name], numbers)
 
     weights = columns[data.weights].data[analyzed] if data.weights else None
-    design = _survey_columns(data, columns, analyzed, replicates)
+    design = survey_columns(data, columns, analyzed, replicates, file, numbers)
+    notes += calibration_notes(design)
     clusters = design.clusters()
+    columns |= for_cubes
+    response_only = set(data.response.columns) - set(data.covariates)
     # Each column is narrowed and released in turn, so that the table is never held twice.
     used = {
-        name: _narrow(columns.pop(name), analyzed, keep_levels=name not in data.covariates)
-        for name in dict.fromkeys((*data.response.columns, *data.covariates))
+        name: _narrow(columns.pop(name), analyzed, keep_levels=name in response_only)
+        for name in dict.fromkeys((*data.response.columns, *data.covariates, *domains))
     }
     for name in data.covariates:
         for term in analysis.model.terms or ():
             used[name] = _with_levels(used[name], term.nodes(name))
         check_covariate(file, name, used[name].info, len(rows))
+    for name in domains:
+        check_has_values(file, name, used[name].info, len(rows))
 
     summary = DataSummary(
         location=data.path,
@@ -79,69 +94,49 @@ def load_dataset(analysis: Analysis) -> Dataset:
         strata=None if design.strata is None else len(design.strata.categories),
         psus=None if clusters is None else int(clusters.max()) + 1,
     )
-    X = pd.DataFrame(
-        {name: used[name].data for name in data.covariates}, pd.RangeIndex(len(rows)), copy=False
+    X, beside = (
+        pd.DataFrame({n: used[n].data for n in names}, pd.RangeIndex(len(rows)), copy=False)
+        for names in (data.covariates, domains)
     )
     groups = clusters[design.analyzed] if clusters is not None and data.hold_out == "psu" else None
-    return Dataset(X, response, weights, groups, design, rows, summary)
+    return Dataset(X, response, weights, groups, design, rows, summary, beside)
 
 
-def _replicate_columns(table: Table, data: DataSpec) -> tuple[str, ...]:
-    """A pattern such as "wt*" does not take in the full-sample weight, or any other part."""
-    found = (name for pattern in data.replicate_weights for name in table.matching(pattern))
-    taken = {table.position(name) for name in data.named_columns}
-    names = {table.position(name): name for name in found if table.position(name) not in taken}
-    if data.replicate_weights and len(names) < 2:
-        raise InputError(
-            f"[data] replicate_weights: matches {len(names)} columns of {table.file.name} that "
-            "are not otherwise in use; at least 2 are needed."
-        )
-    return tuple(names.values())
+def _domain_columns(table: Table, analysis: Analysis) -> tuple[str, ...]:
+    """The axes of domain cubes that are not covariates."""
+    names: dict[str, None] = {}
+    for cube_name, cube in analysis.cubes.items():
+        for name in cube.over if cube.kind == "domain" else ():
+            if name not in analysis.data.covariates:
+                try:
+                    table.position(name)
+                except InputError as error:
+                    raise InputError(f"[cubes.{cube_name}] over: {error}") from None
+                names[name] = None
+    return tuple(names)
 
 
-def _requests(analysis: Analysis, replicates: tuple[str, ...]) -> dict[str, Request]:
+def _requests(
+    analysis: Analysis, domains: tuple[str, ...], replicates: tuple[str, ...]
+) -> dict[str, Request]:
     data = analysis.data
-    requests = dict.fromkeys(data.named_columns, Request())
+    requests = dict.fromkeys((*data.named_columns, *domains), Request())
     for term in analysis.model.terms or ():
         undeclared = (name for name in term.factor_columns if not data.column(name).kind)
         requests |= dict.fromkeys(undeclared, Request("categorical"))
     for name in filter(None, (data.strata, data.psu)):
         if name not in (*data.covariates, *data.subpopulation):
             requests[name] = Request("categorical", is_design=True)
-    for name in filter(None, (data.weights, *replicates)):
+    for name in filter(None, (data.weights, data.fpc, *replicates)):
         requests[name] = Request("numeric", is_design=True)
     return requests | response_requests(data.response)
-
-
-def _survey_columns(
-    data: DataSpec, columns: dict[str, Values], analyzed: np.ndarray, replicates: tuple[str, ...]
-) -> SurveyColumns:
-    in_design = ~empty_rows(columns)
-    for name in filter(None, (data.strata, data.psu)):
-        in_design &= ~pd.isna(columns[name].data)
-    strata, psu = (
-        _used_levels(pd.Categorical(columns[name].data[in_design])) if name else None
-        for name in (data.strata, data.psu)
-    )
-    matrix = np.empty((analyzed.sum(), len(replicates)), order="F")
-    for position, name in enumerate(replicates):
-        matrix[:, position] = columns.pop(name).data[analyzed]
-    return SurveyColumns(
-        strata, psu, analyzed[in_design], matrix if replicates else None, replicates
-    )
-
-
-def _used_levels(values: pd.Categorical) -> pd.Categorical:
-    """As `remove_unused_categories`, which sorts the rows and so is slow on millions."""
-    counts = values.value_counts(dropna=True).to_numpy()
-    return values if counts.all() else values.set_categories(values.categories[counts > 0])
 
 
 def _narrow(column: Values, analyzed: np.ndarray, *, keep_levels: bool) -> Values:
     values = column.data if analyzed.all() else column.data[analyzed]
     changes: dict[str, object] = {"missing": int(pd.isna(values).sum())}
     if isinstance(values, pd.Categorical) and not keep_levels:
-        values = _used_levels(values)
+        values = used_levels(values)
         changes["levels"] = tuple(values.categories)
     return Values(values, column.info.model_copy(update=changes))
 

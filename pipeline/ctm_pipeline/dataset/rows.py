@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from ctm_pipeline.dataset.outcome import naming_rows
+from ctm_pipeline.dataset.survey import SurveyColumns
 from ctm_pipeline.tables import ColumnInfo
 from ctm_pipeline.tables.files import file_name
 from ctmcore.data.response import Response
@@ -41,24 +42,6 @@ class DataSummary(BaseModel):
 
 
 @dataclass(frozen=True)
-class SurveyColumns:
-    """Strata and PSUs of all rows that have them, so that a subpopulation keeps its design."""
-
-    strata: pd.Categorical | None
-    psu: pd.Categorical | None
-    analyzed: np.ndarray
-    replicate_weights: np.ndarray | None
-    replicate_names: tuple[str, ...]
-
-    def clusters(self) -> np.ndarray | None:
-        """A number for each row's PSU. PSU names may repeat across strata."""
-        if self.psu is None:
-            return None
-        stratum = 0 if self.strata is None else self.strata.codes.astype(np.int64)
-        return pd.factorize(stratum * len(self.psu.categories) + self.psu.codes, sort=True)[0]
-
-
-@dataclass(frozen=True)
 class Dataset:
     """The analyzed rows, in the order of the file. `rows` are their numbers there."""
 
@@ -69,6 +52,8 @@ class Dataset:
     design: SurveyColumns
     rows: np.ndarray
     summary: DataSummary
+    domains: pd.DataFrame
+    """The columns that define the cells of domain cubes and are not covariates."""
 
     def __len__(self) -> int:
         return len(self.response)
@@ -76,6 +61,11 @@ class Dataset:
     @property
     def columns(self) -> dict[str, ColumnInfo]:
         return self.summary.columns
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The covariates and, beside them, the columns of `domains`."""
+        return pd.concat([self.X, self.domains], axis=1)
 
     @property
     def row_weights(self) -> np.ndarray:
@@ -89,26 +79,43 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """SHA-256 of all that a fit or a replicate sees, whatever format it came in."""
-        digest = hashlib.sha256()
-        for part in self._parts():
-            if isinstance(part, np.ndarray):
-                digest.update(f"{part.dtype}{part.shape}".encode())
-                digest.update(part.ravel(order="K").data)
-            else:
-                digest.update(json.dumps(part).encode())
-        return digest.hexdigest()
+        return _digest(self._parts())
+
+    def column_fingerprint(self, names: Iterable[str]) -> str:
+        """SHA-256 of these columns of `frame`. The fit's `fingerprint` leaves out `domains`."""
+        return _digest(_frame_parts(self.frame[list(names)]))
 
     def _parts(self) -> Iterator[object]:
         y, design = self.response, self.design
         yield from (list(self.X), y.kind, y.levels, y.floor, y.step, y.lower, y.upper)
         yield from (y.truncation_lower, y.truncation_upper, self.weights, self.groups)
         yield from (design.analyzed, design.replicate_weights, *self.summary.model_files.values())
-        for column in (*(self.X[name].values for name in self.X), design.strata, design.psu):
-            if isinstance(column, pd.Categorical):
-                yield from (list(column.categories), column.ordered, column.codes)
-            else:
-                yield column
+        yield from (*(self.X[name].values for name in self.X), design.strata, design.psu)
+        if design.fpc is not None:
+            yield design.fpc
+        if design.calibrated_on is not None:
+            yield from (design.weights, *_frame_parts(design.calibrated_on))
 
     def naming_rows(self) -> AbstractContextManager[None]:
         """Within this context, errors about rows name them as the file does."""
         return naming_rows(file_name(self.summary.location), self.rows)
+
+
+def _frame_parts(frame: pd.DataFrame) -> list[object]:
+    return [list(frame), *(frame[name].values for name in frame)]
+
+
+def _digest(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        for piece in _factor_parts(part) if isinstance(part, pd.Categorical) else [part]:
+            if isinstance(piece, np.ndarray):
+                digest.update(f"{piece.dtype}{piece.shape}".encode())
+                digest.update(piece.ravel(order="K").data)
+            else:
+                digest.update(json.dumps(piece).encode())
+    return digest.hexdigest()
+
+
+def _factor_parts(factor: pd.Categorical) -> list[object]:
+    return [list(factor.categories), factor.ordered, factor.codes]

@@ -94,10 +94,12 @@ def data(study: Study) -> list[Section]:
     if summary.left_out:
         rows = [[reason, f"{count:,}"] for reason, count in summary.left_out.items()]
         parts.append(Table(["Left out, by the first reason that applies", "Rows"], rows))
+    parts_played = dict.fromkeys(spec.response.columns, "response")
+    parts_played |= dict.fromkeys(spec.covariates, "covariate")
     rows = [
         [
             name if column.label == name else f"{name}: {column.label}",
-            "covariate" if name in spec.covariates else "response",
+            parts_played.get(name, "defines domains"),
             _describe(study, name),
             f"{column.missing:,}",
         ]

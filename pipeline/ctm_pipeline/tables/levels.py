@@ -5,6 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+import pandas as pd
+
 from ctm_pipeline.tables.column import toml_text
 from ctm_pipeline.tables.info import Spellings, as_number
 from ctm_pipeline.tables.numbers import MISSING_WORDS
@@ -47,6 +49,12 @@ def natural_order(levels: set[str]) -> list[str]:
     if None in numbers.values():
         return sorted(levels)
     return sorted(levels, key=lambda level: (numbers[level], level))
+
+
+def used_levels(values: pd.Categorical) -> pd.Categorical:
+    """As `remove_unused_categories`, which sorts the rows and so is slow on millions."""
+    counts = values.value_counts(dropna=True).to_numpy()
+    return values if counts.all() else values.set_categories(values.categories[counts > 0])
 
 
 def doubts(levels: Sequence[str]) -> Iterator[str]:
