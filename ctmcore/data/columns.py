@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ctmcore.base.errors import InputError, RowError
 
@@ -57,3 +58,9 @@ def level_codes(data: Any, levels: Sequence[Level]) -> tuple[np.ndarray, np.ndar
     lookup = np.array([position.get(plain_level(level), np.nan) for level in distinct] + [np.nan])
     codes = lookup[found]
     return codes, np.isnan(codes) & (found >= 0)
+
+
+def members_of(cells: np.ndarray, count: int) -> sparse.csr_array:
+    """Marks the rows of each of `count` cells, given each row's cell or -1: cells × rows."""
+    rows = np.flatnonzero(cells >= 0)
+    return sparse.csr_array((np.ones(len(rows)), (cells[rows], rows)), shape=(count, len(cells)))

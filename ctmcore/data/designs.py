@@ -6,11 +6,13 @@ from typing import Protocol, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 from ctmcore.base.errors import InputError, RowError
 from ctmcore.base.limits import DEFAULT_REPLICATES, check_replicates
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator
+from ctmcore.data.columns import members_of
 
 LONELY_PSU_OPTIONS = ("fail", "remove", "certainty", "adjust", "average")
 REPLICATE_METHODS = ("bootstrap", "brr", "fay", "successive_difference", "jackknife")
@@ -230,10 +232,13 @@ class ReplicateWeights:
 
 def psus_by_domain(design: Design, domains: NDArray[np.integer], count: int) -> NDArray[np.int64]:
     """How many resampled PSUs have rows in each of `count` domains. A row in none has -1."""
-    units = design.units
-    inside = (domains >= 0) & (units >= 0) & (design.weights > 0)
-    pairs = np.unique(units[inside] * count + domains[inside])
-    return np.bincount(pairs % count, minlength=count)
+    return psus_by_cell(design, members_of(domains, count))
+
+
+def psus_by_cell(design: Design, members: sparse.csr_array) -> NDArray[np.int64]:
+    """How many resampled PSUs have rows in each cell."""
+    units = np.where(design.weights > 0, design.units, -1)
+    return np.diff((members @ members_of(units, units.max() + 1).T.tocsr()).indptr)
 
 
 def _codes(labels: ArrayLike, what: str) -> tuple[NDArray[np.int64], pd.Index]:

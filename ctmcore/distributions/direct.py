@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
+from ctmcore.data.columns import members_of
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.protocol import probabilities
@@ -14,7 +16,7 @@ from ctmcore.distributions.protocol import probabilities
 
 @dataclass(frozen=True, eq=False)
 class DirectEstimates:
-    """The empirical distribution of each domain, with the methods of a `Mixture`."""
+    """The empirical distribution of each domain."""
 
     family: Family
     values: list[np.ndarray]
@@ -30,12 +32,34 @@ class DirectEstimates:
         count: int,
     ) -> Self | None:
         """None for censored or truncated responses. A row in no domain has -1."""
-        rows = np.flatnonzero((domains >= 0) & (weights > 0))
+        return cls.within(family, response, weights, members_of(domains, count))
+
+    @classmethod
+    def within(
+        cls, family: Family, response: Response, weights: np.ndarray, members: sparse.csr_array
+    ) -> Self | None:
+        """The same, of the rows that `members` (cells × rows) marks."""
+        members = sparse.csr_array(members * (weights > 0))
+        members.eliminate_zeros()
+        rows, ends = members.indices, members.indptr[1:-1]
         if not response[rows].is_complete:
             return None
-        rows = rows[np.argsort(domains[rows], kind="stable")]
-        ends = np.searchsorted(domains[rows], np.arange(1, count))
         return cls(family, np.split(response.values[rows], ends), np.split(weights[rows], ends))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, cells: Any) -> Self:
+        chosen = np.atleast_1d(np.arange(len(self))[cells])
+        return type(self)(
+            self.family, [self.values[c] for c in chosen], [self.weights[c] for c in chosen]
+        )
+
+    def cdf(self, v: Any) -> np.ndarray:
+        return 1 - self.sf(v)
+
+    def cdf_at(self, v: Any) -> np.ndarray:
+        return np.array([self[cell].cdf([value])[0, 0] for cell, value in enumerate(v)])
 
     def quantile(self, p: ArrayLike, codes: bool = False) -> np.ndarray:
         p = probabilities(p)

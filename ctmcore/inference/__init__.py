@@ -5,7 +5,8 @@ from ctmcore.data.designs import Design, ReplicateWeights, SurveyDesign, psus_by
 from ctmcore.data.rows import Training
 from ctmcore.data.sample import effective_rows
 from ctmcore.distributions.direct import DirectEstimates
-from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, Scale, make_bands
+from ctmcore.figures.scales import Scale
+from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, make_bands
 from ctmcore.inference.bootstrap import parametric_bootstrap, survey_bootstrap
 from ctmcore.inference.diagnostics import Diagnostics, diagnose, row_scores
 from ctmcore.inference.likelihood_ratio import (

@@ -3,19 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.special import stdtrit
 
-from ctmcore.data.designs import Design, ReplicateWeights
+from ctmcore.data.designs import Design, ReplicateWeights, psus_by_cell
 from ctmcore.data.response import Response
+from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.distributions.family import Family
+from ctmcore.figures.cells import Cells
+from ctmcore.figures.request import Request
+from ctmcore.figures.scales import Floats, Scale
 
-Floats = NDArray[np.float64]
 Key = TypeVar("Key", bound=Hashable)
 
 _CRITICAL_VALUES_TRIED = 48
@@ -44,69 +48,6 @@ class BandStatus(IntEnum):
         )[self]
 
 
-@dataclass(frozen=True)
-class Scale:
-    """Where a figure can lie, and the scale on which its band is symmetric.
-
-    A replicate that strays from the estimate by more than `span`, the range of the responses, has
-    run off along a flat tail: it tells on which side the figure may lie, and not how far.
-    """
-
-    kind: Literal["linear", "log", "probability", "whole"] = "linear"
-    low: float = -math.inf
-    high: float = math.inf
-    span: float = math.inf
-
-    @classmethod
-    def of_probabilities(cls) -> Self:
-        return cls("probability", 0, 1)
-
-    @classmethod
-    def of_means(cls, family: Family, response: Response) -> Self:
-        if family.levels:
-            return cls("linear", family.level_scores.min(), family.level_scores.max())
-        least, most = response.range
-        if family.discrete:
-            return cls("linear", 0, span=most + 1)
-        is_duration = least >= 0 and np.isinf(response.upper).any()
-        low = max(family.floor, 0) if is_duration else family.floor
-        return cls("log" if family.log else "linear", low, span=most - least)
-
-    @classmethod
-    def of_quantiles(cls, family: Family, response: Response) -> Self:
-        if family.levels:
-            return cls("whole", 0, len(family.levels) - 1)
-        scale = cls.of_means(family, response)
-        return replace(scale, kind="whole") if family.discrete else scale
-
-    def of_differences(self) -> "Scale":
-        """The scale of the difference between two such figures."""
-        width = self.high - self.low
-        return Scale("whole" if self.kind == "whole" else "linear", -width, width, self.span)
-
-    def forward(self, values: Floats) -> Floats:
-        if self.kind == "probability":
-            # Unlike the logit, the angle stays finite at 0 and 1.
-            return np.arcsin(np.sqrt(np.clip(values, 0, 1)))
-        if self.kind == "log":
-            return np.log(np.maximum(values, np.finfo(float).tiny))
-        return values
-
-    def limits(self, value: Floats, margins: Floats) -> tuple[Floats, Floats]:
-        """`margins` holds those below the values, then those above."""
-        if self.kind == "whole":
-            # Replicates that all agree on a whole number do not rule out its neighbors.
-            margins = np.maximum(np.rint(margins), 1)
-        ends = np.stack([self.forward(value) - margins[0], self.forward(value) + margins[1]])
-        if self.kind == "probability":
-            ends = np.sin(np.clip(ends, 0, np.pi / 2)) ** 2
-        elif self.kind == "log":
-            with np.errstate(over="ignore"):
-                ends = np.exp(ends)
-        lower, upper = np.clip(ends, self.low, self.high)
-        return np.minimum(lower, value), np.maximum(upper, value)
-
-
 @dataclass(frozen=True, eq=False)
 class Figure:
     """An array of estimates that is to get bands.
@@ -116,7 +57,7 @@ class Figure:
     """
 
     value: Floats
-    scale: Scale = Scale()
+    scale: Scale = field(default_factory=Scale)
     axis: int | None = None
     psus: np.ndarray | float = math.inf
     direct: Floats | None = None
@@ -161,6 +102,30 @@ class Bands:
             "were left out, which can make bands too narrow. The commonest reason: "
             + self.failures.most_common(1)[0][0]
         )
+
+
+def band_figures(
+    request: Request,
+    values: Mapping[tuple[str, str], Floats],
+    family: Family,
+    response: Response,
+    design: Design | None = None,
+    members: sparse.csr_array | None = None,
+) -> dict[tuple[str, str], Figure]:
+    """A table's estimates, with what their bands must respect. `members` marks domains' rows."""
+    psus, direct = np.full(request.shape, math.inf), {}
+    if design is not None and members is not None:
+        psus = psus_by_cell(design, members).reshape(request.shape)
+        if cells := DirectEstimates.within(family, response, design.weights, members):
+            direct = request.figures(request.combine([request.read(Cells(cells))]))
+    behind = {"": psus} | {each.name: each.sides(psus).min(axis=0) for each in request.contrasts}
+    scales = {each.variable: each.scale(family, response) for each in request.statistics}
+    figures = {}
+    for (contrast, name), value in values.items():
+        scale = scales[name].of_differences() if contrast else scales[name]
+        own = np.expand_dims(behind[contrast], tuple(range(behind[contrast].ndim, value.ndim)))
+        figures[contrast, name] = Figure(value, scale, None, own, direct.get((contrast, name)))
+    return figures
 
 
 def make_bands(
@@ -262,7 +227,8 @@ class _Spread:
         return np.select(list(reasons.values()), list(reasons), BandStatus.OK).astype(np.uint8)
 
     def tails(self, tail: Floats | float) -> Floats:
-        """What the strays leave of each side's `tail` for the other replicates."""
+        """Each side's tail probability, minus the share of replicates far outside the data on that
+        side. Zero makes that limit infinite."""
         strays = self.strays / np.maximum(self.count + self.strays.sum(axis=0), 1)
         return np.maximum(tail - strays, 0)
 

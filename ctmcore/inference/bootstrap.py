@@ -16,22 +16,22 @@ from sklearn.utils.parallel import Parallel, delayed
 from ctmcore.base.errors import FitWarning, InputError, check_level
 from ctmcore.base.limits import DEFAULT_REPLICATES, check_replicates
 from ctmcore.base.randomness import RandomState, resolve_seed
-from ctmcore.data.columns import as_series
-from ctmcore.data.designs import Design, psus_by_domain
-from ctmcore.data.response import Response
+from ctmcore.data.columns import as_series, members_of
+from ctmcore.data.designs import Design
+from ctmcore.data.features import as_frame
 from ctmcore.data.rows import Training
-from ctmcore.distributions.direct import DirectEstimates
-from ctmcore.distributions.family import Family
-from ctmcore.inference.bands import Bands, Figure, Replicate, Scale, make_bands
+from ctmcore.distributions.protocol import probabilities
+from ctmcore.figures.populations import Averages, Points, Population
+from ctmcore.figures.request import Key, Request
+from ctmcore.figures.statistics import Exceedance, Quantile, Statistic
+from ctmcore.inference.bands import Bands, Replicate, band_figures, make_bands
 from ctmcore.inference.refits import (
+    DesignBootstrap,
+    ParametricBootstrap,
+    Variance,
     design_for,
-    design_replicate,
     family_of,
-    parametric_replicate,
-    parametric_source,
 )
-
-_KEY = "figure"
 
 
 def parametric_bootstrap(
@@ -71,15 +71,11 @@ def parametric_bootstrap(
     -------
     `Bands`, whose arrays are rows of `at` (or subpopulations) × quantiles (or thresholds).
     """
-    count, seed = check_replicates(replicates), resolve_seed(random_state)
+    variance = ParametricBootstrap(check_replicates(replicates))
     training = Training.of(model, X, y, sample_weight, groups)
     target = _Target.of(training, at, by, quantiles, thresholds)
-    rows = training.present()
-    family = family_of(model, rows)
-    figure = target.figure(model, family, training.response, simultaneous)
-    source = parametric_source(model, rows)
-    run = partial(parametric_replicate, model, rows, source, target.evaluate, seed)
-    return _bands(figure, family, map_replicates(run, count, n_jobs), level)
+    options = (level, simultaneous, resolve_seed(random_state), n_jobs)
+    return _bands(model, training, training.present(), target, variance, *options)
 
 
 def survey_bootstrap(
@@ -111,18 +107,11 @@ def survey_bootstrap(
             "For a subpopulation, use design.subset(rows)."
         )
     design = design_for(model, design)
-    count, seed = design.count(replicates), resolve_seed(random_state)
+    variance = DesignBootstrap(design.count(replicates), design)
     training = Training.of(model, X, y, design.weights, groups)
     target = _Target.of(training, at, by, quantiles, thresholds)
-    family = family_of(model, training)
-    figure = target.figure(model, family, training.response, simultaneous)
-    if target.domains is not None:
-        domains = target.domains.codes, len(figure.value)
-        figure = replace(figure, psus=psus_by_domain(design, *domains)[:, None])
-        if direct := DirectEstimates.of(family, training.response, design.weights, *domains):
-            figure = replace(figure, direct=target.read(direct))
-    run = partial(design_replicate, model, training, design, target.evaluate, seed)
-    return _bands(figure, family, map_replicates(run, count, n_jobs), level, design)
+    options = (level, simultaneous, resolve_seed(random_state), n_jobs)
+    return _bands(model, training, training, target, variance, *options)
 
 
 def map_replicates(run: Callable[[int], Any], count: int, n_jobs: int | None) -> Iterator[Any]:
@@ -135,13 +124,11 @@ def map_replicates(run: Callable[[int], Any], count: int, n_jobs: int | None) ->
 
 @dataclass(frozen=True, eq=False)
 class _Target:
-    """What gets bands: figures of the rows `at`, or of their averages within `domains`."""
+    """What gets bands: one statistic of the rows `at`, or of the domains that `members` marks."""
 
-    at: Any
-    domains: pd.Categorical | None
-    quantiles: Any
-    thresholds: Any
-    weights: np.ndarray
+    request: Request
+    population: Population
+    members: sparse.csr_array | None = None
 
     @classmethod
     def of(
@@ -151,61 +138,62 @@ class _Target:
             raise InputError("Give either at (covariates to predict at) or by (subpopulations)")
         if quantiles is not None and thresholds is not None:
             raise InputError("Give either quantiles or thresholds, and call again for the other")
-        rows = len(training.response)
-        weights = np.ones(rows) if training.weights is None else training.weights
-        domains = None if by is None else pd.Categorical(as_series(by))
-        if domains is not None and len(domains) != rows:
+        statistic: Statistic = Quantile(
+            tuple(probabilities(0.5 if quantiles is None else quantiles))
+        )
+        if thresholds is not None:
+            statistic = Exceedance(tuple([thresholds] if np.ndim(thresholds) == 0 else thresholds))
+        if by is None:
+            return cls(Request((statistic,), (len(as_frame(at)[0]),)), Points(at))
+        rows, domains = len(training.response), pd.Categorical(as_series(by))
+        if len(domains) != rows:
             raise InputError(f"by has {len(domains):,} labels, but there are {rows:,} rows")
-        quantiles = 0.5 if quantiles is None else quantiles
-        return cls(training.X if at is None else at, domains, quantiles, thresholds, weights)
+        members = members_of(domains.codes, len(domains.categories))
+        weights = np.ones(rows) if training.weights is None else training.weights
+        population = Averages.within(training.X, members, weights)
+        return cls(Request((statistic,), members.shape[:1]), population, members)
 
-    def evaluate(self, model: Any, weights: np.ndarray | None) -> dict[str, np.ndarray]:
-        if self.domains is None:
-            result = model.predict_distribution(self.at)
-        else:
-            weights = self.weights if weights is None else weights
-            rows = np.flatnonzero((weights > 0) & (self.domains.codes >= 0))
-            shares = sparse.csr_array(
-                (weights[rows], (self.domains.codes[rows], np.arange(len(rows)))),
-                shape=(len(self.domains.categories), len(rows)),
-            )
-            result = model.predict_distribution(self.at.take(rows, axis=0)).average(shares)
-        return {_KEY: self.read(result)}
-
-    def read(self, distributions: Any) -> np.ndarray:
-        if self.thresholds is None:
-            return distributions.quantile(self.quantiles, codes=True)
-        return distributions.sf(self.thresholds)
-
-    def figure(self, model: Any, family: Family, response: Response, simultaneous: bool) -> Figure:
-        is_quantile = self.thresholds is None
-        scale = Scale.of_quantiles(family, response) if is_quantile else Scale.of_probabilities()
-        return Figure(self.evaluate(model, None)[_KEY], scale, 0 if simultaneous else None)
+    def evaluate(self, model: Any, weights: np.ndarray | None) -> dict[Key, np.ndarray]:
+        return self.request.evaluate(model, self.population, weights)
 
 
 def _bands(
-    figure: Figure,
-    family: Family,
-    replicates: Iterator[Replicate | str],
+    model: Any,
+    training: Training,
+    refitted: Training,
+    target: _Target,
+    variance: Variance,
     level: float,
-    design: Design | None = None,
+    simultaneous: bool,
+    seed: int,
+    n_jobs: int | None,
 ) -> Bands:
     check_level(level)
+    family, design = family_of(model, refitted), variance.design
+    values = target.evaluate(model, None)
+    figures = band_figures(
+        target.request, values, family, training.response, design, target.members
+    )
+    ((key, figure),) = figures.items()
+    shared = variance.prepare(model, refitted)
+    part = partial(variance.part, model, refitted, shared, target.evaluate, seed)
+    replicates = map_replicates(part, variance.parts, n_jobs)
     with TemporaryFile() as file:
-        again = _replayable(replicates, file) if figure.axis is not None else lambda: replicates
-        bands = make_bands({_KEY: figure}, again, level, design)[_KEY]
+        again = _replayable(replicates, key, file) if simultaneous else lambda: replicates
+        figures = {key: replace(figure, axis=0 if simultaneous else None)}
+        bands = make_bands(figures, again, level, design)[key]
     if bands.failed:
         warnings.warn(bands.describe_failures(), FitWarning, stacklevel=3)
     if figure.scale.kind != "whole":
         return bands
-    figures = ("value", "lower", "upper", "simultaneous_lower", "simultaneous_upper")
-    codes = {name: getattr(bands, name) for name in figures}
+    limits = ("value", "lower", "upper", "simultaneous_lower", "simultaneous_upper")
+    codes = {name: getattr(bands, name) for name in limits}
     labels: dict[str, Any] = {n: family.labeled(c) for n, c in codes.items() if c is not None}
     return replace(bands, **labels)
 
 
 def _replayable(
-    replicates: Iterator[Replicate | str], file: IO[bytes]
+    replicates: Iterator[Replicate | str], key: Key, file: IO[bytes]
 ) -> Callable[[], Iterator[Replicate | str]]:
     """Keep replicates on disk as they pass, for the second look that simultaneous bands need."""
     magnifications: list[float] = []
@@ -213,10 +201,10 @@ def _replayable(
     def replay() -> Iterator[Replicate | str]:
         file.seek(0)
         for magnification in magnifications:
-            yield Replicate({_KEY: np.load(file)}, magnification)
+            yield Replicate({key: np.load(file)}, magnification)
         for replicate in replicates:
             if isinstance(replicate, Replicate):
-                np.save(file, replicate.figures[_KEY])
+                np.save(file, replicate.figures[key])
                 magnifications.append(replicate.magnification)
             yield replicate
 

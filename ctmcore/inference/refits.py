@@ -1,7 +1,8 @@
-"""One bootstrap replicate: a whole refit, as a pure function of the seed and its number."""
+"""Variance from refits. Each replicate is a pure function of the seed and its number."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +24,47 @@ FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
 """What an unlucky replicate can raise, such as a response that came out constant."""
 
 _ROWS_PROBED = 8
+
+
+class Variance(Protocol):
+    """A way to vary a fit. Threads or a cluster compute the parts, and `make_bands` joins them."""
+
+    @property
+    def design(self) -> Design | None: ...
+
+    @property
+    def parts(self) -> int: ...
+
+    def prepare(self, model: Any, rows: Training) -> Any:
+        """What all parts share, in a form that can be stored."""
+
+    def part(
+        self, model: Any, rows: Training, shared: Any, evaluate: Evaluate, seed: int, number: int
+    ) -> Replicate | str: ...
+
+
+@dataclass(frozen=True)
+class ParametricBootstrap:
+    parts: int
+    design: None = None
+
+    def prepare(self, model: Any, rows: Training) -> Distribution:
+        return parametric_source(model, rows)
+
+    def part(self, *arguments: Any) -> Replicate | str:
+        return parametric_replicate(*arguments)
+
+
+@dataclass(frozen=True)
+class DesignBootstrap:
+    parts: int
+    design: Design
+
+    def prepare(self, model: Any, rows: Training) -> Design:
+        return self.design
+
+    def part(self, *arguments: Any) -> Replicate | str:
+        return design_replicate(*arguments)
 
 
 def family_of(model: Any, training: Training) -> Family:

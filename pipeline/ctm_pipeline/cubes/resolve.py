@@ -14,10 +14,10 @@ from ctm_pipeline.base.variables import axis_names
 from ctm_pipeline.cubes.axes import Axis, typed_value
 from ctm_pipeline.cubes.cube import Contrast, Cube
 from ctm_pipeline.cubes.figures import Request
-from ctm_pipeline.cubes.sampling import Patterns, typical_value
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import ColumnInfo
 from ctmcore.base.errors import InputError
+from ctmcore.figures.patterns import Patterns, typical_value
 
 # Unless `rows` is given, a cube's cells share this many queries, within the bounds for one cell.
 QUERY_BUDGET = {"partial": 100_000, "domain": 200_000}

@@ -1,12 +1,10 @@
-"""Which rows a cube predicts: each distinct row once and, of very many, a weighted sample."""
+"""Which rows a table predicts: each distinct row once and, of very many, a weighted sample."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-
-from ctm_pipeline.cubes.axes import is_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +73,10 @@ def typical_value(data: pd.Series, weights: np.ndarray) -> str | float:
         for sign in (1, -1)
     )
     return float((low + high) / 2)
+
+
+def is_factor(data: pd.Series) -> bool:
+    return isinstance(data.dtype, pd.CategoricalDtype)
 
 
 def _sort_key(data: pd.Series) -> np.ndarray:

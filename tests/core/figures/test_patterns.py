@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ctm_pipeline.cubes.sampling import Patterns, typical_value
+from ctmcore.figures.patterns import Patterns, typical_value
 
 
 def test_patterns_pool_equal_rows_as_groupby_does():

@@ -1,0 +1,1 @@
+"""Figures, such as quantiles and shares, of the cells of a table."""

@@ -1,0 +1,80 @@
+"""From predicted distributions to a table's figures, for threads and for clusters alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.figures.cells import Cells
+from ctmcore.figures.populations import Population
+from ctmcore.figures.statistics import Quantile, Statistic
+
+Arrays = dict[str, np.ndarray]
+Key = tuple[str, str]
+"""The name of a contrast, or "" for the cells themselves, and that of a statistic's variable."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The figures at one position of an axis minus those at another."""
+
+    name: str
+    axis: int
+    first: int
+    second: int
+
+    def sides(self, array: np.ndarray) -> np.ndarray:
+        return np.stack([array.take(at, self.axis) for at in (self.first, self.second)])
+
+    def of(self, figure: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # Two infinite means have no difference.
+            return np.asarray(np.subtract(*self.sides(figure)))
+
+
+@dataclass(frozen=True)
+class Request:
+    """The figures that are wanted of a table whose cells have this `shape`."""
+
+    statistics: tuple[Statistic, ...]
+    shape: tuple[int, ...]
+    contrasts: tuple[Contrast, ...] = ()
+    is_ordinal: bool = False
+
+    def evaluate(
+        self, model: Any, population: Population, weights: np.ndarray | None = None
+    ) -> dict[Key, np.ndarray]:
+        """All figures from a fitted estimator. `weights` replace the sampling weights."""
+        blocks = [
+            self.read_block(model.predict_distribution(rows), shares)
+            for rows, shares in population.blocks(weights)
+        ]
+        return self.figures(self.combine(blocks))
+
+    def read_block(self, distribution: Distribution, shares: sparse.csr_array | None) -> Arrays:
+        """The figures of one block of a `Population`, from the distributions of its queries."""
+        if shares is None:
+            return self.read(Cells(distribution, distribution.effects))
+        mixture, effects = distribution.average(shares), distribution.effects
+        return self.read(Cells(mixture, None if effects is None else mixture.average(effects)))
+
+    def read(self, cells: Cells) -> Arrays:
+        arrays = {each.variable: each.compute(cells) for each in self.statistics}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def combine(self, blocks: Sequence[Arrays]) -> Arrays:
+        """The arrays of all the blocks, in the shape of the table."""
+        joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        return {name: array.reshape(self.shape + array.shape[1:]) for name, array in joined.items()}
+
+    def figures(self, arrays: Arrays) -> dict[Key, np.ndarray]:
+        """The estimates among the table's arrays, and their contrasts."""
+        names = [each.variable for each in self.statistics if each.variable in arrays]
+        return {("", name): arrays[name] for name in names} | {
+            (contrast.name, name): contrast.of(arrays[name])
+            for contrast in self.contrasts
+            for name in names
+            if not (self.is_ordinal and name == Quantile.variable)  # Levels have no differences.
+        }
