@@ -20,7 +20,7 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.cluster.checks import ready_workers
 from ctm_pipeline.cluster.clusters import connect
-from ctm_pipeline.jobs.attempt import Stage
+from ctm_pipeline.jobs.attempt import Step
 from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.jobs.series import Series
 from ctmcore.base.errors import InputError
@@ -93,7 +93,7 @@ def run_job(job: Job, cluster: ClusterSpec, watch: Watcher = _unwatched) -> None
 @contextmanager
 def _started(
     job: Job, cluster: ClusterSpec, watch: Watcher = _unwatched
-) -> Iterator[tuple[Sequence[Stage], Client]]:
+) -> Iterator[tuple[Sequence[Step], Client]]:
     # The workers stop before the lock is released, so none of them writes without it.
     watch("starting workers")
     with job.start() as stages, connect(cluster) as client:
@@ -103,7 +103,7 @@ def _started(
 
 
 def _run_stages(
-    job: Job, stages: Sequence[Stage], client: Client, watch: Watcher = _unwatched
+    job: Job, stages: Sequence[Step], client: Client, watch: Watcher = _unwatched
 ) -> None:
     for stage in stages:
         watch(stage.name)
@@ -120,7 +120,7 @@ def may_pass(error: BaseException) -> bool:
     return isinstance(error, StorageError) or isinstance(cause, _PASSING)
 
 
-def _as_task(stage: Stage, client: Client, progress: Watcher) -> Callable[[], None]:
+def _as_task(stage: Step, client: Client, progress: Watcher) -> Callable[[], None]:
     def is_worth_retrying(task: object, task_run: object, state: State) -> bool:
         return client.status == "running" and may_pass(state.result(raise_on_failure=False))
 

@@ -4,14 +4,16 @@ import errno
 import json
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 
 from ctm_pipeline import open_results, prepare, run, status
+from ctm_pipeline.base import provenance
 from ctm_pipeline.base.errors import RunError, RunLocked, StorageError
-from ctm_pipeline.stages import fit
+from ctm_pipeline.models import forest
 from ctm_pipeline.store.blocks import Block
 from ctmcore.base.errors import InputError
 from tests.pipeline.runs import (
@@ -49,7 +51,7 @@ def test_input_that_only_the_fit_refuses_leaves_nothing(people_csv, client, tmp_
     def refuse(*arguments):
         raise InputError("unusable")
 
-    monkeypatch.setattr(fit, "_plan", refuse)
+    monkeypatch.setattr(forest, "planned", refuse)
     with pytest.raises(InputError, match="unusable"):
         run(analysis(people_csv), tmp_path / "run", client)
     assert not (tmp_path / "run").exists()
@@ -110,6 +112,19 @@ def test_a_new_cube_reuses_the_forest_and_the_other_cube(people_csv, client, tmp
     assert (tmp_path / "model.ctm").stat().st_mtime_ns == written
 
 
+def test_a_change_to_the_reports_code_reuses_every_block(people_csv, client, tmp_path, monkeypatch):
+    results_of(analysis(people_csv), tmp_path, client)
+    before = provenance.code_fingerprint(), provenance.computing_fingerprint()
+    read = Path.read_bytes
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", lambda f: read(f) + b"#" * (f.parent.name == "report"))
+        after = provenance.code_fingerprint.__wrapped__()
+        assert provenance.computing_fingerprint.__wrapped__() == before[1]
+    assert after != before[0]
+    monkeypatch.setattr(provenance, "code_fingerprint", lambda: after)
+    assert not any(computed(results_of(analysis(people_csv), tmp_path, client)).values())
+
+
 @pytest.mark.parametrize("change", ["data", "model", "code"])
 def test_nothing_is_reused_across_a_change(client, tmp_path, monkeypatch, change):
     table, out, model = tmp_path / "t.csv", tmp_path / "run", FOREST | {"random_state": 1}
@@ -120,7 +135,8 @@ def test_nothing_is_reused_across_a_change(client, tmp_path, monkeypatch, change
     elif change == "model":
         model["min_samples_leaf"] = 40
     else:
-        monkeypatch.setattr("ctm_pipeline.base.provenance.code_fingerprint", lambda: "newer")
+        for name in ("code_fingerprint", "computing_fingerprint"):
+            monkeypatch.setattr(f"ctm_pipeline.base.provenance.{name}", lambda: "newer")
 
     run_until("results", prepare(analysis(table, model=model), out), client)
     xr.testing.assert_identical(open_results(out).cubes["by_age"], before)

@@ -1,11 +1,16 @@
 import re
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from ctm_pipeline import rerun
+from ctm_pipeline import open_results, rerun
+from ctm_pipeline.base import provenance
 from ctm_pipeline.jobs.repeat import compare, prepare_rerun
 from ctmcore.base.errors import InputError
-from tests.pipeline.runs import BY_AGE, FOREST, analysis, people, results_of
+from ctmcore.boosting.plan import BoostingPlan
+from ctmcore.forest.tuning import _Pilot
+from tests.pipeline.runs import BY_AGE, FOREST, analysis, people, results_of, run_until
 
 
 @pytest.fixture
@@ -43,3 +48,31 @@ def test_differences_are_named_with_their_size(first, client, tmp_path, monkeypa
     assert [text.split()[0] for text in comparison.environment] == ["platform"]
     with pytest.raises(InputError, match="another analysis"):
         prepare_rerun(first, tmp_path / "other")
+
+
+@pytest.mark.parametrize("model", [{"n_estimators": 20}, {"kind": "boosting", "max_iter": 40}])
+def test_better_tuning_in_a_later_release_moves_no_estimate(
+    model, people_csv, client, tmp_path, monkeypatch
+):
+    settings = analysis(people_csv, data={"covariates": ["sex", "age"]}, model=model)
+    original = results_of(settings, tmp_path / "first", client)
+    monkeypatch.setattr(provenance, "code_fingerprint", lambda: "newer")
+    monkeypatch.setattr(_Pilot, "search", lambda self: replace(self._start, min_samples_leaf=3))
+    pooled = BoostingPlan._pooled
+    monkeypatch.setattr(BoostingPlan, "_pooled", lambda *given: np.sort(pooled(*given)))
+
+    # The second rerun repeats the first, whose code is today's, and must keep its choices too.
+    for old, new in (("first", "second"), ("second", "third")):
+        run_until("report", prepare_rerun(tmp_path / old, tmp_path / new), client)
+        assert open_results(tmp_path / new).cubes["by_age"].equals(original.cubes["by_age"])
+    comparison = compare(tmp_path / "first", tmp_path / "third")
+    assert [text for text in comparison.differences if "risk_path/held_out" not in text] == []
+    assert "fixed at their recorded values" in comparison.environment[-1]
+
+
+def test_arrays_that_only_the_new_run_holds_are_no_difference(first, client, tmp_path):
+    seed = {"random_state": open_results(first).record.seed}
+    cubes = {"c": BY_AGE | {"store_weights": True}, "added": BY_AGE}
+    more = analysis(tmp_path / "t.csv", model=FOREST | seed, cubes=cubes)
+    results_of(more, tmp_path / "more", client)
+    assert compare(first, tmp_path / "more").identical

@@ -10,6 +10,7 @@ import ctmcore
 from ctm_pipeline.analysis.terms import Term
 from ctm_pipeline.base.section import Section, nearest_or_choices
 from ctm_pipeline.tables.reading import as_list
+from ctmcore.base.errors import InputError
 
 _ESTIMATORS = {
     "forest": "TransformationForest",
@@ -64,6 +65,16 @@ class ModelSpec(Section):
         )
 
     @property
+    def traits(self) -> Any:
+        """What sets this kind apart, as its estimator declares it."""
+        return _estimator_class(self.kind).traits
+
+    @property
+    def added_arguments(self) -> dict[str, Any]:
+        """The arguments that some release lacked, each with the value that acts as it did."""
+        return _estimator_class(self.kind).added_arguments
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """The estimator's own arguments as written, apart from `terms`."""
         return dict(self.model_extra or {})
@@ -82,6 +93,10 @@ class ModelSpec(Section):
     def files(self) -> list[str]:
         """The files that the model reads beside the data: the edges of its graphs."""
         return [file for term in self.terms or () for file in term.edge_files]
+
+    def require_row_weights(self) -> None:
+        if not self.traits.row_weights:
+            raise InputError("store_weights needs a forest; no other model weights rows")
 
     def estimator(self, **overrides: Any) -> Any:
         """The unfitted estimator."""

@@ -10,16 +10,29 @@ import ctmcore
 
 _NUMERIC = ("numpy", "scipy", "numba", "pandas", "scikit-learn")
 _PLUMBING = ("dask", "distributed", "xarray", "zarr", "sparse", "fsspec")
+# These folders show results or propose analyses. No stored block depends on them.
+_NOT_COMPUTING = ("plots", "report", "results", "starter")
 
 
 @cache
 def code_fingerprint() -> str:
-    """A digest of this package's sources and the versions of the libraries that compute."""
+    """A digest of both packages' sources, and of the versions of the libraries that compute."""
+    return _digest(without=())
+
+
+@cache
+def computing_fingerprint() -> str:
+    """The same for the code that computes, so that a fit outlives a change to the report."""
+    return _digest(without=_NOT_COMPUTING)
+
+
+def _digest(without: tuple[str, ...]) -> str:
     digest = hashlib.sha256(repr([version(name) for name in _NUMERIC]).encode())
     for package in (Path(ctmcore.__file__).parent, Path(__file__).parents[1]):
         for source in sorted(package.rglob("*.py")):
-            digest.update(source.relative_to(package).as_posix().encode())
-            digest.update(source.read_bytes())
+            name = source.relative_to(package)
+            if name.parts[0] not in without:
+                digest.update(name.as_posix().encode() + source.read_bytes())
     return digest.hexdigest()
 
 

@@ -32,8 +32,8 @@ def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
         try:
             if name.casefold() in map(str.casefold, cubes):
                 raise InputError("some file systems cannot tell its name from another cube's")
-            if spec.store_weights and analysis.model.kind != "forest":
-                raise InputError("store_weights needs a forest; no other model weights rows")
+            if spec.store_weights:
+                analysis.model.require_row_weights()
             cubes[name] = _resolve(name, analysis, dataset)
         except InputError as error:
             raise InputError(f"[cubes.{name}]: {error}") from None
@@ -104,8 +104,8 @@ def _request(spec: CubeSpec, analysis: Analysis, dataset: Dataset) -> Request:
     # The mean of right-censored times rests on a tail that nobody has seen.
     mean = bool(np.isfinite(response.upper).all()) if spec.mean is None else spec.mean
     thresholds = typed_thresholds(spec.thresholds, info) or response.levels[:-1]
-    # A linear model's effects are the same in every cell, and have their own table.
-    effects = analysis.model.kind != "linear"
+    # Effects that are the same in every cell have their own table.
+    effects = analysis.model.traits.varying_effects
     return Request(spec.quantiles, thresholds, mean and not response.levels, effects)
 
 

@@ -59,8 +59,8 @@ def survey_design(spec: BootstrapSpec | None, dataset: Dataset, estimator: Any) 
 
 
 def coefficient_design(analysis: Analysis, dataset: Dataset) -> SurveyDesign | None:
-    """The design behind a linear model's standard errors, if the data have one."""
-    if analysis.model.kind != "linear" or not (analysis.data.strata or analysis.data.psu):
+    """The design behind the standard errors of coefficients, if the data have one."""
+    if not (analysis.data.strata or analysis.data.psu):
         return None
     try:
         # Not the choice in [bootstrap], so that changing that section never changes the fit.

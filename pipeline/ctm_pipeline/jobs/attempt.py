@@ -4,38 +4,77 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from distributed import Client
 
 from ctm_pipeline.base.errors import RunError
-from ctm_pipeline.stages.context import Run
-from ctm_pipeline.stages.schedule import StageFunction, stages_of
+from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.stages.publish import publish
+from ctm_pipeline.stages.schedule import stages_of
+from ctm_pipeline.store.directory import RunDirectory
+from ctm_pipeline.store.lock import Lock
 from ctm_pipeline.store.record import Record, StageRecord
 from ctmcore.base.errors import InputError
 
-if TYPE_CHECKING:
-    from ctm_pipeline.jobs.job import Job
+CLOSING_STAGES = ("results", "report")
+"""The stages that follow those which compute."""
 
 _SAVE_SECONDS = 1.0
 # The user and the query of a URL, which a library may quote in its error.
 _MAY_BE_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S+")
 
 
-class Stage:
-    def __init__(self, name: str, function: StageFunction, run: Run) -> None:
-        self.name = name
-        self._function = function
-        self._run = run
-        recorded = (stage for stage in run.record.stages if stage.name == name)
+class _Attempt:
+    """All that changes during an attempt. Stages change none of it: they return their outputs."""
+
+    def __init__(self, directory: RunDirectory, lock: Lock, record: Record, inputs: Inputs) -> None:
+        self.directory, self.lock, self.record, self.inputs = directory, lock, record, inputs
+        self.tasks = Tasks(directory.fit_folder(record.model.key))
+
+    def steps(self) -> list["Step"]:
+        closing = dict(zip(CLOSING_STAGES, (self._publish, self._report), strict=True))
+        stages = {**stages_of(self.inputs.analysis), **closing}
+        return [Step(name, stage, self) for name, stage in stages.items()]
+
+    def adopt(self, outputs: Outputs) -> None:
+        made = self.inputs.earlier | outputs
+        self.inputs = replace(self.inputs, earlier=made)
+        self.record.model.settings, self.record.warnings = dict(made.settings), list(made.warnings)
+
+    def save(self) -> None:
+        """Once the results are published, their record is final."""
+        if not self.record.complete:
+            self.lock.confirm()
+            self.directory.attempt_place().write(self.record.to_bytes())
+
+    def _publish(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        publish(inputs, tasks, self.directory, self.lock, self.record)
+        return Outputs()
+
+    def _report(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        # Imported only now, so that a run that fails earlier does not wait for matplotlib.
+        from ctm_pipeline.report import write_report
+
+        write_report(str(self.directory))
+        return Outputs()
+
+
+class Step:
+    """A stage as part of one attempt, whose record follows its progress."""
+
+    def __init__(self, name: str, stage: Stage, attempt: _Attempt) -> None:
+        self.name, self._stage, self._attempt = name, stage, attempt
+        recorded = (stage for stage in attempt.record.stages if stage.name == name)
         self._state = next(recorded, StageRecord(name=name))
         self._saved = -inf
 
     def run(self, client: Client, progress: Callable[[int, int], None] | None = None) -> None:
         """Do the stage's missing blocks. `progress` gets the blocks done and their total."""
-        state, started = self._state, time.monotonic()
+        attempt, state, started = self._attempt, self._state, time.monotonic()
         state.state, state.done, state.total, state.reused = "running", 0, 0, 0
 
         def advance(total: int = 0, done: int = 0, reused: int = 0) -> None:
@@ -47,56 +86,48 @@ class Stage:
                 progress(state.done, state.total)
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self._saved = time.monotonic()
-                _save(self._run)
+                attempt.save()
 
-        self._run.begin_stage(client, advance)
+        attempt.tasks.begin_stage(client, advance)
         try:
             advance()
-            with self._run.dataset.naming_rows():
-                self._function(self._run)
+            with attempt.inputs.dataset.naming_rows():
+                attempt.adopt(self._stage(attempt.inputs, attempt.tasks))
         except Exception:
             state.state = "failed"
-            self._run.release_predictor()  # Its futures may hold the failure.
+            attempt.tasks.release()  # Futures that are held may hold the failure.
             raise
         state.state, self._saved = "done", -inf
         advance(total=int(not state.total), done=int(not state.total))
 
 
 @contextmanager
-def attempt(job: "Job", record: Record) -> Iterator[list[Stage]]:
-    directory = job.directory
+def attempt(directory: RunDirectory, record: Record, inputs: Inputs) -> Iterator[list[Step]]:
     existed, was_a_run = directory.root.exists(), directory.is_ours()
     is_refused = False
     try:
         with directory.lock() as lock:
-            run = Run(job, record, lock)
+            current = _Attempt(directory, lock, record, inputs)
             try:
-                if job.seed_drawn:
-                    directory.keep_drawn_seed(job.seed)
-                _save(run)
-                yield [Stage(name, step, run) for name, step in stages_of(job.analysis).items()]
+                if record.seed_drawn:
+                    directory.keep_drawn_seed(record.seed)
+                current.save()
+                yield current.steps()
             except BaseException as error:
                 # Input that only the fit finds bad must leave no more behind than any other.
-                is_refused = isinstance(error, InputError) and not hasattr(run, "model")
+                is_refused = isinstance(error, InputError) and current.inputs.earlier.model is None
                 record.error = _recordable(error)
                 with suppress(RunError):  # The first failure is the one to report.
-                    _save(run)
+                    current.save()
                 raise
             finally:
-                run.release_predictor()
+                current.tasks.release()
     finally:
         if is_refused and not was_a_run:
             directory.discard()
             if not existed and directory.root.is_local:
                 with suppress(OSError):
                     Path(directory.root.url).rmdir()
-
-
-def _save(run: Run) -> None:
-    """Once the results are published, their record is final."""
-    if not run.record.complete:
-        run.lock.confirm()
-        run.directory.attempt_place().write(run.record.to_bytes())
 
 
 def _recordable(error: BaseException) -> str | None:

@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,11 +13,14 @@ from distributed import Client
 from ctm_pipeline.analysis import Analysis, load_analysis
 from ctm_pipeline.base import provenance
 from ctm_pipeline.cluster.checks import ready_workers
+from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import resolve_cubes
 from ctm_pipeline.dataset import Dataset, load_dataset
-from ctm_pipeline.dataset.resampling import check_bootstrap, coefficient_design, survey_design
-from ctm_pipeline.jobs.attempt import Stage, attempt
+from ctm_pipeline.dataset.resampling import check_bootstrap, survey_design
+from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.jobs.attempt import CLOSING_STAGES, Step, attempt
+from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.stages.diagnostics import grouping_columns
 from ctm_pipeline.stages.schedule import stages_of
@@ -37,6 +40,8 @@ class Job:
     seed: int
     seed_drawn: bool
     out: str = ""
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """In a rerun, what the original run took for the model's arguments at "auto"."""
 
     def at(self, out: Location, seed: int | None = None) -> "Job":
         """The job for a run directory. Without a seed of its own, it resumes with the one there."""
@@ -66,7 +71,7 @@ class Job:
 
     @property
     def stage_names(self) -> list[str]:
-        return list(stages_of(self.analysis))
+        return [*stages_of(self.analysis), *CLOSING_STAGES]
 
     @cached_property
     def key(self) -> str:
@@ -75,7 +80,7 @@ class Job:
         del settings["cluster"]
         axes = [cube.key for cube in self.cubes.values()]
         data = self.dataset.checksum, self.dataset.fingerprint
-        return content_key(data, settings, axes, provenance.code_fingerprint())
+        return content_key(data, settings, axes, self.chosen, provenance.code_fingerprint())
 
     @cached_property
     def complete(self) -> bool:
@@ -89,9 +94,14 @@ class Job:
         )
 
     @contextmanager
-    def start(self) -> Iterator[list[Stage]]:
+    def start(self) -> Iterator[list[Step]]:
         """Hold the directory's lock, and give the stages to run in order."""
-        with attempt(self, self._new_record()) as stages:
+        record = self._new_record()
+        rows = StoredRows(self.directory.fit_folder(record.model.key).block("data"))
+        inputs = Inputs(
+            self.analysis, self.dataset, rows, self.cubes, self.seed, self.estimator, self.chosen
+        )
+        with attempt(self.directory, record, inputs) as stages:
             yield stages
 
     def run(
@@ -106,18 +116,18 @@ class Job:
         return open_results(str(self.directory))
 
     def _new_record(self) -> Record:
-        code, model = provenance.code_fingerprint(), self.analysis.to_dict()["model"]
+        code, model = provenance.computing_fingerprint(), self.analysis.to_dict()["model"]
         model.pop("random_state", None)  # The seed stands for it, whether given or drawn.
-        fit_key = content_key(self.dataset.fingerprint, model, self.seed, code)
+        fit_key = content_key(self.dataset.fingerprint, model, self.chosen, self.seed, code)
         return Record(
             key=self.key,
             analysis=self.analysis.to_dict(),
             data=self.dataset.summary.model_dump(mode="json"),
             seed=self.seed,
             seed_drawn=self.seed_drawn,
-            model=ModelRecord(kind=self.analysis.model.kind, key=fit_key),
+            model=ModelRecord(kind=self.analysis.model.kind, key=fit_key, chosen=self.chosen),
             versions=provenance.versions(),
-            code=code,
+            code=provenance.code_fingerprint(),
             platform=provenance.platform_name(),
             started=now(),
             stages=[StageRecord(name=name) for name in self.stage_names if name != "report"],
@@ -139,7 +149,7 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     cubes = resolve_cubes(analysis, dataset)
     grouping_columns(analysis, dataset)
     survey_design(analysis.bootstrap, dataset, estimator)
-    coefficient_design(analysis, dataset)
+    model_of(analysis).check(analysis, dataset)
     with dataset.naming_rows():
         estimator.check(dataset.X, dataset.response, dataset.weights, dataset.groups)
 

@@ -19,10 +19,11 @@ from ctm_pipeline.cubes.resolve import typed_thresholds
 from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.dataset.new_rows import NewRows, read_new_rows
 from ctm_pipeline.dataset.outcome import naming_rows
-from ctm_pipeline.models.predictors import Predictor
-from ctm_pipeline.models.stored_model import StoredModel
+from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.models.model import Model
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.store.place import Place
+from ctm_pipeline.store.stored_model import StoredModel
 from ctm_pipeline.tables import TableWriter
 from ctm_pipeline.tables.reading import Reading
 from ctmcore.base.errors import InputError
@@ -60,6 +61,7 @@ class Prediction:
     model: StoredModel
     probe_url: str
     notes: list[str]
+    _kind: Model
     _wanted: _Wanted
     _blocks: Callable[[], Iterator[NewRows]]
 
@@ -68,7 +70,7 @@ class Prediction:
     ) -> PredictionSummary:
         """Write the scored table, whole or not at all. `progress` gets the rows done so far."""
         workers = Workers(client)
-        predictor = Predictor.of(workers, self.model)
+        predictor = self._kind.predictor(self.model, workers)
         waiting: deque[pd.DataFrame] = deque()
 
         def futures() -> Iterator[Future]:
@@ -111,7 +113,8 @@ def prepare_prediction(
     """
     directory = RunDirectory.existing(run)
     record = directory.complete_record()
-    data, summary = parse_analysis(record.analysis).data, DataSummary.model_validate(record.data)
+    analysis = parse_analysis(record.analysis)
+    data, summary = analysis.data, DataSummary.model_validate(record.data)
     unseen = unseen or record.model.settings.get("unseen", "error")
     if unseen not in ("error", "missing"):
         raise InputError(f'unseen must be "error" or "missing", not {unseen!r}.')
@@ -126,17 +129,18 @@ def prepare_prediction(
         for block in read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading):
             yield _as_trained(block, summary, unseen)
 
-    model = StoredModel.published(directory)
-    # A forest takes any missing value, and may be too large to open here.
-    estimator = None if record.model.kind == "forest" else model.read()
+    model, kind = StoredModel.published(directory), model_of(analysis)
+    estimator = None if kind.takes_any_missing else model.read()
     rows, notes = 0, dict[str, None]()
     for block in blocks():
         if estimator is not None:
             _check_missing(block, estimator)
         rows += len(block)
         notes |= dict.fromkeys(block.notes)
-    wanted = _Wanted(tuple(quantiles), tuple(intervals), typed, record.model.kind != "linear")
-    return Prediction(out, rows, model, model.block.place.url, list(notes), wanted, blocks)
+    wanted = _Wanted(
+        tuple(quantiles), tuple(intervals), typed, analysis.model.traits.varying_effects
+    )
+    return Prediction(out, rows, model, model.block.place.url, list(notes), kind, wanted, blocks)
 
 
 def predict(

@@ -1,7 +1,7 @@
 """Repeating a run from its record, and saying whether the results are the same."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from distributed import Client
 
 from ctm_pipeline.analysis import parse_analysis
+from ctm_pipeline.base import provenance
 from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.jobs.job import Job, Location, prepare
 from ctm_pipeline.results.results import Results, open_results
@@ -27,7 +28,7 @@ class Comparison:
 
     @property
     def identical(self) -> bool:
-        """Whether every stored array is the same, bit for bit."""
+        """Whether every array of the original is the same, bit for bit."""
         return not self.differences
 
 
@@ -39,6 +40,9 @@ def prepare_rerun(run: Location, out: Location, data: Location | None = None) ->
     settings = original.record.model_dump()["analysis"]
     if data is not None:
         settings["data"]["path"] = str(data)
+    # Arguments that the original's release lacked take the values that act as that release did.
+    added = original.analysis.model.added_arguments
+    settings["model"] |= {k: v for k, v in added.items() if k not in original.record.model.settings}
     analysis = parse_analysis(settings, name=f"The record of {original.location}")
 
     summary = DataSummary.model_validate(original.record.data)
@@ -50,10 +54,19 @@ def prepare_rerun(run: Location, out: Location, data: Location | None = None) ->
                 "on the new data."
             )
     job = prepare(analysis).at(out, seed=original.record.seed)
+    job = replace(job, chosen=_choices_to_keep(original.record, job))
     earlier = job.directory.record()
     if earlier and earlier.complete and earlier.key != job.key:
         raise InputError(f"{out} holds the results of another analysis. Choose a new directory.")
     return job
+
+
+def _choices_to_keep(record: Record, job: Job) -> dict[str, Any]:
+    """The same code would tune to the same values again. Other code must not be allowed to try."""
+    if record.code == provenance.code_fingerprint():
+        return record.model.chosen
+    given, in_force = job.estimator.get_params(deep=False), record.model.settings
+    return {name: value for name, value in in_force.items() if given.get(name) == "auto" != value}
 
 
 def rerun(run: Location, out: Location, client: Client, data: Location | None = None) -> Comparison:
@@ -69,7 +82,9 @@ def compare(old: Location, new: Location) -> Comparison:
         *_differences(before, after),
     ]
     environment = _changed(_environment(before.record), _environment(after.record))
-    return Comparison(differences, list(environment))
+    kept = ", ".join(f"{name} = {value}" for name, value in after.record.model.chosen.items())
+    notes = [f"tuned settings were fixed at their recorded values: {kept}"] if kept else []
+    return Comparison(differences, [*environment, *notes])
 
 
 def _environment(record: Record) -> dict[str, str]:
@@ -84,15 +99,15 @@ def _changed(before: dict[str, Any], after: dict[str, Any], prefix: str = "") ->
 
 def _differences(before: Results, after: Results) -> Iterator[str]:
     old, new = _arrays(before), _arrays(after)
-    for name in old | new:
-        if name not in old or name not in new:
-            yield f"{name} is only in the {'original' if name in old else 'new'} run"
+    # A later release may add arrays, and that moves none of the original's figures.
+    for name in old:
+        if name not in new:
+            yield f"{name} is only in the original run"
         elif difference := _difference(old[name], new[name]):
             yield f"{name}: {difference}"
 
 
 def _arrays(results: Results) -> dict[str, np.ndarray]:
-
     arrays = {
         f"{path}/{name}": variable.values
         for path, group in results.groups.items()

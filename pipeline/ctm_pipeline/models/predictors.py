@@ -1,8 +1,8 @@
 """Predicting on the cluster. A forest's shards stay where they are, and queries go to them."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from scipy.sparse import csr_array, vstack
 
 from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.models import sparse_weights
-from ctm_pipeline.models.stored_model import StoredModel, plan_in
 from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.stored_model import StoredModel, plan_in
 from ctmcore.distributions.distribution import Distribution
 
 
@@ -23,10 +23,6 @@ class Predictor:
     def __init__(self, workers: Workers, model: StoredModel) -> None:
         self._workers = workers
         self._model = model
-
-    @staticmethod
-    def of(workers: Workers, model: StoredModel) -> "Predictor":
-        return (ForestPredictor if model.shards else Predictor)(workers, model)
 
     def distribution(self, rows: pd.DataFrame) -> Future:
         """The distribution of each row."""
@@ -43,45 +39,46 @@ class ForestPredictor(Predictor):
         self._shards = [workers.submit(_load_shard, shard) for shard in model.shards]
 
     def distribution(self, rows: pd.DataFrame) -> Future:
-        return self._fitted(self._queries(rows))
+        return _joined(self._workers, self._finished(_local_fits, self._queries(rows)))
 
     def out_of_bag(self, rows: np.ndarray, permute: str | None = None) -> Future:
         """The distributions of training rows from the trees that did not see them."""
         ask = partial(self._workers.submit, _out_of_bag_queries, self._plan)
-        return self._fitted([ask(rows[part], permute) for part in self._parts(rows)])
+        blocks = [ask(rows[part], permute) for part in self._parts(rows)]
+        return _joined(self._workers, self._finished(_local_fits, blocks))
 
     def row_weights(self, rows: pd.DataFrame) -> Future:
         """The weight of each training row for each of these, as a CSR array."""
-        submit = self._workers.submit
-        parts = [
-            submit(_row_weights, self._plan, queries, *self._weights(queries, by_row=True))
-            for queries in self._queries(rows)
-        ]
-        return submit(_stack, *parts)
+        parts = self._finished(_row_weights, self._queries(rows), by_row=True)
+        return self._workers.submit(_stack, *parts)
 
     def _parts(self, rows: Any) -> list[slice]:
         size = self._block_rows
         return [slice(start, start + size) for start in range(0, len(rows), size)]
 
     def _queries(self, rows: pd.DataFrame) -> list[Future]:
-        return [
-            self._workers.submit(_queries, self._plan, rows.iloc[part])
-            for part in self._parts(rows)
-        ]
+        ask = partial(self._workers.submit, _queries, self._plan)
+        return [ask(rows.iloc[part], part.start) for part in self._parts(rows)]
 
-    def _weights(self, queries: Future, *, by_row: bool) -> list[Future]:
-        return [
-            self._workers.submit(_shard_weights, self._plan, shard, queries, by_row)
-            for shard in self._shards
-        ]
-
-    def _fitted(self, blocks: list[Future]) -> Future:
+    def _finished(self, finish: Any, blocks: list[Future], by_row: bool = False) -> list[Future]:
         submit = self._workers.submit
-        parts = [
-            submit(_local_fits, self._plan, queries, *self._weights(queries, by_row=False))
-            for queries in blocks
-        ]
-        return parts[0] if len(parts) == 1 else submit(_concatenate, *parts)
+        return [submit(finish, self._plan, asked, self._total(asked, by_row)) for asked in blocks]
+
+    def _total(self, asked: Future, by_row: bool) -> Future:
+        """The shards' weights, added in a chain, so that no task holds more than two of them.
+
+        A tree of sums would be shorter, but would round differently from the forest in Python.
+        """
+        submit = self._workers.submit
+        parts = (submit(_shard_weights, self._plan, shard, asked, by_row) for shard in self._shards)
+        return reduce(partial(submit, sparse_weights.add), parts)
+
+
+class _Asked(NamedTuple):
+    """A block of queries. Each distinct query is labeled with the first row that asks for it."""
+
+    queries: Any
+    labels: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -108,25 +105,34 @@ def _load_shard(block: Block) -> _Shard:
     return _Shard(forest, sum(getattr(field, "nbytes", 0) for field in vars(forest).values()))
 
 
-def _queries(plan: Block, rows: pd.DataFrame) -> Any:
-    return plan_in(plan).queries(rows)
+def _queries(plan: Block, rows: pd.DataFrame, start: int) -> _Asked:
+    queries = plan_in(plan).queries(rows)
+    return _Asked(queries, start + np.unique(queries.inverse, return_index=True)[1])
 
 
-def _out_of_bag_queries(plan: Block, rows: np.ndarray, permute: str | None) -> Any:
-    return plan_in(plan).out_of_bag_queries(rows, permute=permute)
+def _out_of_bag_queries(plan: Block, rows: np.ndarray, permute: str | None) -> _Asked:
+    return _Asked(plan_in(plan).out_of_bag_queries(rows, permute=permute), rows)
 
 
-def _shard_weights(plan: Block, shard: _Shard, queries: Any, by_row: bool) -> xr.DataArray:
-    weights = plan_in(plan).shard_weights(shard.forest, queries, by_row=by_row)
-    return sparse_weights.labelled(weights, "row" if by_row else "response")
+def _shard_weights(stored: Block, shard: _Shard, asked: _Asked, by_row: bool) -> xr.DataArray:
+    plan = plan_in(stored)
+    weights = plan.shard_weights(shard.forest, asked.queries, by_row=by_row)
+    if by_row:
+        return sparse_weights.labeled(weights, query=asked.labels, row=pd.RangeIndex(len(plan)))
+    # An atom is a group of rows with one term in the likelihood. Its label is its response.
+    return sparse_weights.labeled(weights, query=asked.labels, atom=plan.likelihood.pool.atoms[0])
 
 
-def _local_fits(plan: Block, queries: Any, *weights: xr.DataArray) -> Distribution:
-    return plan_in(plan).local_fits(queries, sparse_weights.total(weights))
+def _local_fits(plan: Block, asked: _Asked, total: xr.DataArray) -> Distribution:
+    return plan_in(plan).local_fits(asked.queries, sparse_weights.as_csr(total))
 
 
-def _row_weights(plan: Block, queries: Any, *weights: xr.DataArray) -> csr_array:
-    return plan_in(plan).row_weights(queries, sparse_weights.total(weights))
+def _row_weights(plan: Block, asked: _Asked, total: xr.DataArray) -> csr_array:
+    return plan_in(plan).row_weights(asked.queries, sparse_weights.as_csr(total))
+
+
+def _joined(workers: Workers, parts: list[Future]) -> Future:
+    return parts[0] if len(parts) == 1 else workers.submit(_concatenate, *parts)
 
 
 def _concatenate(*parts: Distribution) -> Distribution:

@@ -1,26 +1,37 @@
-"""Forest weights as labelled sparse arrays, which share their memory with SciPy's CSR."""
-
-from collections.abc import Sequence
-from functools import reduce
-from operator import add
+"""Forest weights as labeled sparse arrays, which share their memory with SciPy's CSR."""
 
 import xarray as xr
+from dask.sizeof import sizeof
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sparse import GCXS
 
 
-def labelled(weights: csr_array, columns: str) -> xr.DataArray:
-    """The weights with the dimensions `query` and `columns`."""
+def labeled(weights: csr_array, **labels: ArrayLike) -> xr.DataArray:
+    """The weights with two named dimensions, rows first, each with its coordinate."""
     arrays = (weights.data, weights.indices, weights.indptr)
     wrapped = GCXS(arrays, shape=weights.shape, compressed_axes=(0,))
-    return xr.DataArray(wrapped, dims=("query", columns), name="weight")
+    return xr.DataArray(wrapped, coords=labels, dims=list(labels), name="weight")
 
 
-def total(parts: Sequence[xr.DataArray]) -> csr_array:
-    """The sum in the order given, which fixes its rounding. SciPy adds far faster than xarray."""
-    aligned = xr.align(*parts, join="exact", copy=False)
-    return reduce(add, (_csr(part.data) for part in aligned))
+def add(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
+    """The sum of two shards' weights. A ValueError says that their coordinates differ.
+
+    xarray's own `+` would silently keep only the labels that both have, and is ten times slower.
+    """
+    if first.dims != second.dims:
+        raise ValueError(f"Weights over {first.dims} cannot be added to those over {second.dims}")
+    xr.align(first, second, join="exact", copy=False)
+    labels = {str(dim): first.indexes[dim] for dim in first.dims}
+    return labeled(as_csr(first) + as_csr(second), **labels)
 
 
-def _csr(weights: GCXS) -> csr_array:
-    return csr_array((weights.data, weights.indices, weights.indptr), shape=weights.shape)
+def as_csr(weights: xr.DataArray) -> csr_array:
+    wrapped = weights.data
+    return csr_array((wrapped.data, wrapped.indices, wrapped.indptr), shape=wrapped.shape)
+
+
+@sizeof.register(GCXS)
+def _true_size(weights: GCXS) -> int:
+    """Dask decides by this what to move and what to spill. By itself it sees only the wrapper."""
+    return weights.nbytes

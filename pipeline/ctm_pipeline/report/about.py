@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ctm_pipeline.analysis.data import Range
+from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.report.parts import (
     Part,
     Section,
@@ -19,39 +20,6 @@ from ctm_pipeline.tables.reading import spell
 from ctmcore.base.formatting import level_name
 
 _MOST_LEVELS_NAMED = 20
-_MODELS = {
-    "forest": "Transformation forest",
-    "tree": "Transformation tree",
-    "linear": "Linear transformation model",
-    "boosting": "Boosted transformation model",
-}
-_METHODS = {
-    "forest": (
-        "The whole distribution of {response} was estimated by a transformation forest of {trees}. "
-        "Each tree splits where the distribution changes in any way, not only in its mean. For a "
-        "prediction, a transformation model is fitted by maximum likelihood to the rows that "
-        "share its leaves."
-    ),
-    "tree": (
-        "The rows were divided by a transformation tree, which splits where a test finds that the "
-        "distribution of {response} changes, and fits a transformation model in each leaf."
-    ),
-    "linear": (
-        "A linear transformation model was fitted by maximum likelihood: a smooth, increasing "
-        "transformation of {response} is shifted by a linear function of the covariates."
-    ),
-    "boosting": (
-        "The whole distribution of {response} was estimated by a conditional transformation model: "
-        "a sum of smooth terms in the response and the covariates, fitted by boosting."
-    ),
-}
-_FORESTS = "Hothorn and Zeileis (2021), doi:10.1080/10618600.2021.1872581"
-_CITATIONS = {
-    "forest": _FORESTS,
-    "tree": _FORESTS,
-    "linear": "Hothorn, Möst and Bühlmann (2018), doi:10.1111/sjos.12291",
-    "boosting": "Hothorn, Kneib and Bühlmann (2014), doi:10.1111/rssb.12017",
-}
 _OBSERVED = {
     "exact": "",
     "right_censored": "The response is a time to an event, right-censored where none was seen.",
@@ -77,7 +45,7 @@ def key_facts(study: Study) -> list[str]:
     return [
         file_name(study.summary.location),
         f"{counted(study.summary.rows_used, 'row')}, {weighted}",
-        _MODELS[study.analysis.model.kind],
+        model_of(study.analysis).name,
         (study.record.finished or study.record.started)[:10],
     ]
 
@@ -152,9 +120,8 @@ def _describe(study: Study, name: str) -> str:
 
 def method(study: Study) -> list[Section]:
     analysis, settings = study.analysis, study.record.model.settings
-    kind, response = analysis.model.kind, analysis.data.response
-    trees = counted(settings.get("n_estimators", 0), "tree")
-    sentences = [_METHODS[kind].format(response=study.response, trees=trees)]
+    model, response = model_of(analysis), analysis.data.response
+    sentences = [model.method.format(response=study.response, **settings)]
     sentences.append(_OBSERVED[response.kind].format(step=level_name(response.step)))
     if response.entry or (response.truncation_lower, response.truncation_upper) != (None, None):
         sentences.append("The likelihood allows for truncation, such as delayed entry.")
@@ -163,7 +130,7 @@ def method(study: Study) -> list[Section]:
     if any(cube.kind != "profile" for cube in analysis.cubes.values()):
         sentences.append("Figures for groups average distribution functions, and then invert them.")
     parts: list[Part] = [Text(" ".join(filter(None, sentences))), *_bands(study)]
-    parts.append(Text(f"The method is described by {_CITATIONS[kind]}."))
+    parts.append(Text(f"The method is described by {model.citation}."))
 
     rows = [
         [name, _setting(value), "" if name in analysis.model.arguments else "default or automatic"]

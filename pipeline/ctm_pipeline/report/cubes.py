@@ -27,7 +27,7 @@ def sections(study: Study) -> Iterator[Section]:
 
 
 def _parts(study: Study, cube: xr.Dataset, meaning: str) -> list[Part]:
-    if study.analysis.model.kind == "linear":  # Its effects are the coefficients, in every cell.
+    if not study.analysis.model.traits.varying_effects:  # They are the coefficients.
         cube = cube.drop_vars("effect", errors="ignore")
     # A few numbers, such as the grades of a tumor, are compared like levels.
     for axis in cube.attrs["axes"]:

@@ -25,7 +25,7 @@ from ctm_pipeline.report.study import Study
 from ctmcore import plots
 from ctmcore.base.formatting import level_name, p_value
 
-# The report is drawn by the driver, which must not have to hold a large forest.
+# The report is drawn by the driver, which must not have to hold a large model.
 _MOST_LEAF_ENTRIES = 20_000_000
 _MOST_CURVES = 6
 _MOST_LEAVES_DRAWN = 12
@@ -167,7 +167,7 @@ def _importance(study: Study) -> Iterator[Part]:
         )
     else:
         clear = table.index[table["importance"] > 0.01 * table["importance"].sum()]
-        caption = "How much each term lowered the risk during boosting."
+        caption = "How much each term lowered the risk during the fit."
     names = [study.label(name) for name in clear]
     runners_up = f", followed by {listing(names[1:3])}" if len(names) > 1 else ""
     yield Text(

@@ -76,9 +76,9 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
     sections.append(Section("Calibration", [*_calibration(study, coverage, missed), *group_table]))
     if "risk_path" in study.results.tables:
         path = study.results.tables["risk_path"]
-        caption = "The risk falls as boosting goes on. It should level off for the held-out rows."
+        caption = "The risk falls with each step. It should level off for the held-out rows."
         drawn = picture((7, 3), caption, lambda ax: plots.risk_path(path, ax=ax))
-        sections.append(Section("Boosting", [drawn]))
+        sections.append(Section("The steps of the fit", [drawn]))
     return Verdict(is_sound, sentence, len(warnings)), sections
 
 
@@ -108,7 +108,7 @@ def _limits(study: Study) -> Iterator[str]:
         yield "There are no confidence bands, so small differences and wiggles may be noise."
     elif bootstrap and bootstrap.kind == "parametric" and data.weights and not data.psu:
         yield "The parametric bands take the rows as independent, and ignore the survey design."
-    if bootstrap and study.analysis.model.kind != "linear":
+    if bootstrap and study.analysis.model.traits.smooths:
         allowance = (
             " Survey bands of a population group allow for this, unless responses are censored."
         )
@@ -117,7 +117,7 @@ def _limits(study: Study) -> Iterator[str]:
             "sharp changes and the edges of the data. There, bands miss more often than they say."
             + ("" if bootstrap.kind == "parametric" else allowance)
         )
-    if bootstrap and study.analysis.model.kind in ("tree", "boosting"):
+    if bootstrap and study.analysis.model.traits.rigid:
         yield "The bands do not allow for patterns that this kind of model has no way to fit."
     lost = sum(count for reason, count in summary.left_out.items() if reason.endswith("missing"))
     if (share := lost / (lost + summary.rows_used)) >= 0.05:

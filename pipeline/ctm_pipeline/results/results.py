@@ -14,9 +14,9 @@ from ctm_pipeline.analysis import Analysis, parse_analysis
 from ctm_pipeline.base.frames import as_table
 from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.base.variables import array_names
-from ctm_pipeline.models.stored_model import StoredModel
 from ctm_pipeline.store.directory import RESULTS, RunDirectory
 from ctm_pipeline.store.groups import read_group
+from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore.base.errors import InputError
 
 
@@ -78,9 +78,9 @@ class Results:
         return self._model.read()
 
     def weights(self, cube: str) -> xr.DataArray:
-        """A cube's forest weights, sparse: the rows it predicted × the analyzed rows."""
+        """A cube's weights of rows, sparse: the rows it predicted × the analyzed rows."""
         # Importing `sparse` takes a second that other readers need not spend.
-        from ctm_pipeline.models.sparse_weights import labelled
+        from ctm_pipeline.models.sparse_weights import labeled
 
         if cube not in self.cubes:
             raise InputError(
@@ -89,16 +89,16 @@ class Results:
         if f"{RESULTS}/weights/{cube}/zarr.json" not in self._files:
             raise InputError(
                 f"The cube {cube!r} has no stored weights. Give it `store_weights = true` and "
-                "run the analysis again, which reuses the forest."
+                "run the analysis again, which reuses the model."
             )
         group = read_group(self._files, f"{RESULTS}/weights/{cube}")
         arrays = tuple(group[name].values for name in ("data", "indices", "indptr"))
-        weights = labelled(csr_array(arrays, shape=tuple(group.attrs["shape"])), "row")
+        queries, rows = shape = tuple(group.attrs["shape"])
+        weights = labeled(csr_array(arrays, shape), query=np.arange(queries), row=np.arange(rows))
         names = array_names(group.attrs["axes"], reserved=["query", "row", "share", "file_row"])
         labels = {name: group[f"axis_{number}"].variable for number, name in enumerate(names)}
-        numbers = {str(dim): np.arange(size) for dim, size in weights.sizes.items()}
         labels |= {name: group[name].variable for name in ("share", "file_row")}
-        return weights.assign_coords(numbers | labels)
+        return weights.assign_coords(labels)
 
     def _below(self, parent: str) -> dict[str, xr.Dataset]:
         return {

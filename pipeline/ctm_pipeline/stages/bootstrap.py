@@ -10,12 +10,14 @@ import xarray as xr
 
 from ctm_pipeline.analysis.bootstrap import BootstrapSpec
 from ctm_pipeline.base.variables import FIGURES
+from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cubes.cube import Cube, Figures
 from ctm_pipeline.dataset.resampling import survey_design
-from ctm_pipeline.models.stored_model import StoredData, StoredModel
-from ctm_pipeline.stages.context import Run
+from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore import inference
 from ctmcore.distributions.family import Family
 from ctmcore.inference import Bands, BandStatus, Design, Figure, Replicate, Scale
@@ -29,16 +31,16 @@ _LIMITS = {
 }
 
 
-def bootstrap(run: Run) -> None:
-    spec = run.analysis.bootstrap
+def bootstrap(inputs: Inputs, tasks: Tasks) -> Outputs:
+    spec = inputs.analysis.bootstrap
     assert spec is not None
-    design = survey_design(spec, run.dataset, run.estimator)
-    blocks = _compute_replicates(run, spec, design)
-    family = run.workers.call(_family, run.data, run.model)
+    design = survey_design(spec, inputs.dataset, inputs.estimator)
+    blocks = _compute_replicates(inputs, tasks, spec, design)
+    family = tasks.workers.call(_family, inputs.rows, inputs.model)
     figures = {
         key: figure
-        for cube in run.cubes.values()
-        for key, figure in _figures(run, cube, family, design, spec.simultaneous)
+        for cube in inputs.cubes.values()
+        for key, figure in _figures(inputs, cube, family, design, spec.simultaneous)
     }
     bands = inference.make_bands(figures, partial(_read_replicates, blocks), spec.level, design)
 
@@ -51,63 +53,59 @@ def bootstrap(run: Run) -> None:
         "degrees_of_freedom": None if design is None else design.degrees_of_freedom,
         "simultaneous": spec.simultaneous,
     }
+    groups, cautions = {}, list[str]()
     for path in dict.fromkeys(path for path, _ in bands):
         own = {name: band for (group, name), band in bands.items() if group == path}
-        run.groups[path] = _with_bands(run.groups[path], own).assign_attrs(bootstrap=about)
-        _warn_of_missing_bands(run, path)
+        groups[path] = _with_bands(inputs.earlier.groups[path], own).assign_attrs(bootstrap=about)
+        cautions += _missing_bands(path, groups[path])
     if summary.failed:
-        run.warn(summary.describe_failures())
-    if design is None and run.analysis.data.psu:
-        run.warn(
+        cautions.append(summary.describe_failures())
+    if design is None and inputs.analysis.data.psu:
+        cautions.append(
             "The parametric bootstrap takes the rows to be independent, so its bands ignore the "
             'PSUs and may be too narrow. For population figures, use kind = "survey".'
         )
+    return Outputs(groups=groups, warnings=cautions)
 
 
-def _compute_replicates(run: Run, spec: BootstrapSpec, design: Design | None) -> list[Block]:
+def _compute_replicates(
+    inputs: Inputs, tasks: Tasks, spec: BootstrapSpec, design: Design | None
+) -> list[Block]:
     """Replicate blocks are keyed without their count or the level, so both can change freely."""
-    seed = run.seed if spec.random_state is None else spec.random_state
+    seed = inputs.seed if spec.random_state is None else spec.random_state
     settings = spec.model_dump(
         mode="json", include={"kind", "lonely_psu", "method", "fay", "scale"}
     )
-    cubes = list(run.cubes.values())
-    folder = run.folder("bootstrap", settings, seed, sorted(cube.key for cube in cubes))
+    cubes = list(inputs.cubes.values())
+    folder = tasks.folder("bootstrap", settings, seed, sorted(cube.key for cube in cubes))
     if design is None:
-        source = run.block("parametric-source")
-        run.compute(_source, {source: (run.data, run.model)})
+        source = tasks.block("parametric-source")
+        tasks.compute(_source, {source: (inputs.rows, inputs.model)})
         count = spec.replicates or inference.DEFAULT_REPLICATES
     else:
-        source = run.folder("design", settings).block("design")
-        run.keep(source, lambda: design)
+        source = tasks.folder("design", settings).block("design")
+        tasks.keep(source, lambda: design)
         count = design.count(spec.replicates)
 
-    shared = run.share(cubes)
-    arguments = (run.data, run.model, source, design is None, shared, seed)
-    tasks = {
+    shared = tasks.share(cubes)
+    arguments = (inputs.rows, inputs.model, source, design is None, shared, seed)
+    blocks = {
         folder.block(f"replicate-{number:05}"): (*arguments, number) for number in range(count)
     }
-    run.compute(_replicate, tasks)
-    return list(tasks)
+    tasks.compute(_replicate, blocks)
+    return list(blocks)
 
 
-def _refitter(model: StoredModel) -> Any:
-    """The fitted estimator; of a forest only its plan, which is all that a refit needs."""
-    if not model.shards:
-        return model.load()
-    estimator, plan = load_once(model.block)
-    return estimator.assemble(plan, ())
+def _source(data: StoredRows, model: StoredModel) -> Any:
+    return inference.parametric_source(model.for_refits(), data.load())
 
 
-def _source(data: StoredData, model: StoredModel) -> Any:
-    return inference.parametric_source(_refitter(model), data.load())
-
-
-def _family(data: StoredData, model: StoredModel) -> Family:
-    return inference.family_of(_refitter(model), data.load())
+def _family(data: StoredRows, model: StoredModel) -> Family:
+    return inference.family_of(model.for_refits(), data.load())
 
 
 def _replicate(
-    data: StoredData,
+    data: StoredRows,
     model: StoredModel,
     source: Block,
     is_parametric: bool,
@@ -119,7 +117,7 @@ def _replicate(
         return {k: v for cube in cubes for k, v in cube.evaluate(estimator, weights).items()}
 
     refit = inference.parametric_replicate if is_parametric else inference.design_replicate
-    result = refit(_refitter(model), data.load(), load_once(source), evaluate, seed, number)
+    result = refit(model.for_refits(), data.load(), load_once(source), evaluate, seed, number)
     if isinstance(result, str):
         return result
     return tuple(result.figures.items()), result.magnification
@@ -132,10 +130,10 @@ def _read_replicates(blocks: list[Block]) -> Iterator[Replicate | str]:
 
 
 def _figures(
-    run: Run, cube: Cube, family: Family, design: Design | None, along: str | None
+    inputs: Inputs, cube: Cube, family: Family, design: Design | None, along: str | None
 ) -> Iterator[tuple[tuple[str, str], Figure]]:
     """The estimates of a cube and of its contrasts, with what their bands must respect."""
-    psus, response = np.full(cube.shape, math.inf), run.dataset.response
+    psus, response = np.full(cube.shape, math.inf), inputs.dataset.response
     direct: Figures = {}
     if design is not None and cube.cell_of is not None:
         domains = cube.cell_of, cube.size
@@ -156,8 +154,8 @@ def _figures(
     dimension = next((axis.name for axis in cube.axes if axis.column == along), along)
     for path, (own_scales, own_psus) in groups.items():
         for name, trailing in FIGURES.items():
-            if name in run.groups[path]:
-                array = run.groups[path][name]
+            if name in inputs.earlier.groups[path]:
+                array = inputs.earlier.groups[path][name]
                 axis = array.dims.index(dimension) if dimension in array.dims else None
                 behind = np.asarray(own_psus)[(..., *[None] * len(trailing))]
                 key, scale = (path, name), own_scales.get(name, Scale())
@@ -196,11 +194,11 @@ def _with_bands(group: xr.Dataset, bands: dict[str, Bands]) -> xr.Dataset:
     return group
 
 
-def _warn_of_missing_bands(run: Run, path: str) -> None:
-    status = run.groups[path]["band_status"].values
+def _missing_bands(path: str, group: xr.Dataset) -> Iterator[str]:
+    status = group["band_status"].values
     kind, name = path.split("/", 1)
     for code in BandStatus:
         count = np.count_nonzero(status == code)
         if count and code not in (BandStatus.OK, BandStatus.NO_ESTIMATE):
             subject = f"{kind[:-1].capitalize()} {name}"
-            run.warn(f"{subject}: {count:,} of {status.size:,} cells have {code.reason}.")
+            yield f"{subject}: {count:,} of {status.size:,} cells have {code.reason}."

@@ -1,25 +1,23 @@
 """Is the fit good? Scores and calibration, on rows that the fit has not seen where it can."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import xarray as xr
+from distributed import Future
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.base.variables import array_names
+from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cubes.axes import covariate
-from ctm_pipeline.cubes.cube import BLOCK_QUERIES
-from ctm_pipeline.cubes.figures import Arrays
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.models.stored_model import plan_in
-from ctm_pipeline.stages.context import Arguments, Run
+from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.models.scores import score_rows
 from ctm_pipeline.store.blocks import Block
 from ctmcore.base.errors import InputError
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
-from ctmcore.data.response import Response
-from ctmcore.distributions.distribution import Distribution, Status
-from ctmcore.inference import Diagnostics, diagnose, row_scores
+from ctmcore.distributions.distribution import Status
+from ctmcore.inference import Diagnostics, diagnose
 
 _GROUPED_BY_DEFAULT = 10
 
@@ -35,22 +33,29 @@ def grouping_columns(analysis: Analysis, dataset: Dataset) -> list[str]:
         raise InputError(f"[diagnostics] by: {error}") from None
 
 
-def diagnostics(run: Run) -> None:
-    spec, dataset = run.analysis.diagnostics, run.dataset
-    rng = generator(run.seed, Purpose.DIAGNOSTICS)
+def diagnostics(inputs: Inputs, tasks: Tasks) -> Outputs:
+    spec, dataset = inputs.analysis.diagnostics, inputs.dataset
+    rng = generator(inputs.seed, Purpose.DIAGNOSTICS)
     rows = bounded_rows(len(dataset), spec.rows, rng)
     weights = dataset.row_weights[rows]
 
-    in_sample = _predicted(run, rows, out_of_bag=False)
-    method, held_out = _held_out(run, rows)
+    model, cautions = model_of(inputs.analysis), []
+
+    def predict(part: np.ndarray) -> Future:
+        return model.shared_predictor(inputs, tasks).distribution(dataset.X.take(part))
+
+    in_sample = score_rows(inputs, tasks, "in-sample", rows, predict)
+    method, held_out = model.held_out(inputs, tasks, rows)
     fitted = _table(in_sample)
     scores = _table(held_out) if held_out else fitted
     scored = scores["log_score"].notna().to_numpy()
     if not scored.any():
-        run.warn("No row was ever out of bag, so the fit is checked in sample. Lower `subsample`.")
+        cautions.append(
+            "No row was ever out of bag, so the fit is checked in sample. Lower `subsample`."
+        )
         method, held_out, scores, scored = "in sample", [], fitted, ~scored
 
-    by = dataset.X[grouping_columns(run.analysis, dataset)].take(rows)
+    by = dataset.X[grouping_columns(inputs.analysis, dataset)].take(rows)
     found = diagnose(scores, weights, by, spec.levels)
     group = _labelled(found)
     group["log_likelihood_in_sample"] = -np.average(fitted["log_score"], weights=weights)
@@ -61,63 +66,19 @@ def diagnostics(run: Run) -> None:
     group["pit"] = ("row", pit.to_numpy()[scored])
     group["weight"] = ("row", weights[scored] / weights[scored].mean())
     unit = "rows" if dataset.groups is None else "clusters"
-    run.groups["diagnostics"] = group.assign_attrs(
+    group = group.assign_attrs(
         method=method, held_out=unit if held_out else "nothing", rows_limit=spec.rows
     )
-    run.groups |= _by_group(found.coverage_by_group)
 
     if found.rows_without_estimate:
-        run.warn(
+        cautions.append(
             f"{found.rows_without_estimate:,} of {len(rows):,} rows were never out of bag, and "
             "are left out of the scores. Grow more trees."
         )
     if failed := np.count_nonzero(fitted["status"].to_numpy() & Status.NOT_CONVERGED):
-        run.warn(f"The fits for {failed:,} of {len(rows):,} rows checked did not converge.")
-
-
-def _held_out(run: Run, rows: np.ndarray) -> tuple[str, list[Block]]:
-    if run.analysis.model.kind == "forest":
-        return "out of bag", _predicted(run, rows, out_of_bag=True)
-    if run.analysis.model.kind == "boosting":
-        planned, folder = run.block("plan"), run.folder("cross-validation", len(rows))
-        if (count := run.workers.call(_fold_count, planned)) > 1:
-            n_iter = run.record.model.settings["n_iter"]
-            tasks = {folder.block(f"fold-{n:05}"): (planned, n, n_iter, rows) for n in range(count)}
-            run.compute(_fold_scores, tasks)
-            return "cross-validation", list(tasks)
-    return "in sample", []
-
-
-def _predicted(run: Run, rows: np.ndarray, *, out_of_bag: bool) -> list[Block]:
-    def arguments(part: np.ndarray) -> tuple:
-        if out_of_bag:
-            return part, run.forest.out_of_bag(part), run.dataset.response[part]
-        distribution = run.predictor.distribution(run.dataset.X.take(part))
-        return part, distribution, run.dataset.response[part]
-
-    folder = run.folder("out-of-bag" if out_of_bag else "in-sample", len(rows))
-    tasks: dict[Block, Arguments] = {
-        folder.block(f"block-{n:05}"): partial(arguments, rows[start : start + BLOCK_QUERIES])
-        for n, start in enumerate(range(0, len(rows), BLOCK_QUERIES))
-    }
-    run.compute(_scores, tasks)
-    return list(tasks)
-
-
-def _scores(rows: np.ndarray, distribution: Distribution, response: Response) -> Arrays:
-    columns = {name: data.to_numpy() for name, data in row_scores(distribution, response).items()}
-    return {"row": rows, "status": distribution.status, **columns}
-
-
-def _fold_count(planned: Block) -> int:
-    return plan_in(planned).n_folds
-
-
-def _fold_scores(planned: Block, fold: int, n_iter: int, wanted: np.ndarray) -> Arrays:
-    plan = plan_in(planned)
-    rows, distribution = plan.held_out(fold, n_iter)
-    kept = np.isin(rows, wanted)
-    return _scores(rows[kept], distribution[kept], plan.sample.response[rows[kept]])
+        cautions.append(f"The fits for {failed:,} of {len(rows):,} rows checked did not converge.")
+    groups = {"diagnostics": group, **_by_group(found.coverage_by_group)}
+    return Outputs(groups=groups, warnings=cautions)
 
 
 def _table(blocks: list[Block]) -> pd.DataFrame:

@@ -6,51 +6,61 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ctm_pipeline.models.stored_model import StoredData, StoredModel
-from ctm_pipeline.stages.context import Run
+from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore.inference import Comparison, LikelihoodRatioTest, null_statistic
 
 
-def likelihood_ratio(run: Run) -> None:
-    spec = run.analysis.likelihood_ratio
+def likelihood_ratio(inputs: Inputs, tasks: Tasks) -> Outputs:
+    spec = inputs.analysis.likelihood_ratio
     assert spec is not None
-    seed = run.seed if spec.random_state is None else spec.random_state
-    observed = run.block("comparison")
-    run.compute(_comparison, {observed: (run.data, run.model)})
-    folder = run.folder("likelihood-ratio", seed)
-    tasks = {
-        folder.block(f"replicate-{number:05}"): (run.estimator, run.data, observed, seed, number)
+    seed = inputs.seed if spec.random_state is None else spec.random_state
+    observed = tasks.block("comparison")
+    tasks.compute(_comparison, {observed: (inputs.rows, inputs.model)})
+    folder = tasks.folder("likelihood-ratio", seed)
+    blocks = {
+        folder.block(f"replicate-{number:05}"): (
+            inputs.estimator,
+            inputs.rows,
+            observed,
+            seed,
+            number,
+        )
         for number in range(spec.replicates)
     }
-    run.compute(_null_statistic, tasks)
+    tasks.compute(_null_statistic, blocks)
 
-    test = LikelihoodRatioTest.of(observed.load(), (block.load() for block in tasks))
+    test = LikelihoodRatioTest.of(observed.load(), (block.load() for block in blocks))
     figures = asdict(test)
     null = figures.pop("null_statistics")
     # Attributes are JSON, which has no NaN or infinity.
     attributes = {name: value if np.isfinite(value) else None for name, value in figures.items()}
-    run.groups["likelihood_ratio"] = xr.Dataset(
+    group = xr.Dataset(
         {"null_statistics": ("replicate", null)}, attrs={**attributes, "replicates": len(null)}
     )
+    cautions = []
     if test.failed:
-        run.warn(
+        cautions.append(
             f"{test.failed:,} of {spec.replicates:,} replicates of the likelihood-ratio test "
             "failed and were left out."
         )
-    if run.analysis.data.psu:
-        run.warn(
+    if inputs.analysis.data.psu:
+        cautions.append(
             "The likelihood-ratio test takes the rows to be independent. Within PSUs they are "
             "not, so its p-value may be too small."
         )
+    return Outputs(groups={"likelihood_ratio": group}, warnings=cautions)
 
 
-def _comparison(data: StoredData, model: StoredModel) -> Comparison:
+def _comparison(data: StoredRows, model: StoredModel) -> Comparison:
     return Comparison.of(model.load(), data.load())
 
 
 def _null_statistic(
-    estimator: Any, data: StoredData, observed: Block, seed: int, number: int
+    estimator: Any, data: StoredRows, observed: Block, seed: int, number: int
 ) -> float:
     return null_statistic(estimator, data.load(), load_once(observed).unconditional, seed, number)

@@ -25,11 +25,15 @@ class StageRecord(BaseModel):
 
 
 class ModelRecord(BaseModel):
-    """`settings` holds the choices in force, whether given or made automatically."""
+    """`settings` holds the choices in force, whether given or made automatically.
+
+    `chosen` holds those that a rerun took from the original run, instead of making them again.
+    """
 
     kind: str
     key: str
     settings: dict[str, Any] = Field(default_factory=dict)
+    chosen: dict[str, Any] = Field(default_factory=dict)
 
 
 class Record(BaseModel):

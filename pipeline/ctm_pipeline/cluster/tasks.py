@@ -1,66 +1,42 @@
-"""What a stage works with: the job, the cluster, the store, and what earlier stages left."""
+"""How a stage gets work done: workers compute the blocks that the store does not hold yet."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-import xarray as xr
 from distributed import Client, Future
 
 from ctm_pipeline.cluster.workers import Workers
-from ctm_pipeline.models.predictors import ForestPredictor, Predictor
-from ctm_pipeline.models.stored_model import StoredData, StoredModel
 from ctm_pipeline.store.blocks import Block, Folder
-from ctm_pipeline.store.lock import Lock
-from ctm_pipeline.store.record import Record
 
-if TYPE_CHECKING:
-    from ctm_pipeline.jobs.job import Job
-
+T = TypeVar("T")
 Arguments = tuple | Callable[[], tuple]
 """A task's arguments, or a function that makes them only if and when the task is submitted."""
 
 
-class Run:
-    """The state of one attempt, in the driver. `groups` is what will become results.zarr."""
+class Tasks:
+    """The cluster and the store of one attempt. `stored` lists the blocks that its stages used."""
 
-    client: Client
-    model: StoredModel
+    workers: Workers
+    advance: Callable[..., None]
 
-    def __init__(self, job: "Job", record: Record, lock: Lock) -> None:
-        self.analysis, self.dataset, self.cubes = job.analysis, job.dataset, job.cubes
-        self.seed, self.estimator, self.directory = job.seed, job.estimator, job.directory
-        self.record, self.lock = record, lock
-        self.groups: dict[str, xr.Dataset] = {}
-        self.blocks: dict[Block, None] = {}
-        self._work = self.directory.fit_folder(record.model.key)
-        self.data = StoredData(self.block("data"))
-        self._predictor: Predictor | None = None
-        self.advance: Callable[..., None] = lambda **counts: None
+    def __init__(self, work: Folder) -> None:
+        self._work = work
+        self._held: dict[Hashable, Any] = {}
+        self.stored: dict[Block, None] = {}
 
     def begin_stage(self, client: Client, advance: Callable[..., None]) -> None:
         """`advance` takes the numbers to add to the stage's `total`, `done` and `reused`."""
-        self.client, self.advance = client, advance
+        self.workers, self.advance = Workers(client), advance
 
-    @property
-    def workers(self) -> Workers:
-        return Workers(self.client)
+    def held(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The result of `make()`, which is kept for later stages, together with its futures."""
+        if key not in self._held:
+            self._held[key] = make()
+        return self._held[key]
 
-    @property
-    def predictor(self) -> Predictor:
-        """Made when first needed, so that a run with nothing to predict loads no trees."""
-        if self._predictor is None:
-            self._predictor = Predictor.of(self.workers, self.model)
-        return self._predictor
-
-    @property
-    def forest(self) -> ForestPredictor:
-        """The predictor, for the stages that only a forest has."""
-        assert isinstance(self.predictor, ForestPredictor)
-        return self.predictor
-
-    def release_predictor(self) -> None:
-        self._predictor = None
+    def release(self) -> None:
+        self._held.clear()
 
     def block(self, name: str) -> Block:
         """A block that the data, the model's settings, the seed and the code determine."""
@@ -70,10 +46,6 @@ class Run:
         """A folder for blocks that also depend on these JSON-able values."""
         return self._work.folder(name, *determinants)
 
-    def warn(self, text: str) -> None:
-        if text not in self.record.warnings:
-            self.record.warnings.append(text)
-
     def share(self, value: Any) -> Future:
         """Send a value to the cluster once. Unlike a scattered one, it outlives any worker."""
         return self.workers.submit(_shared, value)
@@ -82,7 +54,7 @@ class Run:
         """Store `make()` from the driver, unless the block is already there."""
         if not block.is_sound():
             block.save(make())
-        self.blocks[block] = None
+        self.stored[block] = None
 
     def compute(self, function: Callable[..., Any], tasks: Mapping[Block, Arguments]) -> None:
         """Have workers store `function(*arguments)` in each block that is missing or damaged."""
@@ -98,7 +70,7 @@ class Run:
         )
         for _ in self.workers.results(futures):
             self.advance(done=1)
-        self.blocks |= dict.fromkeys(tasks)
+        self.stored |= dict.fromkeys(tasks)
 
     def _sound(self, blocks: list[Block]) -> set[Block]:
         """Workers do the reading, so that a large forest does not pass through the driver."""

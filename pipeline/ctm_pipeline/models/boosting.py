@@ -1,0 +1,101 @@
+"""A boosted model in a run: the folds that choose its number of steps, and then one fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.models.cost import Cost, Work
+from ctm_pipeline.models.model import Model, fit_once, planned, settled, store_rows
+from ctm_pipeline.models.scores import scores
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.store.stored_model import plan_in
+from ctmcore.estimators.boosted import UNDERSMOOTHING_STEPS
+
+
+class Boosting(Model):
+    name = "Boosted transformation model"
+    method = (
+        "The whole distribution of {response} was estimated by a conditional transformation model: "
+        "a sum of smooth terms in the response and the covariates, fitted by boosting."
+    )
+    citation = "Hothorn, Kneib and Bühlmann (2014), doi:10.1111/rssb.12017"
+
+    def stages(self) -> dict[str, Stage]:
+        return {"plan": _plan, "folds": _cross_validate, "fit": self._fit}
+
+    def held_out(self, inputs: Inputs, tasks: Tasks, rows: np.ndarray) -> tuple[str, list[Block]]:
+        plan, folder = tasks.block("plan"), tasks.folder("cross-validation", len(rows))
+        if (count := tasks.workers.call(_fold_count, plan)) < 2:
+            return super().held_out(inputs, tasks, rows)
+        n_iter = inputs.earlier.settings["n_iter"]
+        blocks = {folder.block(f"fold-{n:05}"): (plan, n, n_iter, rows) for n in range(count)}
+        tasks.compute(_fold_scores, blocks)
+        return "cross-validation", list(blocks)
+
+    def tables(self, fitted: Any) -> dict[str, pd.DataFrame]:
+        importance = fitted.importance().rename_axis("term")
+        return {"tables/risk_path": fitted.risk_path(), "importance": importance}
+
+    def cost(self, rows: int, columns: int, settings: dict[str, Any]) -> Cost:
+        is_tuned = settings["n_iter"] == "auto"
+        iterations = min(settings["max_iter"], 500) if is_tuned else settings["n_iter"]
+        terms = len(settings["terms"] or range(columns))
+        grid = settings["grid"] if isinstance(settings["grid"], int) else len(settings["grid"])
+        fit = iterations * rows * grid * (3e-9 + 0.6e-9 * terms)
+        folds = settings["cv"] if is_tuned else 0
+        return Cost(
+            stages={"folds": Work(folds * fit, folds), "fit": Work(fit)},
+            refit=fit,
+            query=50e-6,
+            size=1e5 * terms,
+            undersmoothing=UNDERSMOOTHING_STEPS,
+        )
+
+    def _fit(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        risks, chosen = list(_folds(tasks)), inputs.chosen.get("n_iter")
+        return self.fit_whole(tasks, _boost, tasks.block("plan"), risks, chosen)
+
+
+def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:
+    # A rerun still cross-validates, because the folds' risk is one of the results.
+    estimator, rows = settled(inputs, but="n_iter"), store_rows(inputs, tasks)
+    return Outputs(warnings=fit_once(tasks, tasks.block("plan"), planned, estimator, rows))
+
+
+def _cross_validate(inputs: Inputs, tasks: Tasks) -> Outputs:
+    plan = tasks.block("plan")
+    tasks.compute(_fold_risk, {block: (plan, fold) for block, fold in _folds(tasks).items()})
+    return Outputs()
+
+
+def _folds(tasks: Tasks) -> dict[Block, int]:
+    numbers = tasks.workers.call(_fold_numbers, tasks.block("plan"))
+    return {tasks.folder("folds").block(f"fold-{fold:05}"): fold for fold in numbers}
+
+
+def _fold_numbers(plan: Block) -> range:
+    return plan_in(plan).folds
+
+
+def _fold_count(plan: Block) -> int:
+    return plan_in(plan).n_folds
+
+
+def _fold_risk(plan: Block, fold: int) -> np.ndarray:
+    return plan_in(plan).fold_risk(fold)
+
+
+def _boost(stored: Block, risks: list[Block], chosen: int | None) -> Any:
+    estimator, plan = load_once(stored)
+    return estimator.assemble(plan, plan.fit([block.load() for block in risks], chosen))
+
+
+def _fold_scores(stored: Block, fold: int, n_iter: int, wanted: np.ndarray) -> dict:
+    plan = plan_in(stored)
+    rows, distribution = plan.held_out(fold, n_iter)
+    kept = np.isin(rows, wanted)
+    return scores(rows[kept], distribution[kept], plan.sample.response[rows[kept]])

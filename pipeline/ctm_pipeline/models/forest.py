@@ -1,0 +1,104 @@
+"""A forest in a run. Its trees grow in shards, which are groups of trees that one task grows."""
+
+import math
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.cubes.cube import BLOCK_QUERIES
+from ctm_pipeline.models import forest_stages
+from ctm_pipeline.models.cost import Cost, Work
+from ctm_pipeline.models.model import Model, fit_once, planned, settings_in_force, store_rows
+from ctm_pipeline.models.predictors import ForestPredictor, Predictor
+from ctm_pipeline.models.scores import score_rows
+from ctm_pipeline.models.tree import Tree
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctmcore.forest.centering import CENTERING_ROWS
+from ctmcore.forest.importance import MOST_ROWS
+from ctmcore.forest.plan import trees_per_shard
+from ctmcore.forest.tuning import LEAF_GROWTH, PILOT_ROWS
+
+
+class Forest(Model):
+    name = "Transformation forest"
+    method = (
+        "The whole distribution of {response} was estimated by a transformation forest of "
+        "{n_estimators:,} trees. Each tree splits where the distribution changes in any way, not "
+        "only in its mean. For a prediction, a transformation model is fitted by maximum "
+        "likelihood to the rows that share its leaves."
+    )
+    citation = Tree.citation
+    takes_any_missing = True
+
+    def stages(self) -> dict[str, Stage]:
+        return {"plan": _plan, "trees": _trees}
+
+    def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
+        stages: dict[str, Stage] = {}
+        if any(cube.store_weights for cube in analysis.cubes.values()):
+            stages["weights"] = partial(forest_stages.weights, self._sharded)
+        if analysis.importance.enabled:
+            stages["importance"] = partial(forest_stages.importance, self._sharded)
+        return stages
+
+    def predictor(self, model: StoredModel, workers: Workers) -> Predictor:
+        # A small forest is published as one file, which the workers then hold whole.
+        return (ForestPredictor if model.shards else Predictor)(workers, model)
+
+    def held_out(self, inputs: Inputs, tasks: Tasks, rows: np.ndarray) -> tuple[str, list[Block]]:
+        def out_of_bag(part: np.ndarray) -> Any:
+            return self._sharded(inputs, tasks).out_of_bag(part)
+
+        return "out of bag", score_rows(inputs, tasks, "out-of-bag", rows, out_of_bag)
+
+    def cost(self, rows: int, columns: int, settings: dict[str, Any]) -> Cost:
+        trees, leaf = settings["n_estimators"], settings["min_samples_leaf"]
+        is_tuned = "auto" in map(settings.get, ("min_samples_leaf", "center", "log", "link"))
+        leaf = 25 * max(1, rows / PILOT_ROWS) ** LEAF_GROWTH if leaf == "auto" else leaf
+        in_bag = (settings["subsample"] or 0.632) * rows
+        depth = min(math.log2(2 + in_bag / leaf), settings["max_depth"] or math.inf)
+        growing = trees * in_bag * depth * (50e-9 + 2e-9 * columns)
+        may_center = settings["center"] is not False
+        centering = may_center * min(rows, CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
+        tuning = is_tuned * min(rows, PILOT_ROWS) * (0.4e-3 + 0.02e-3 * columns)
+        query = 60e-6 + 20e-6 * may_center + trees * (0.2e-6 + 3e-9 * leaf)
+        permuted = (columns + 1) * min(rows, MOST_ROWS)
+        stages = {
+            "plan": Work(rows * columns * 0.3e-6 + centering + tuning),
+            "trees": Work(growing, trees / trees_per_shard(rows)),
+            "importance": Work(permuted * query, permuted / BLOCK_QUERIES),
+        }
+        return Cost(stages, growing + centering, query, size=trees * in_bag * (4 + 40 / leaf))
+
+    def _sharded(self, inputs: Inputs, tasks: Tasks) -> ForestPredictor:
+        """During a run the forest is always in shards."""
+        return cast(ForestPredictor, self.shared_predictor(inputs, tasks))
+
+
+def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:
+    arguments = inputs.estimator, store_rows(inputs, tasks), inputs.chosen
+    return Outputs(warnings=fit_once(tasks, tasks.block("plan"), planned, *arguments))
+
+
+def _trees(inputs: Inputs, tasks: Tasks) -> Outputs:
+    plan, folder = tasks.block("plan"), tasks.folder("trees")
+    ranges, settings = tasks.workers.call(_shards_and_settings, plan)
+    shards = {folder.block(f"shard-{n:05}"): (plan, trees) for n, trees in enumerate(ranges)}
+    tasks.compute(_grow, shards)
+    return Outputs(StoredModel(plan, tuple(shards)), settings)
+
+
+def _shards_and_settings(stored: Block) -> tuple[list[range], dict[str, Any]]:
+    estimator, plan = load_once(stored)
+    return plan.shards, settings_in_force(estimator, plan.settings)
+
+
+def _grow(plan: Block, trees: range) -> Any:
+    return plan_in(plan).grow(trees)

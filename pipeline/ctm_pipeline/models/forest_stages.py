@@ -1,0 +1,78 @@
+"""The stages that only a forest has: its weights of rows, and its covariates' importance."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ctm_pipeline.base.frames import as_group
+from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cluster.tasks import Arguments, Tasks
+from ctm_pipeline.cubes.cube import Cube
+from ctm_pipeline.models.predictors import ForestPredictor
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.stored_model import plan_in
+from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.forest.importance import MOST_ROWS, importance_rows, importance_table
+
+PredictorOf = Callable[[Inputs, Tasks], ForestPredictor]
+
+# A row of weights may have an entry for every training row.
+_WEIGHT_BLOCK_QUERIES = 500
+
+
+def weights(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
+    """Each block holds the data and indices of some queries' weights, and how many each has."""
+
+    def arguments(cube: Cube, queries: np.ndarray) -> tuple:
+        return (predictor(inputs, tasks).row_weights(cube.rows(queries)),)
+
+    blocks: dict[str, dict[Block, Arguments]] = {}
+    for name, cube in inputs.cubes.items():
+        if cube.spec.store_weights:
+            folder, size = tasks.folder("weights", cube.key), _WEIGHT_BLOCK_QUERIES
+            parts = np.split(np.arange(cube.queries), np.arange(size, cube.queries, size))
+            blocks[name] = {
+                folder.block(f"block-{n:05}"): partial(arguments, cube, queries)
+                for n, queries in enumerate(parts)
+            }
+    tasks.compute(_weight_block, {k: v for own in blocks.values() for k, v in own.items()})
+    return Outputs(weights={name: list(own) for name, own in blocks.items()})
+
+
+def importance(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
+    """The out-of-bag log-likelihood that is lost when a covariate is shuffled."""
+    dataset, rows = inputs.dataset, tasks.workers.call(_importance_rows, inputs.model.block)
+
+    def arguments(permute: str | None) -> tuple:
+        return predictor(inputs, tasks).out_of_bag(rows, permute), dataset.response[rows]
+
+    folder = tasks.folder("importance")
+    baseline = folder.block("baseline")
+    permuted = {name: folder.block(f"covariate-{n:05}") for n, name in enumerate(dataset.X)}
+    blocks: dict[Block, Arguments] = {baseline: partial(arguments, None)}
+    blocks |= {block: partial(arguments, name) for name, block in permuted.items()}
+    tasks.compute(_log_likelihood, blocks)
+
+    unpermuted = baseline.load()
+    if np.isnan(unpermuted).all():
+        return Outputs(warnings=["No row was ever out of bag, so there is no importance."])
+    losses = {name: block.load() for name, block in permuted.items()}
+    table = importance_table(unpermuted, losses, dataset.row_weights[rows])
+    group = as_group(table.rename_axis("covariate"))
+    return Outputs(groups={"importance": group.assign_attrs(rows=len(rows), rows_limit=MOST_ROWS)})
+
+
+def _weight_block(weights: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    weights = weights.sorted_indices()
+    return weights.data, weights.indices.astype(np.int64), np.diff(weights.indptr)
+
+
+def _importance_rows(plan: Block) -> np.ndarray:
+    return importance_rows(plan_in(plan))
+
+
+def _log_likelihood(distribution: Distribution, response: Response) -> np.ndarray:
+    return distribution.log_likelihood(response)

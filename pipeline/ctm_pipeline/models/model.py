@@ -1,0 +1,133 @@
+"""What a run asks of a kind of model. Each kind has one subclass, in a module of its own."""
+
+import dataclasses
+import json
+import warnings
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.base.frames import as_group
+from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.dataset import Dataset
+from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.models.cost import Cost, Work
+from ctm_pipeline.models.predictors import Predictor
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.stored_model import StoredModel
+from ctmcore.base.errors import FitWarning
+
+
+class Model:
+    """The defaults suit a model that one task fits, and that each worker can hold whole."""
+
+    name: ClassVar[str]
+    method: ClassVar[str]
+    """Sentences for the report. They may use {response}, and any setting by its name."""
+    citation: ClassVar[str]
+    takes_any_missing: ClassVar[bool] = False
+    """Whether every covariate may be missing in a prediction, whatever the training rows held."""
+
+    def check(self, analysis: Analysis, dataset: Dataset) -> None:
+        """Raise an InputError for what only this kind cannot use, before any work starts."""
+
+    def stages(self) -> dict[str, Stage]:
+        """The stages that fit. The last one's outputs hold the model and its settings."""
+        return {"fit": self._fit}
+
+    def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
+        """The stages that only this kind has, which follow the cubes."""
+        return {}
+
+    def predictor(self, model: StoredModel, workers: Workers) -> Predictor:
+        return Predictor(workers, model)
+
+    def held_out(self, inputs: Inputs, tasks: Tasks, rows: np.ndarray) -> tuple[str, list[Block]]:
+        """The name of a method, and blocks that score `rows` by fits that did not see them."""
+        return "in sample", []
+
+    def tables(self, fitted: Any) -> dict[str, pd.DataFrame]:
+        """The tables that people read of a fitted estimator, by their paths in the results."""
+        return {}
+
+    def cost(self, rows: int, columns: int, settings: dict[str, Any]) -> Cost:
+        fit = rows * (2e-6 + 0.5e-6 * columns)
+        return Cost({"fit": Work(fit)}, refit=fit, query=20e-6, size=1e5)
+
+    def shared_predictor(self, inputs: Inputs, tasks: Tasks) -> Predictor:
+        """One for all stages. Ask only with rows at hand, so that a resumed run loads no model."""
+        return tasks.held(inputs.model, lambda: self.predictor(inputs.model, tasks.workers))
+
+    def _fit(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        return self.fit_whole(tasks, _fit, settled(inputs), store_rows(inputs, tasks))
+
+    def fit_whole(self, tasks: Tasks, function: Callable[..., Any], *arguments: Any) -> Outputs:
+        """Store the fitted estimator that `function(*arguments)` returns, and describe it."""
+        model = StoredModel(tasks.block("model"))
+        cautions = fit_once(tasks, model.block, function, *arguments)
+        settings, tables = tasks.workers.call(self._describe, model)
+        groups = {path: as_group(table) for path, table in tables.items()}
+        return Outputs(model, settings, groups, warnings=cautions)
+
+    def _describe(self, model: StoredModel) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+        fitted = model.load()
+        return settings_in_force(fitted, getattr(fitted, "settings_", None)), self.tables(fitted)
+
+
+def settled(inputs: Inputs, but: str = "") -> Any:
+    """The unfitted estimator, with a rerun's recorded choices in place of "auto"."""
+    chosen = {name: value for name, value in inputs.chosen.items() if name != but}
+    return clone(inputs.estimator).set_params(**chosen)
+
+
+def store_rows(inputs: Inputs, tasks: Tasks) -> StoredRows:
+    tasks.keep(inputs.rows.block, lambda: StoredRows.encode(inputs.dataset))
+    return inputs.rows
+
+
+def fit_once(tasks: Tasks, block: Block, function: Callable[..., Any], *given: Any) -> list[str]:
+    """Store a fit and return its warnings. They are stored too, for a run that reuses the fit."""
+    cautions = tasks.block(f"{block.place.name}-warnings")
+    if not block.is_sound():
+        cautions.marker.remove()
+    tasks.compute(_save_fit, {cautions: (block, function, *given)})
+    tasks.stored[block] = None
+    return cautions.load()
+
+
+def planned(estimator: Any, rows: StoredRows, *chosen: Any) -> tuple[Any, Any]:
+    """The estimator with its plan: the encoded rows, and the choices that all its blocks share."""
+    data = rows.read()
+    return estimator, estimator.plan(data.X, data.response, data.weights, data.groups, *chosen)
+
+
+def settings_in_force(estimator: Any, resolved: Any) -> dict[str, Any]:
+    """The arguments as JSON values, with the automatic ones replaced by what was chosen."""
+    settings = estimator.get_params(deep=False)
+    settings.pop("terms", None)  # They are in the record's analysis, as they were written.
+    settings |= dataclasses.asdict(resolved) if resolved else {}
+    named = {
+        name: value.name.lower() if isinstance(value, Enum) and value.name else value
+        for name, value in settings.items()
+    }
+    # Zarr's attributes must be strict JSON, which has no infinity.
+    return json.loads(json.dumps(named, default=lambda array: array.tolist()), parse_constant=str)
+
+
+def _fit(estimator: Any, rows: StoredRows) -> Any:
+    data = rows.read()
+    return clone(estimator).fit(data.X, data.response, data.weights, data.groups)
+
+
+def _save_fit(block: Block, function: Callable[..., Any], *arguments: Any) -> list[str]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        block.save(function(*arguments))
+    return [str(item.message) for item in caught if issubclass(item.category, FitWarning)]

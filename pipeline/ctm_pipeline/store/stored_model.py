@@ -1,0 +1,54 @@
+"""A handle to the fitted model in the store. Tasks take the handle, never the arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.cache import load_once, once
+from ctm_pipeline.store.directory import MODEL, RunDirectory
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A fitted estimator in one block or, with `shards`, its plan and the parts grown from that."""
+
+    block: Block
+    shards: tuple[Block, ...] = ()
+
+    @classmethod
+    def published(cls, directory: RunDirectory) -> "StoredModel":
+        files = directory.published(MODEL)
+        block = files.pop(MODEL, None) or files.pop(f"{MODEL}/plan")
+        return cls(block, tuple(files[name] for name in sorted(files)))
+
+    def files(self) -> dict[str, Block]:
+        """The blocks, by the names under which they are published as they are."""
+        if not self.shards:
+            return {MODEL: self.block}
+        return {f"{MODEL}/{block.place.name}": block for block in (self.block, *self.shards)}
+
+    def size_of_shards(self) -> int:
+        folders = {shard.place.parent for shard in self.shards}
+        return sum(sum(folder.sizes().values()) for folder in folders)
+
+    def load(self) -> Any:
+        """The whole estimator, read once by each process."""
+        return once(self, self.read)
+
+    def read(self) -> Any:
+        if not self.shards:
+            return self.block.load()
+        estimator, plan = self.block.load()
+        return estimator.assemble(plan, [shard.load() for shard in self.shards])
+
+    def for_refits(self) -> Any:
+        """The estimator without its shards, which a refit does not need."""
+        if not self.shards:
+            return self.load()
+        estimator, plan = load_once(self.block)
+        return estimator.assemble(plan, ())
+
+
+def plan_in(block: Block) -> Any:
+    """A model's plan, which is stored together with its unfitted estimator."""
+    return load_once(block)[1]
