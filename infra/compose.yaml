@@ -68,7 +68,14 @@ services:
 
   worker:
     <<: *ctmflow
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-dashboard]
+    command:
+      - dask
+      - worker
+      - tcp://scheduler:8786
+      - --nthreads=1
+      # Such as 4GB, or 0 for no limit. Dask's default is the host's memory divided by its cores.
+      - --memory-limit=${CTM_WORKER_MEMORY:-0}
+      - --no-dashboard
     volumes: *folder
     deploy:
       replicas: ${CTM_WORKERS:-2}

@@ -75,7 +75,14 @@ spec:
       containers:
         - name: worker
           image: registry.example.org/ctmflow:0.1.0
-          args: [dask, worker, "tcp://ctmflow-scheduler:8786", --nthreads, "1", --no-dashboard]
+          args:
+            - dask
+            - worker
+            - tcp://ctmflow-scheduler:8786
+            - --nthreads=1
+            # All of the limit below. Dask's default is that limit divided by the node's cores.
+            - --memory-limit=1.0
+            - --no-dashboard
           envFrom:
             - secretRef: {name: ctmflow-storage}
           securityContext: {allowPrivilegeEscalation: false}

@@ -44,8 +44,11 @@ def main() -> int:
 
 
 def _dispatch(arguments: Namespace) -> int:
+    from ctm_flows.terminal import showing_notices
+
     module = importlib.import_module(f"ctm_flows.commands.{arguments.module}")
-    return getattr(module, arguments.command)(arguments) or 0
+    with showing_notices():
+        return getattr(module, arguments.command)(arguments) or 0
 
 
 def _report(error: Exception, log: LibraryLog) -> int:

@@ -1,5 +1,6 @@
 """Everything that reaches the terminal. Text is never read as markup or as control codes."""
 
+import logging
 import sys
 import time
 import unicodedata
@@ -20,6 +21,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from ctm_flows.table import Table
+from ctm_pipeline.base import notices
 
 SECONDS_BETWEEN_LOG_LINES = 60
 _LOG_WIDTH = 200
@@ -49,6 +51,24 @@ def _console(stderr: bool = False) -> Console:
 def say(text: str = "", style: str = "", stderr: bool = False) -> None:
     # Unwrapped, so that paths can be copied.
     _console(stderr).print(Text(printable(text), style), soft_wrap=True)
+
+
+class _NoticePrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow")
+
+
+@contextmanager
+def showing_notices() -> Iterator[None]:
+    """Print the pipeline's notices, which would otherwise be lost among the libraries' logs."""
+    printer = _NoticePrinter()
+    notices.LOGGER.addHandler(printer)
+    notices.LOGGER.propagate = False
+    try:
+        yield
+    finally:
+        notices.LOGGER.propagate = True
+        notices.LOGGER.removeHandler(printer)
 
 
 def show(table: Table) -> None:

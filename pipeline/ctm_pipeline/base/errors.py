@@ -15,3 +15,7 @@ class DamagedBlock(RunError):
 
 class RunLocked(RunError):
     """Another live run holds the directory."""
+
+
+class ClusterError(RunError):
+    """The cluster could not be started or reached, or is unfit for the run."""

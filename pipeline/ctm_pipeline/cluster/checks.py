@@ -1,16 +1,16 @@
 """Before any work is sent: find unfit workers, and make the others ready."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, fire_and_forget
+from distributed import Client, Future, fire_and_forget
 from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 import ctmcore
+from ctm_pipeline.base.errors import ClusterError
 from ctm_pipeline.base.provenance import code_fingerprint
-from ctm_pipeline.cluster.clusters import ClusterError
+from ctm_pipeline.cluster.watch import Watch
 from ctm_pipeline.store.place import Place
 
 _PACKAGES = ["ctmflow", "numpy", "scipy", "numba", "pandas", "scikit-learn"]
@@ -21,22 +21,19 @@ def ready_workers(client: Client, probe_url: str | None = None) -> None:
 
     Then give each one BLAS thread, and have the kernels compiled.
     """
-    try:
-        _check_code(client)
-        if probe_url is not None:
-            _check_store(client, probe_url)
-        client.run(_one_blas_thread, on_error="ignore")
-        _warm_kernels(client)
-    except KilledWorker as error:
-        raise ClusterError("Workers die as they load ctmflow. Give each more memory.") from error
-    except (CommClosedError, CancelledError) as error:
-        raise ClusterError("The connection to the Dask scheduler was lost.") from error
+    Watch.of(client).wait_for_a_worker()
+    _check_code(client)
+    if probe_url is not None:
+        _check_store(client, probe_url)
+    _ask(client, _one_blas_thread)
+    _warm_kernels(client)
 
 
 def _ask(client: Client, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     """Each worker's answer, or its exception. One that has just died or left is not asked."""
-    answers = client.run(function, *arguments, on_error="return")
-    present = client.nthreads()
+    wait = Watch.of(client).wait
+    answers = wait("every worker", lambda: client.run(function, *arguments, on_error="return"))
+    present = wait("the scheduler", client.nthreads)
     return {
         worker: answer
         for worker, answer in answers.items()
@@ -56,7 +53,7 @@ def _check_code(client: Client) -> None:
     if not unfit:
         return
     # Dask's own function answers even where ctmflow cannot be imported.
-    versions: Any = client.get_versions(packages=_PACKAGES)
+    versions: Any = Watch.of(client).wait("every worker", lambda: _versions(client))
     here, there = versions["client"]["packages"], versions["workers"][unfit[0]]["packages"]
     differences = [
         f"{name} {there[name] or 'is missing'} there, {here[name]} here"
@@ -68,6 +65,10 @@ def _check_code(client: Client) -> None:
         f"{'; '.join(differences) or 'the source files of ctmflow differ'}. "
         "Install the same versions everywhere, and restart the workers."
     )
+
+
+def _versions(client: Client) -> Any:
+    return client.get_versions(packages=_PACKAGES)
 
 
 def _check_store(client: Client, url: str) -> None:
@@ -100,9 +101,10 @@ def _one_blas_thread() -> None:
 def _warm_kernels(client: Client) -> None:
     """Compile on one worker, then on one per other host, as hosts may or may not share a cache.
 
-    Workers that compile into one cache at the same time waste cores and can corrupt it.
+    Workers that compile into one cache at the same time waste cores.
     """
-    workers = client.scheduler_info(n_workers=-1)["workers"]
+    watch = Watch.of(client)
+    workers = watch.wait("the scheduler", watch.workers)
     one_per_host = list({info["host"]: address for address, info in workers.items()}.values())
 
     def warm(group: Iterable[str]) -> list[Future]:
@@ -111,7 +113,8 @@ def _warm_kernels(client: Client) -> None:
             for worker in group
         ]
 
-    client.gather(warm(one_per_host[:1]))
-    client.gather(warm(one_per_host[1:]))
+    for group in (one_per_host[:1], one_per_host[1:]):
+        for future in warm(group):
+            watch.wait("the kernels to be compiled", future.result)
     # The others load the cache while the first stage, which needs one worker only, runs.
     fire_and_forget(warm(set(workers) - set(one_per_host)))

@@ -12,34 +12,23 @@ from typing import Any
 import dask.config
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Security, SpecCluster
+from distributed import Client, LocalCluster, Security
 from distributed.deploy import Cluster
 
 from ctm_pipeline.analysis.cluster import ClusterSpec, Tls
-from ctm_pipeline.base.errors import RunError
+from ctm_pipeline.base.errors import ClusterError
 from ctm_pipeline.cluster.interrupts import interrupts_deferred
+from ctm_pipeline.cluster.queues import CLUSTER_CLASSES, QueueJobs
+from ctm_pipeline.cluster.watch import SECONDS_FOR_A_WORKER, Watch
 from ctmcore.base.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_CONNECT = 30.0
-SECONDS_FOR_A_WORKER = 300.0
+SECONDS_TO_STOP = 60.0
+# An adaptive cluster keeps an idle worker, or its place in a queue, over a gap between stages.
+SECONDS_IDLE = 30
 # If the driver is killed, Kubernetes deletes the cluster after this long without work.
 POD_IDLE_SECONDS = 1800
-
-_QUEUE_CLASSES = {
-    "slurm": "dask_jobqueue.SLURMCluster",
-    "pbs": "dask_jobqueue.PBSCluster",
-    "sge": "dask_jobqueue.SGECluster",
-    "lsf": "dask_jobqueue.LSFCluster",
-    "oar": "dask_jobqueue.OARCluster",
-    "moab": "dask_jobqueue.MoabCluster",
-    "htcondor": "dask_jobqueue.HTCondorCluster",
-    "jobqueue_local": "dask_jobqueue.local.LocalCluster",
-}
-
-
-class ClusterError(RunError):
-    """The cluster could not be started or reached, or is unfit for the run."""
 
 
 def worker_count(spec: ClusterSpec) -> int:
@@ -72,14 +61,16 @@ def connect(spec: ClusterSpec) -> Iterator[Client]:
     """A client with at least one worker. A cluster that is started here is stopped here."""
     check_available(spec)
     with ExitStack() as stack:
+        jobs = None
         if spec.address is not None:
-            client = stack.enter_context(_join(spec, spec.address))
+            client = _join(spec, spec.address)
         else:
             # Dask cannot close a local cluster whose start was interrupted.
             with interrupts_deferred() if spec.kind == "local" else nullcontext():
-                cluster = _start(spec, stack)
-            client = stack.enter_context(Client(cluster, set_as_default=False))
-        _wait_for_a_worker(client, spec)
+                cluster, jobs = _start(spec, stack)
+            client = Client(cluster, set_as_default=False)
+        stack.callback(_stop, client)
+        Watch(client, spec, jobs).wait_for_a_worker()
         yield client
 
 
@@ -121,53 +112,36 @@ def _security(tls: Tls) -> Security:
     return security
 
 
-def _start(spec: ClusterSpec, stack: ExitStack) -> Cluster:
-    least = worker_count(spec)
+def _start(spec: ClusterSpec, stack: ExitStack) -> tuple[Cluster, QueueJobs | None]:
+    least, jobs = worker_count(spec), None
     try:
-        if spec.kind == "kubernetes":
-            cluster = _kubernetes(spec)
+        if spec.kind in CLUSTER_CLASSES:
+            jobs = _job_queue(spec, stack)
+            cluster = jobs.cluster
         else:
-            cluster = (_local if spec.kind == "local" else _job_queue)(spec, stack)
+            cluster = _kubernetes(spec) if spec.kind == "kubernetes" else _local(spec, stack)
         stack.callback(_stop, cluster)
-        if spec.kind in _QUEUE_CLASSES:
-            cluster.sync(_submit_jobs, cluster, least)
+        if jobs:
+            cluster.sync(jobs.submit, least, callback_timeout=SECONDS_FOR_A_WORKER)
         # On a queue even a fixed size is adaptive, so that jobs past their walltime are replaced.
-        if spec.max_workers is not None or spec.kind in _QUEUE_CLASSES:
-            cluster.adapt(minimum=least, maximum=spec.max_workers or least)
+        if spec.max_workers is not None or jobs:
+            # Dask looks once a second. On Kubernetes the operator does the scaling.
+            patience = {} if spec.kind == "kubernetes" else {"wait_count": SECONDS_IDLE}
+            cluster.adapt(minimum=least, maximum=spec.max_workers or least, **patience)
     except (TypeError, ValueError) as error:
         # The cause, since dask-jobqueue's own message repeats all options, secrets included.
         raise InputError(f'[cluster] kind = "{spec.kind}": {_cause(error)}') from error
     except Exception as error:
         raise ClusterError(f"The {spec.kind} cluster did not start: {_cause(error)}") from error
-    return cluster
+    return cluster, jobs
 
 
-async def _submit_jobs(cluster: SpecCluster, workers: int) -> None:
-    """`scale` alone only logs a queue's refusal, and we would wait for ever."""
-    cluster.scale(workers)
-    await cluster
-    for job in list(cluster.workers.values()):
-        await job
-
-
-def _stop(cluster: Cluster) -> None:
+def _stop(running: Cluster | Client) -> None:
     try:
-        cluster.close()
+        running.close(timeout=SECONDS_TO_STOP)
     except Exception:
         # This must hide neither a result nor the failure that ended the run.
         logging.getLogger(__name__).exception("The cluster did not stop cleanly")
-
-
-def _wait_for_a_worker(client: Client, spec: ClusterSpec) -> None:
-    # A job may rightly wait in a queue for hours.
-    seconds = spec.timeout or (None if spec.kind in _QUEUE_CLASSES else SECONDS_FOR_A_WORKER)
-    try:
-        client.wait_for_workers(1, timeout=seconds)
-    except TimeoutError as error:
-        raise ClusterError(
-            f"No worker joined the scheduler at {client.scheduler.address} within {seconds:g} "
-            "seconds. Start one, or raise [cluster] timeout."
-        ) from error
 
 
 def _cause(error: BaseException) -> str:
@@ -194,7 +168,7 @@ def _local(spec: ClusterSpec, stack: ExitStack) -> Cluster:
     return LocalCluster(**(defaults | spec.options))
 
 
-def _job_queue(spec: ClusterSpec, stack: ExitStack) -> Cluster:
+def _job_queue(spec: ClusterSpec, stack: ExitStack) -> QueueJobs:
     """A dask-jobqueue cluster in which each job is one worker."""
     scheduler = {"dashboard_address": f"{LOOPBACK}:0"}
     if spec.kind == "jobqueue_local":
@@ -203,12 +177,14 @@ def _job_queue(spec: ClusterSpec, stack: ExitStack) -> Cluster:
     arguments["scheduler_options"] = scheduler | spec.options.get("scheduler_options", {})
     # Compute nodes must reach the scheduler, so it listens on the network: hence TLS, with keys
     # made for this run. Workers read theirs from a private folder in the working directory.
+    folder = None
     if arguments.pop("security", True):
         parent = Path(spec.options.get("shared_temp_directory", ".")).expanduser().absolute()
-        folder = stack.enter_context(TemporaryDirectory(prefix=".ctm-keys-", dir=parent))
-        arguments["security"] = _security(new_keys(Path(folder)))
-    module, _, name = _QUEUE_CLASSES[spec.kind].rpartition(".")
-    return getattr(importlib.import_module(module), name)(**arguments)
+        # A job that is being canceled may report its exit just as the folder is removed.
+        keys = TemporaryDirectory(prefix=".ctm-keys-", dir=parent, ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(keys))
+        arguments["security"] = _security(new_keys(folder))
+    return QueueJobs(spec.kind, arguments, folder)
 
 
 def kubernetes_resource(spec: ClusterSpec) -> dict[str, Any]:
@@ -218,11 +194,14 @@ def kubernetes_resource(spec: ClusterSpec) -> dict[str, Any]:
     size = {"cpu": str(spec.threads)}
     if spec.memory is not None:
         size["memory"] = str(parse_bytes(spec.memory))
+    # By default a worker takes its threads' share of the cores as its share of the memory too.
+    # It has its pod to itself, and "1.0" means all of that.
+    command = ["dask", "worker", "--nthreads", str(spec.threads)]
     defaults = {
         "name": f"ctm-{uuid.uuid4().hex[:10]}",
         "n_workers": worker_count(spec),
         "resources": {"requests": size, "limits": size},
-        "worker_command": ["dask", "worker", "--nthreads", str(spec.threads)],
+        "worker_command": [*command, "--memory-limit", size.get("memory", "1.0")],
         "idle_timeout": POD_IDLE_SECONDS,
     }
     options = {name: value for name, value in spec.options.items() if name != "namespace"}

@@ -3,73 +3,65 @@
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
-from distributed.comm import CommClosedError
+from dask.utils import key_split
+from distributed import Client, Future
 
 from ctm_pipeline.base.errors import RunError
 from ctm_pipeline.base.provenance import code_fingerprint
+from ctm_pipeline.cluster.watch import Watch
 from ctm_pipeline.store import cache
 
-# Enough blocks in flight to keep every thread busy, and to make an adaptive cluster grow.
+# Enough blocks in flight to keep every thread busy.
 _BLOCKS_PER_THREAD = 3
+# Dask sizes an adaptive cluster to finish the tasks that it can see within five seconds. With
+# this many in sight, it grows for any block that takes more than a sixth of a second.
+_BLOCKS_PER_THREAD_TO_GROW = 32
 
 
 class Workers:
     def __init__(self, client: Client) -> None:
         self.client = client
+        self._watch = Watch.of(client)
 
     def submit(self, function: Callable[..., Any], *args: Any, name: str = "") -> Future:
         """Start `function(*args)`; futures among the arguments are replaced by their results."""
         key = f"{name or function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        return self.client.submit(_with_same_code, code_fingerprint(), function, *args, key=key)
+        code = code_fingerprint()
+        with self._watch.explaining_loss():
+            return self.client.submit(_with_same_code, code, function, *args, key=key)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        with self._explained():
-            return self.submit(function, *args).result()
+        return self._result(self.submit(function, *args))
 
     def results(self, futures: Iterable[Future]) -> Iterator[Any]:
         """The results in order. `futures` should be lazy: it is drawn on as blocks finish."""
         in_flight: deque[Future] = deque()
-        with self._explained():
-            try:
-                for future in futures:
-                    in_flight.append(future)
-                    threads = max(1, sum(self.client.nthreads().values()))
-                    while len(in_flight) >= _BLOCKS_PER_THREAD * threads:
-                        yield in_flight.popleft().result()
-                while in_flight:
-                    yield in_flight.popleft().result()
-            finally:
-                # A traceback would otherwise keep them, and their work, alive.
-                for future in in_flight:
-                    future.release()
+        per_thread = _BLOCKS_PER_THREAD_TO_GROW if self._watch.may_grow else _BLOCKS_PER_THREAD
+        try:
+            for future in futures:
+                in_flight.append(future)
+                threads = self._watch.wait("the scheduler", self.client.nthreads).values()
+                while len(in_flight) >= per_thread * max(1, sum(threads)):
+                    yield self._result(in_flight.popleft())
+            while in_flight:
+                yield self._result(in_flight.popleft())
+        finally:
+            # A traceback would otherwise keep them, and their work, alive.
+            for future in in_flight:
+                future.release()
 
     def forget(self) -> None:
         """Free what the workers have read, since they may outlive the run."""
-        with suppress(OSError):  # A worker that is gone holds nothing.
-            self.client.run(cache.forget, on_error="ignore")
+        with suppress(OSError, RunError):  # A worker that is gone holds nothing.
+            self._watch.wait(
+                "every worker", lambda: self.client.run(cache.forget, on_error="ignore")
+            )
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except KilledWorker as error:
-            raise RunError(
-                "Workers died again and again on one block, most likely for lack of memory. "
-                "Give each worker more, and run the same command again to resume."
-            ) from error
-        except Exception as error:
-            is_lost = isinstance(error, CancelledError | CommClosedError)
-            if not is_lost and self.client.status == "running":
-                raise
-            raise RunError(
-                "The connection to the Dask scheduler was lost, or it canceled the work. "
-                "Finished blocks are kept: run the same command again to resume."
-            ) from error
+    def _result(self, future: Future) -> Any:
+        return self._watch.wait(f'a block of "{key_split(future.key)}"', future.result)
 
 
 def _with_same_code(code: str, function: Callable[..., Any], *args: Any) -> Any:

@@ -18,6 +18,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from ctm_pipeline.base.errors import RunLocked, StorageError
+from ctm_pipeline.base.notices import duration, notify
 from ctm_pipeline.store.place import Place
 
 RENEW_SECONDS = 3.0
@@ -75,6 +76,11 @@ def _live_claim(place: Place) -> Claim | None:
     first = claim = _read(place)
     # Bounded by our own clock, since the other host's may be ahead.
     deadline = time.monotonic() + EXPIRE_SECONDS
+    if claim and not claim.is_from_here and claim.may_be_live():
+        notify(
+            f"Waiting at most {duration(EXPIRE_SECONDS)} to see whether {claim} "
+            "still holds the run directory."
+        )
     while claim and claim.may_be_live() and time.monotonic() < deadline:
         if claim.is_from_here or claim != first:
             return claim
