@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ctmcore.estimators.tree import TransformationTree as TransformationTree
     from ctmcore.inference import ReplicateWeights as ReplicateWeights
     from ctmcore.inference import SurveyDesign as SurveyDesign
+    from ctmcore.inference import estimate as estimate
     from ctmcore.inference import likelihood_ratio_test as likelihood_ratio_test
     from ctmcore.inference import parametric_bootstrap as parametric_bootstrap
     from ctmcore.inference import survey_bootstrap as survey_bootstrap
@@ -38,6 +39,7 @@ _MODULES = {
     "TransformationForest": "estimators.forest",
     "TransformationModel": "estimators.linear",
     "TransformationTree": "estimators.tree",
+    "estimate": "inference",
     "likelihood_ratio_test": "inference",
     "load": "loading",
     "neg_crps": "scoring",

@@ -11,6 +11,7 @@ MAX_TREES = 100_000
 # Hessians and designs are dense, so the cost grows with the square of this.
 MAX_COEFFICIENTS = 2_000
 MAX_DESIGN_CELLS = 500_000_000
+MAX_CELLS = 250_000
 DEFAULT_REPLICATES = 200
 MAX_REPLICATES = 10_000
 

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base.errors import FitWarning, InputError, check_level
 from ctmcore.base.persistence import stored
-from ctmcore.data.designs import SurveyDesign
+from ctmcore.data.designs import Design
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample, rows_as_given
 from ctmcore.data.shift import ShiftTerms, refuse_large_design
@@ -65,8 +65,8 @@ class TransformationModel(DistributionEstimator):
         self.log = log
         self.strata = strata
 
-    def fit_survey(self, X: Any, y: Any, design: SurveyDesign) -> Self:
-        """Fit with the design's weights, and take standard errors from its strata and PSUs."""
+    def fit_survey(self, X: Any, y: Any, design: Design) -> Self:
+        """Fit with the design's weights, and take standard errors from its PSUs or replicates."""
         sample = self._sample(X, y, design.weights)
         with rows_as_given(sample.kept):
             return self._adopt(sample, self._fit(sample, design.subset(sample.kept)))
@@ -115,7 +115,7 @@ class TransformationModel(DistributionEstimator):
     def _check(self, sample: Sample) -> None:
         self._terms(sample)
 
-    def _fit(self, sample: Sample, design: SurveyDesign | None = None) -> FittedLinear:
+    def _fit(self, sample: Sample, design: Design | None = None) -> FittedLinear:
         model = FittedLinear.estimate(sample, *self._terms(sample), design)
         if model.fit.status[0] & Status.NOT_CONVERGED:
             warnings.warn("The fit did not converge.", FitWarning, stacklevel=3)

@@ -1,15 +1,21 @@
 """Whom the cells of a table describe. A query is a row of covariates that a model predicts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
+from math import prod
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ctmcore.base.errors import InputError
+from ctmcore.data.columns import members_of
+
 BLOCK_QUERIES = 4_000
+MARGIN = "all"
 
 
 class Population(Protocol):
@@ -18,6 +24,9 @@ class Population(Protocol):
 
         Without such weights each query is a cell. `weights` replace the sampling weights.
         """
+
+    def whole(self, weights: np.ndarray | None) -> tuple[Any, sparse.csr_array]:
+        """The entire population, as a block of one cell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,9 @@ class Points:
     def blocks(self, weights: np.ndarray | None) -> Iterator[tuple[Any, None]]:
         yield self.rows, None
 
+    def whole(self, weights: np.ndarray | None) -> tuple[Any, sparse.csr_array]:
+        raise InputError("Single rows of covariates are no population to take a poverty line from")
+
 
 @dataclass(frozen=True, eq=False)
 class Averages:
@@ -37,7 +49,8 @@ class Averages:
     `base` holds the rows to predict. Without `moves` they are sorted by cell. With them, each cell
     has all of those rows, moved to one combination of the values that `moves` lists by column.
     `pool` (base rows × rows of the data) turns the data's weights into `base_weights`. `starts`
-    holds each cell's first query, and then the number of queries.
+    holds each cell's first query, and then the number of queries. `everyone` is the entire
+    population as one cell, where a figure needs it.
     """
 
     base: pd.DataFrame
@@ -45,6 +58,7 @@ class Averages:
     base_weights: np.ndarray
     starts: np.ndarray
     moves: Mapping[str, np.ndarray] = field(default_factory=dict)
+    everyone: "Averages | None" = None
 
     @classmethod
     def within(cls, X: pd.DataFrame, members: sparse.csr_array, weights: np.ndarray) -> Self:
@@ -72,6 +86,10 @@ class Averages:
         base_weights = self.base_weights if weights is None else self.pool @ weights
         return (self.block(cells, base_weights) for cells in self.runs)
 
+    def whole(self, weights: np.ndarray | None) -> tuple[Any, sparse.csr_array]:
+        assert self.everyone is not None
+        return next(self.everyone.blocks(weights))
+
     def block(self, cells: range, base_weights: np.ndarray) -> tuple[Any, sparse.csr_array]:
         starts = self.starts[cells.start : cells.stop + 1]
         queries = np.arange(starts[0], starts[-1])
@@ -94,3 +112,21 @@ class Averages:
         for (column, values), at in zip(self.moves.items(), positions, strict=True):
             rows[column] = pd.Series(values[at], dtype=rows[column].dtype)
         return rows
+
+
+def cross(
+    positions: Sequence[np.ndarray], shape: tuple[int, ...], is_used: np.ndarray, margins: bool
+) -> sparse.csr_array:
+    """Mark the rows in each cell of a table: cells × rows.
+
+    `positions` holds each row's position on each axis, or -1. With `margins`, the last position of
+    each axis holds every row, also those that have no other position there.
+    """
+    choices = [(at, size - 1)[: 1 + margins] for at, size in zip(positions, shape, strict=True)]
+    members = sparse.csr_array((prod(shape), len(is_used)))
+    for chosen in product(*choices):
+        cell = np.where(is_used, 0, -1)
+        for at, size in zip(chosen, shape, strict=True):
+            cell = np.where((cell >= 0) & (np.asarray(at) >= 0), cell * size + at, -1)
+        members += members_of(cell, prod(shape))
+    return members

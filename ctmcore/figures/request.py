@@ -1,8 +1,9 @@
 """From predicted distributions to a table's figures, for threads and for clusters alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +30,13 @@ class Contrast:
     def sides(self, array: np.ndarray) -> np.ndarray:
         return np.stack([array.take(at, self.axis) for at in (self.first, self.second)])
 
+    def signs(self, shape: tuple[int, ...]) -> sparse.csr_array:
+        """The matrix that turns the cells of a table of this shape into the differences."""
+        cells = np.arange(prod(shape))
+        first, second = self.sides(cells.reshape(shape)).reshape(2, -1)
+        identity = sparse.eye_array(len(cells), format="csr")
+        return identity[first] - identity[second]
+
     def of(self, figure: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):  # Two infinite means have no difference.
             return np.asarray(np.subtract(*self.sides(figure)))
@@ -47,18 +55,36 @@ class Request:
         self, model: Any, population: Population, weights: np.ndarray | None = None
     ) -> dict[Key, np.ndarray]:
         """All figures from a fitted estimator. `weights` replace the sampling weights."""
+        request = self
+        if self.needs_whole:
+            rows, shares = population.whole(weights)
+            request = self.relative_to(cells_of(model.predict_distribution(rows), shares))
         blocks = [
-            self.read_block(model.predict_distribution(rows), shares)
+            request.read(cells_of(model.predict_distribution(rows), shares))
             for rows, shares in population.blocks(weights)
         ]
         return self.figures(self.combine(blocks))
 
-    def read_block(self, distribution: Distribution, shares: sparse.csr_array | None) -> Arrays:
-        """The figures of one block of a `Population`, from the distributions of its queries."""
-        if shares is None:
-            return self.read(Cells(distribution, distribution.effects))
-        mixture, effects = distribution.average(shares), distribution.effects
-        return self.read(Cells(mixture, None if effects is None else mixture.average(effects)))
+    @property
+    def needs_whole(self) -> bool:
+        return any(each.needs_whole for each in self.statistics)
+
+    def relative_to(self, whole: Any) -> Self:
+        """With what its statistics need to know of the entire population, given as one cell."""
+        statistics = (
+            replace(each, reference=each.refer(whole)) if each.needs_whole else each
+            for each in self.statistics
+        )
+        return replace(self, statistics=tuple(statistics))
+
+    def contrasts_of(self, variable: str) -> tuple[Contrast, ...]:
+        """Ordinal quantiles are levels, which have no differences."""
+        return () if self.is_ordinal and variable == Quantile.variable else self.contrasts
+
+    def shape_of(self, group: str) -> tuple[int, ...]:
+        """That of a contrast, or of the cells themselves for ""."""
+        dropped = [each.axis for each in self.contrasts if each.name == group]
+        return tuple(size for axis, size in enumerate(self.shape) if axis not in dropped)
 
     def read(self, cells: Cells) -> Arrays:
         arrays = {each.variable: each.compute(cells) for each in self.statistics}
@@ -74,7 +100,14 @@ class Request:
         names = [each.variable for each in self.statistics if each.variable in arrays]
         return {("", name): arrays[name] for name in names} | {
             (contrast.name, name): contrast.of(arrays[name])
-            for contrast in self.contrasts
             for name in names
-            if not (self.is_ordinal and name == Quantile.variable)  # Levels have no differences.
+            for contrast in self.contrasts_of(name)
         }
+
+
+def cells_of(distribution: Distribution, shares: sparse.csr_array | None) -> Cells:
+    """The cells of one block of a `Population`, from the distributions of its queries."""
+    if shares is None:
+        return Cells(distribution, effects=distribution.effects)
+    mixture, effects = distribution.average(shares), distribution.effects
+    return Cells(mixture, shares.sum(axis=1), None if effects is None else mixture.average(effects))

@@ -1,9 +1,14 @@
 """The figures that a table can hold. Each is one class, and `STATISTICS` lists them all."""
 
-from collections.abc import Container
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import numpy as np
+
+from ctmcore.base.errors import InputError, suggestion
 from ctmcore.base.formatting import level_name
 from ctmcore.figures.scales import Scale
 
@@ -16,11 +21,45 @@ STATISTICS: dict[str, type["Statistic"]] = {}
 
 
 @dataclass(frozen=True)
+class Options:
+    """What some figures depend on. Without a fixed `line`, the poverty line is a `share` of a
+    `quantile` of the whole population."""
+
+    line: float | None = None
+    share: float = 0.6
+    quantile: float = 0.5
+    horizon: float | None = None
+
+    @classmethod
+    def of(cls, poverty_line: Any = None, horizon: Any = None) -> Self:
+        """From what a user gives, which it checks."""
+        if horizon is not None and not _is_between(horizon, -math.inf, math.inf):
+            raise InputError(f"horizon must be a finite number, not {horizon!r}")
+        if _is_between(poverty_line, -math.inf, math.inf):
+            return cls(float(poverty_line), horizon=horizon)
+        given = {} if poverty_line is None else poverty_line
+        highest = {"share": math.inf, "quantile": 1}
+        if not isinstance(given, Mapping) or not all(
+            key in highest and _is_between(value, 0, highest[key]) for key, value in given.items()
+        ):
+            raise InputError(
+                "poverty_line must be a number, or a positive `share` of a `quantile` between 0 "
+                f"and 1, not {poverty_line!r}"
+            )
+        return cls(horizon=horizon, **given)
+
+
+@dataclass(frozen=True)
 class Statistic:
-    """A function of a cell's distribution. Defining a subclass adds it to `STATISTICS`.
+    """A function of a cell's distribution. A subclass with a `name` joins `STATISTICS`.
 
     Users ask for it by `name`. A cube stores it as `variable`, and exports it as `table`; both
     default to the name. A statistic with a `dim` has one value for each of its `points`.
+    An additive one grows with the cell's population. One that `needs_whole` is also a function of
+    the entire population, and keeps what it needs of that as its `reference`.
+
+    `compute` may use the methods of `Cells`, arithmetic, and NumPy's log, exp and sqrt. It then
+    gets standard errors from every estimator with no further code.
     """
 
     name: ClassVar[str]
@@ -29,16 +68,37 @@ class Statistic:
     meaning: ClassVar[str]
     dim: ClassVar[str | None] = None
     unit: ClassVar[Literal["response", "share", "other"]] = "other"
+    is_additive: ClassVar[bool] = False
+    suits_levels: ClassVar[bool] = False
 
     points: tuple = ()
+    options: Options = field(default_factory=Options)
+    reference: Any = None
 
     def __init_subclass__(cls) -> None:
-        cls.variable, cls.table = (vars(cls).get(key, cls.name) for key in ("variable", "table"))
-        STATISTICS[cls.name] = cls
+        if "name" in vars(cls):
+            cls.variable, cls.table = (
+                vars(cls).get(key, cls.name) for key in ("variable", "table")
+            )
+            STATISTICS[cls.name] = cls
 
     def compute(self, cells: "Cells") -> Any:
         """An array with a row for each cell, or None if the cells have no such figure."""
         raise NotImplementedError
+
+    def check(self) -> None:
+        """Raise an `InputError` if the options do not suit this figure."""
+
+    @property
+    def needs_whole(self) -> bool:
+        return False
+
+    def refer(self, whole: "Cells") -> Any:
+        """The `reference`, from the entire population as one cell."""
+
+    def columns(self) -> list[Self]:
+        """One statistic for each point."""
+        return [replace(self, points=(point,)) for point in self.points] or [self]
 
     def scale(self, family: "Family", response: "Response") -> Scale:
         if self.unit == "response":
@@ -54,6 +114,54 @@ class Statistic:
 def statistics_among(variables: Container[Any]) -> list[type[Statistic]]:
     """The statistics whose estimates are among a cube's variables."""
     return [each for each in STATISTICS.values() if each.variable in variables]
+
+
+def choose_statistics(
+    response: "Response",
+    quantiles: Sequence[Any] = (),
+    thresholds: Sequence[Any] = (),
+    figures: Sequence[str] = (),
+    options: Options | None = None,
+) -> tuple[Statistic, ...]:
+    """The statistics that a user asks for, checked against the response."""
+    if not all(_is_between(p, 0, 1) for p in quantiles):
+        raise InputError(f"quantiles must be probabilities between 0 and 1, not {list(quantiles)}")
+    if not (response.levels or all(_is_between(v, -math.inf, math.inf) for v in thresholds)):
+        raise InputError(f"thresholds must be finite numbers, not {list(thresholds)}")
+    chosen: list[Statistic] = [
+        each for each in (Quantile(tuple(quantiles)), Exceedance(tuple(thresholds))) if each.points
+    ]
+    for name in dict.fromkeys(figures):
+        statistic = figure_named(name)(options=options or Options())
+        if response.levels and not statistic.suits_levels:
+            raise InputError(f"An ordinal response has no {name}, since its levels are no amounts")
+        statistic.check()
+        chosen.append(statistic)
+    return tuple(chosen)
+
+
+def figure_named(name: str) -> type[Statistic]:
+    """One of the statistics that are asked for by name alone."""
+    known = [each.name for each in STATISTICS.values() if each.dim is None]
+    if name not in known:
+        raise InputError(
+            f"There is no figure {name!r}.{suggestion(name, known)} The figures are "
+            f"{', '.join(known)}; ask for the others with `quantiles` and `thresholds`."
+        )
+    return STATISTICS[name]
+
+
+def _is_between(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and low < float(value) < high
+
+
+def _if_positive(amount: Any) -> Any:
+    """NaN in place of an amount that no share can be taken of."""
+    return amount * np.where((amount > 0) & (amount < np.inf), 1, np.nan)
+
+
+def _is_never_negative(response: "Response") -> bool:
+    return response.kind != "continuous" or response.range[0] >= -response.step / 2
 
 
 class Quantile(Statistic):
@@ -85,6 +193,7 @@ class Exceedance(Statistic):
 
 class Mean(Statistic):
     name, table, meaning, unit = "mean", "means", "Mean of the response", "response"
+    suits_levels = True
 
     def compute(self, cells: "Cells") -> Any:
         return cells.mean()
@@ -100,3 +209,111 @@ class Effect(Statistic):
     @classmethod
     def heading(cls, point: Any = None) -> str:
         return f"Shift: {point}"
+
+
+class PopulationSize(Statistic):
+    name, meaning = "population_size", "Number of units in the population"
+    is_additive = suits_levels = True
+
+    def compute(self, cells: "Cells") -> Any:
+        return cells.size()
+
+    def scale(self, family: "Family", response: "Response") -> Scale:
+        return Scale("log", 0)
+
+
+class Total(Statistic):
+    name, meaning, is_additive = "total", "Sum of the response over the population", True
+
+    def compute(self, cells: "Cells") -> Any:
+        return cells.total()
+
+    def scale(self, family: "Family", response: "Response") -> Scale:
+        return Scale("log", 0) if _is_never_negative(response) else Scale()
+
+
+class Gini(Statistic):
+    name, meaning = "gini", "Gini coefficient, from 0 (all equal) to 1"
+
+    def compute(self, cells: "Cells") -> Any:
+        return cells.mean_difference() / (2 * _if_positive(cells.mean()))
+
+    def scale(self, family: "Family", response: "Response") -> Scale:
+        # With negative responses, such as losses, the coefficient can exceed 1.
+        return Scale("log", 0, 1 if _is_never_negative(response) else math.inf)
+
+
+class ShareRatio(Statistic):
+    name = "share_ratio"
+    meaning = "Total above the 80% quantile, over the total at or below the 20% quantile"
+
+    def compute(self, cells: "Cells") -> Any:
+        top = np.maximum(cells.mean() - cells.lower_mean(0.8), 0)
+        return top / _if_positive(cells.lower_mean(0.2))
+
+    def scale(self, family: "Family", response: "Response") -> Scale:
+        return Scale("log", 0)
+
+    @classmethod
+    def heading(cls, point: Any = None) -> str:
+        return "S80/S20"
+
+
+class _Poverty(Statistic):
+    """A figure that depends on the poverty line."""
+
+    @property
+    def needs_whole(self) -> bool:
+        return self.options.line is None
+
+    def refer(self, whole: "Cells") -> Any:
+        return self.options.share * whole.quantile([self.options.quantile])[:, 0]
+
+    @property
+    def line(self) -> Any:
+        return self.reference if self.needs_whole else self.options.line
+
+
+class PovertyLine(_Poverty):
+    name, meaning, unit = "poverty_line", "Poverty line, the same in every cell", "response"
+
+    def check(self) -> None:
+        if not self.needs_whole:
+            raise InputError("A poverty_line that is given as a number is no estimate")
+
+    def compute(self, cells: "Cells") -> Any:
+        return cells.each(self.line)
+
+
+class PovertyRate(_Poverty):
+    name, meaning, unit = "poverty_rate", "Share at or below the poverty line", "share"
+
+    def compute(self, cells: "Cells") -> Any:
+        return cells.cdf(self.line)
+
+
+class PovertyGap(_Poverty):
+    name, unit = "poverty_gap", "share"
+    meaning = "Mean shortfall from the poverty line, as a share of the line"
+
+    def compute(self, cells: "Cells") -> Any:
+        return cells.shortfall(self.line) / _if_positive(self.line)
+
+    def scale(self, family: "Family", response: "Response") -> Scale:
+        return Scale.of_probabilities() if _is_never_negative(response) else Scale(low=0)
+
+
+class RestrictedMean(Statistic):
+    name, unit = "restricted_mean", "response"
+    meaning = "Mean of the response, with all that lies beyond the horizon counted as the horizon"
+
+    def check(self) -> None:
+        if self.options.horizon is None:
+            raise InputError("A restricted_mean needs a horizon, at which the response is cut off")
+
+    def compute(self, cells: "Cells") -> Any:
+        return self.options.horizon - cells.shortfall(self.options.horizon)
+
+    def scale(self, family: "Family", response: "Response") -> Scale:
+        assert self.options.horizon is not None
+        return replace(super().scale(family, response), high=self.options.horizon)

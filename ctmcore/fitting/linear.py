@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from scipy import linalg, sparse
 
 from ctmcore.base.errors import refuse_rows
 from ctmcore.base.persistence import stored
+from ctmcore.data.designs import Design, everyone
 from ctmcore.data.sample import Sample
 from ctmcore.data.shift import ShiftTerms
 from ctmcore.distributions.distribution import Distribution, Status
@@ -18,9 +18,6 @@ from ctmcore.fitting import solver
 from ctmcore.fitting.likelihood import Likelihood, Parameterization
 from ctmcore.fitting.pooling import distinct_rows, pool_rows
 from ctmcore.fitting.solver import Fit
-
-if TYPE_CHECKING:
-    from ctmcore.data.designs import SurveyDesign
 
 # The variance of a standardized effect, times the rows, beyond which the data do not bound it.
 _UNBOUNDED_VARIANCE = 1e8
@@ -85,7 +82,7 @@ class FittedLinear:
         family: Family,
         shift: ShiftTerms,
         strata: Strata,
-        design: "SurveyDesign | None" = None,
+        design: Design | None = None,
     ) -> "FittedLinear":
         stratum, n_strata = strata.of_rows(sample.values), len(strata)
         pool = pool_rows(family, sample.response, shift.matrix(sample.values), strata=stratum)
@@ -149,14 +146,14 @@ def _levels_where(
     )
 
 
-def _degrees_of_freedom(groups: np.ndarray | None, design: "SurveyDesign | None") -> float:
+def _degrees_of_freedom(groups: np.ndarray | None, design: Design | None) -> float:
     if design is not None:
-        return design.degrees_of_freedom
+        return max(float(design.freedom(everyone(design))[0]), 1)
     return np.inf if groups is None else float(groups.max())
 
 
 def _shift_covariance(
-    likelihood: Likelihood, robust: bool, groups: np.ndarray | None, design: "SurveyDesign | None"
+    likelihood: Likelihood, robust: bool, groups: np.ndarray | None, design: Design | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """From the observed information of all coefficients, bounds ignored; or the sandwich."""
     n_rows, weights = len(likelihood.weights), likelihood.weights

@@ -1,9 +1,11 @@
 """Honest uncertainty: bootstraps, bands, survey designs, tests and diagnostics."""
 
 from ctmcore.base.limits import DEFAULT_REPLICATES, MAX_REPLICATES, check_replicates
-from ctmcore.data.designs import Design, ReplicateWeights, SurveyDesign, psus_by_domain
+from ctmcore.data.designs import Design, psus_by_domain
+from ctmcore.data.replicates import ReplicateWeights
 from ctmcore.data.rows import Training
 from ctmcore.data.sample import effective_rows
+from ctmcore.data.strata import SurveyDesign
 from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.figures.scales import Scale
 from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, make_bands
@@ -22,6 +24,7 @@ from ctmcore.inference.refits import (
     parametric_replicate,
     parametric_source,
 )
+from ctmcore.inference.tables import estimate
 
 __all__ = [
     "DEFAULT_REPLICATES",
@@ -44,6 +47,7 @@ __all__ = [
     "design_replicate",
     "diagnose",
     "effective_rows",
+    "estimate",
     "family_of",
     "likelihood_ratio_test",
     "make_bands",

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import stdtrit
 
-from ctmcore.data.designs import Design, ReplicateWeights, psus_by_cell
+from ctmcore.data.designs import Design, everyone, psus_by_cell
+from ctmcore.data.replicates import ReplicateWeights
 from ctmcore.data.response import Response
 from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.distributions.family import Family
@@ -35,6 +36,7 @@ class BandStatus(IntEnum):
     TOO_FEW_REPLICATES = 3
     NO_VARIATION = 4
     OPEN = 5
+    TOO_FEW_ROWS = 6
 
     @property
     def reason(self) -> str:
@@ -45,6 +47,7 @@ class BandStatus(IntEnum):
             "no interval: most replicates gave no estimate, or a wild one",
             "no interval where every replicate gave the same value",
             "an open interval: too many replicates put a figure far beyond the data",
+            "an open interval: too few rows lie beyond a quantile to bound it",
         )[self]
 
 
@@ -54,6 +57,7 @@ class Figure:
 
     `axis` asks for bands that hold all along it. `psus` counts the PSUs behind each estimate.
     `direct` holds estimates without the model's bias, which the bands then surround as well.
+    `freedom` holds each estimate's own degrees of freedom, where they are below the design's.
     """
 
     value: Floats
@@ -61,6 +65,7 @@ class Figure:
     axis: int | None = None
     psus: np.ndarray | float = math.inf
     direct: Floats | None = None
+    freedom: np.ndarray | float = math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +96,7 @@ class Bands:
     level: float
     replicates: int
     failures: Counter[str]
+    degrees_of_freedom: Floats | None = None
 
     @property
     def failed(self) -> int:
@@ -113,19 +119,38 @@ def band_figures(
     members: sparse.csr_array | None = None,
 ) -> dict[tuple[str, str], Figure]:
     """A table's estimates, with what their bands must respect. `members` marks domains' rows."""
-    psus, direct = np.full(request.shape, math.inf), {}
-    if design is not None and members is not None:
+    psus, freedom, direct = np.full(request.shape, math.inf), np.full(request.shape, math.inf), {}
+    if design is not None and members is None:
+        freedom[...] = design.freedom(everyone(design))[0]
+    elif design is not None and members is not None:
         psus = psus_by_cell(design, members).reshape(request.shape)
-        if cells := DirectEstimates.within(family, response, design.weights, members):
-            direct = request.figures(request.combine([request.read(Cells(cells))]))
-    behind = {"": psus} | {each.name: each.sides(psus).min(axis=0) for each in request.contrasts}
+        freedom = design.freedom(members).reshape(request.shape)
+        direct = _direct_figures(request, family, response, design, members)
     scales = {each.variable: each.scale(family, response) for each in request.statistics}
-    figures = {}
-    for (contrast, name), value in values.items():
-        scale = scales[name].of_differences() if contrast else scales[name]
-        own = np.expand_dims(behind[contrast], tuple(range(behind[contrast].ndim, value.ndim)))
-        figures[contrast, name] = Figure(value, scale, None, own, direct.get((contrast, name)))
-    return figures
+    contrasts = {each.name: each for each in request.contrasts}
+
+    def figure(group: str, name: str, value: Floats) -> Figure:
+        scale, behind = scales[name], [psus, freedom]
+        if group:
+            scale = scale.of_differences()
+            behind = [contrasts[group].sides(each).min(axis=0) for each in behind]
+        behind = [np.expand_dims(each, tuple(range(each.ndim, value.ndim))) for each in behind]
+        return Figure(value, scale, None, behind[0], direct.get((group, name)), behind[1])
+
+    return {key: figure(*key, value) for key, value in values.items()}
+
+
+def _direct_figures(
+    request: Request, family: Family, response: Response, design: Design, members: sparse.csr_array
+) -> dict[tuple[str, str], Floats]:
+    cells, whole = (
+        DirectEstimates.within(family, response, design.weights, each)
+        for each in (members, everyone(design))
+    )
+    if cells is None or (whole is None and request.needs_whole):
+        return {}
+    request = request.relative_to(whole and Cells(whole))
+    return request.figures(request.combine([request.read(Cells(cells, members @ design.weights))]))
 
 
 def make_bands(
@@ -172,7 +197,9 @@ def make_bands(
         limits = lower, upper, whole[0], whole[1]
         se = np.where(is_open, np.inf, se)
         status = np.where(is_open, np.uint8(BandStatus.OPEN), status)
-        return Bands(figures[key].value, se, *limits, status, level, succeeded, failures)
+        return Bands(
+            figures[key].value, se, *limits, status, level, succeeded, failures, spread.freedom()
+        )
 
     return {key: bands(key) for key in figures}
 
@@ -232,17 +259,21 @@ class _Spread:
         strays = self.strays / np.maximum(self.count + self.strays.sum(axis=0), 1)
         return np.maximum(tail - strays, 0)
 
+    def freedom(self) -> Floats:
+        """The error is known no better than the design, the cell's PSUs or the replicates allow."""
+        own = np.minimum(self.figure.psus - 1, self.figure.freedom)
+        return np.clip(np.minimum(self.count, own), 0, self.degrees_of_freedom)
+
     def limits(self, tail: Floats | float, status: NDArray[np.uint8]) -> tuple[Floats, Floats]:
-        # The error is known no better than the design, the domain's PSUs or the replicates allow.
-        freedom = np.minimum(np.minimum(self.count, self.figure.psus - 1), self.degrees_of_freedom)
         tails = self.tails(tail)
-        margins = -stdtrit(np.maximum(freedom, 1), np.where(tails > 0, tails, 0.5))
+        margins = -stdtrit(np.maximum(self.freedom(), 1), np.where(tails > 0, tails, 0.5))
         margins = np.where(tails > 0, margins * self.scaled_error(), np.inf)
         margins = np.where(status == BandStatus.OK, margins, np.nan)
         lower, upper = self.figure.scale.limits(self.figure.value, margins)
         if self.figure.direct is None:
             return lower, upper
-        direct_lower, direct_upper = self.figure.scale.limits(self.figure.direct, margins)
+        direct = np.where(np.isnan(self.figure.direct), self.figure.value, self.figure.direct)
+        direct_lower, direct_upper = self.figure.scale.limits(direct, margins)
         return np.minimum(lower, direct_lower), np.maximum(upper, direct_upper)
 
 

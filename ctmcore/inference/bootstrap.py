@@ -148,8 +148,8 @@ class _Target:
         rows, domains = len(training.response), pd.Categorical(as_series(by))
         if len(domains) != rows:
             raise InputError(f"by has {len(domains):,} labels, but there are {rows:,} rows")
-        members = members_of(domains.codes, len(domains.categories))
         weights = np.ones(rows) if training.weights is None else training.weights
+        members = members_of(np.where(weights > 0, domains.codes, -1), len(domains.categories))
         population = Averages.within(training.X, members, weights)
         return cls(Request((statistic,), members.shape[:1]), population, members)
 

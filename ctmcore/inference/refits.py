@@ -9,7 +9,8 @@ import numpy as np
 from ctmcore.base.errors import InputError
 from ctmcore.base.limits import MAX_REPLICATES
 from ctmcore.base.randomness import Purpose, generator
-from ctmcore.data.designs import Design, ReplicateWeights
+from ctmcore.data.designs import Design
+from ctmcore.data.replicates import ReplicateWeights
 from ctmcore.data.response import Response
 from ctmcore.data.rows import Training
 from ctmcore.distributions.distribution import Distribution, Status

@@ -59,6 +59,17 @@ def test_a_subpopulation_keeps_the_whole_design():
     assert part.degrees_of_freedom == whole.degrees_of_freedom
 
 
+def test_replicates_shrink_with_the_sampling_fraction():
+    design = design_of(DATA, fpc=np.full(len(DATA), 0.75))
+    assert replicated(design, DATA.y, 2000) == pytest.approx(textbook(DATA).sum() / 4, rel=0.08)
+
+
+def test_replicates_are_calibrated_again():
+    x = DATA.y.to_numpy() + 5
+    design = SurveyDesign.of(DATA.w, calibrated_on=pd.DataFrame({"x": x}))
+    assert design.replicate(3, 0) @ x == pytest.approx(DATA.w @ x)
+
+
 @pytest.mark.parametrize("option", ["remove", "certainty", "adjust", "average"])
 def test_lonely_psus(option):
     data = DATA.query("not (stratum in ['s0', 's1'] and psu > 0)")
@@ -108,7 +119,11 @@ def test_the_jackknife_of_a_mean():
         (lambda: SurveyDesign.of(strata=["a", None, "a"]), "stratum is missing .row 1"),
         (lambda: SurveyDesign.of([1, 2], psu=[1]), "of one length"),
         (lambda: SurveyDesign.of(psu=[1, 1], lonely_psu="adjust"), "no variance"),
-        (lambda: ReplicateWeights.of([1, 1], [[2, 0], [-1, 2]], "brr"), "negative.*row 1"),
+        (lambda: ReplicateWeights.of([1, 1], [[2, 0], [np.nan, 2]], "brr"), "missing.*row 1"),
+        (lambda: SurveyDesign.of([1, -1]), "negative.*row 1"),
+        (lambda: SurveyDesign.of(psu=[1, 2, 3], fpc=[2] * 3), "has 2 PSUs, but the sample holds 3"),
+        (lambda: SurveyDesign.of(psu=[1, 2, 3], fpc=[9, 9, 8]), "same for all rows.*row 2"),
+        (lambda: SurveyDesign.of([1] * 4, calibrated_on={"x": [1, None, 2, 3]}), "'x'.*row 1"),
         (lambda: ReplicateWeights.of(PAIRS.w * 100, factors("brr"), "brr"), "multipliers"),
         (lambda: ReplicateWeights.of(PAIRS.w / 3, factors("brr"), "brr"), "multipliers"),
         (lambda: ReplicateWeights.of([1, 1], [[2, 0], [0, 2]], "fay"), "needs the coefficient"),

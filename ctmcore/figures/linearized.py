@@ -1,0 +1,75 @@
+"""Estimates that carry their sampling errors through arithmetic, by the chain rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from ctmcore.data.sampling_errors import Errors
+
+# The derivatives of each function with respect to its arguments.
+_SLOPES: dict[np.ufunc, Callable[..., tuple]] = {
+    np.add: lambda a, b: (1, 1),
+    np.subtract: lambda a, b: (1, -1),
+    np.multiply: lambda a, b: (b, a),
+    np.divide: lambda a, b: (1 / b, -a / b**2),
+    np.power: lambda a, b: (b * a ** (b - 1), np.log(a) * a**b),
+    np.maximum: lambda a, b: (a >= b, a < b),
+    np.minimum: lambda a, b: (a <= b, a > b),
+    np.negative: lambda a: (-1,),
+    np.absolute: lambda a: (np.sign(a),),
+    np.sqrt: lambda a: (0.5 / np.sqrt(a),),
+    np.exp: lambda a: (np.exp(a),),
+    np.log: lambda a: (1 / a,),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Linearized(NDArrayOperatorsMixin):
+    """An array of estimates, with a row for each cell, that acts like a NumPy array.
+
+    Its error is the sum over `terms` of a factor times the errors of a simpler estimate. So a
+    statistic that is written as a formula needs no formula for its variance. An estimate that has
+    an interval of its own kind, such as a quantile, gives the `limits` for a tail probability.
+    """
+
+    value: np.ndarray
+    terms: tuple[tuple[Any, Errors], ...]
+    limits: Callable[[float], np.ndarray] | None = None
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            return NotImplemented
+        values = [value_of(each) for each in inputs]
+        with np.errstate(all="ignore"):
+            result = function(*values)
+            if result.dtype == bool:
+                return result
+            if function not in _SLOPES:
+                return NotImplemented
+            terms = tuple(
+                (slope * factor, errors)
+                for each, slope in zip(inputs, _SLOPES[function](*values), strict=True)
+                for factor, errors in (each.terms if isinstance(each, Linearized) else ())
+            )
+        return Linearized(result, terms)
+
+    def __getitem__(self, index: Any) -> "Linearized":
+        """Some columns. The rows must stay as they are."""
+        shape = self.value.shape
+        terms = ((np.broadcast_to(factor, shape)[index], errors) for factor, errors in self.terms)
+        return Linearized(self.value[index], tuple(terms))
+
+    def errors(self) -> Errors:
+        """Those of an array with one estimate for each cell; zero where there is no estimate."""
+        parts = []
+        for factor, errors in self.terms:
+            factors = np.where(np.isfinite(self.value), factor, 0.0).ravel()
+            parts.append(errors.times(factors))
+        return sum(parts[1:], start=parts[0])
+
+
+def value_of(estimate: Any) -> np.ndarray:
+    return estimate.value if isinstance(estimate, Linearized) else np.asarray(estimate, dtype=float)
