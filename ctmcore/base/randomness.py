@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     LIKELIHOOD_RATIO = 9
     DIAGNOSTICS = 11
     SIMULATION = 12
+    SCREENING = 14
 
 
 def generator(seed: int, purpose: Purpose, *index: int) -> np.random.Generator:

@@ -23,6 +23,7 @@ class Response:
 
     Build one with the class methods, which check their input. The k-th ordinal level is held like
     the count k. `floor` is a left limit that carries a point mass, and `step` the rounding step.
+    `timed` says that the values were given as times to an event.
     """
 
     lower: np.ndarray
@@ -33,6 +34,7 @@ class Response:
     levels: tuple[Level, ...] = ()
     floor: float = -np.inf
     step: float = 0.0
+    timed: bool = False
 
     @classmethod
     def exact(cls, value: Any) -> "Response":
@@ -53,7 +55,7 @@ class Response:
         if other.any():
             codes = ", ".join(f"{code:g}" for code in np.unique(event)[:6])
             raise RowError(f"event must be 0 (censored) or 1, but has the codes {codes}", other)
-        response = cls(time, np.where(event == 1, time, np.inf))
+        response = cls(time, np.where(event == 1, time, np.inf), timed=True)
         if entry is None:
             return response
         entry = as_numbers(entry, "entry", len(time))
@@ -143,6 +145,13 @@ class Response:
     @property
     def is_truncated(self) -> bool:
         return self.truncation_lower is not None or self.truncation_upper is not None
+
+    @property
+    def is_duration(self) -> bool:
+        """Whether these are survival times: open to right censoring, and never below zero."""
+        if self.kind != "continuous" or self.floor > -np.inf:
+            return False
+        return bool(self.timed or np.isinf(self.upper).any()) and self.range[0] >= 0
 
     @property
     def is_complete(self) -> bool:

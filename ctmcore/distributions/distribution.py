@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntFlag
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,8 @@ from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
 from ctmcore.distributions.mixture import Mixture
 from ctmcore.distributions.protocol import probabilities
+from ctmcore.distributions.quadrature import BEYOND_NODES, NODE_WEIGHTS, NODES, piecewise_rule
 
-# Integrals over p use the trapezoid rule in normal scores, which suits the tails.
-_SCORES = np.linspace(-7, 7, 281)
-_NODES = special.ndtr(_SCORES)
-_NODE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
-_BEYOND_NODES = special.ndtr(_SCORES[0] - (_SCORES[1] - _SCORES[0]) / 2)
 _COUNTS_SUMMED = 1_000
 _BLOCK_ROWS = 4_096
 
@@ -75,7 +72,7 @@ class Distribution:
         return -self.family.link.log_sf(self._cdf_scores(self.family.numbers(v)[None, :]))
 
     def pdf(self, v: Any) -> np.ndarray:
-        """The density or, at a count, a level or the floor, the probability: rows × len(v)."""
+        """The density or, at a count, a level or a spike, the probability: rows × len(v)."""
         return np.exp(self._log_pdf_and_at_risk(v)[0])
 
     def hazard(self, v: Any) -> np.ndarray:
@@ -109,16 +106,24 @@ class Distribution:
         family = self.family
         if family.levels:
             return (self.pdf(family.levels) * family.level_scores).sum(axis=1)
-        means = self._in_blocks(lambda rows: self[rows]._mean())
-        if family.log and family.link in (Link.LOGISTIC, Link.MAX_EXTREME):
-            # The upper tail falls like y to the power of minus the last slope.
-            rise = family.degree * (self.theta[:, -1] - self.theta[:, -2])
-            slope = rise / (family.knots[-1] - family.knots[-2])
-            # Such a tail can hold much of the mean beyond the last node of the quadrature.
-            start = self._quantiles(np.array([[1 - _BEYOND_NODES]]))[:, 0]
-            with np.errstate(divide="ignore", over="ignore"):
-                means += _BEYOND_NODES * start * slope / np.maximum(slope - 1, 0)
-        return means
+        return self._in_blocks(lambda rows: self[rows]._mean()) + self._far_tail(1)
+
+    def std(self) -> np.ndarray:
+        """The standard deviation. It is infinite where the tail is too heavy."""
+        means = np.nan_to_num(self.mean(), posinf=0)[:, None]
+        squares = self._in_blocks(lambda rows: self[rows]._expect(lambda y: (y - means[rows]) ** 2))
+        return np.sqrt(squares + self._far_tail(2))
+
+    def restricted_mean(self, horizon: Any) -> np.ndarray:
+        """The mean of min(Y, `horizon`), such as the time survived within the first five years."""
+        family = self.family
+        number = family.numbers(horizon)
+        if number.shape != (1,) or not number[0] > -np.inf:
+            raise InputError(f"horizon must be one value of the response, not {horizon!r}")
+        if number[0] == np.inf:
+            return self.mean()
+        cap = family.level_scores[int(number[0])] if family.levels else number[0]
+        return self._in_blocks(lambda rows: self[rows]._expect(partial(np.minimum, cap), cap))
 
     def crps(self, y: Any) -> np.ndarray:
         """The continuous ranked probability score of each row; lower is better."""
@@ -127,18 +132,19 @@ class Distribution:
         return self._in_blocks(lambda rows: self[rows]._crps(values[rows, None]))
 
     def log_likelihood(self, y: Any) -> np.ndarray:
-        """Each row's log density or log probability, given that it was seen."""
+        """Each row's log density, given that it was seen. An interval or spike has a mass."""
         response = self._response(y)
         h, slope = self._ends(*response.bounds)
         link = self.family.link
         log_density = self._log_density(response.upper, h[:, 1], slope[:, 1])
-        value = np.where(response.is_exact, log_density, link.log_probability(*h.T))
+        has_density = response.is_exact & ~self.family.on_spike(response)
+        value = np.where(has_density, log_density, link.log_probability(*h.T))
         if response.is_truncated:
             value -= link.log_probability(*self._ends(*response.window)[0].T)
         return value
 
     def pit(self, y: Any, random_state: RandomState = 0) -> np.ndarray:
-        """P(Y ≤ y), given that the row was seen. Within an interval it is drawn at random."""
+        """P(Y ≤ y), given that the row was seen. In an interval or spike it is drawn at random."""
         response = self._response(y)
         link = self.family.link
         h = self._ends(*response.bounds)[0]
@@ -183,7 +189,8 @@ class Distribution:
         low, high = ((self.theta * basis).sum(axis=1) for basis in family.basis(seen))
         below = low > family.link.quantile(0.1 if truncated[0] else 0.5)
         above = high < family.link.quantile(0.9 if truncated[1] else 0.5)
-        beyond = above | (below & (family.is_open_below or truncated[0]))
+        beyond = above & (family.is_open_above or truncated[1])
+        beyond |= below & (family.is_open_below or truncated[0])
         return self.flagged(beyond, Status.EXTRAPOLATED)
 
     def average(self, weights: Any) -> "SplineMixture":
@@ -230,12 +237,11 @@ class Distribution:
         return self._transform(self.family.cdf_points(numbers))[0]
 
     def _ends(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._transform(self.family.working(np.column_stack([lower, upper])))
+        return self._transform(np.column_stack(self.family.working_ends(lower, upper)))
 
     def _log_density(self, y: np.ndarray, h: np.ndarray, slope: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
-            value = self.family.link.log_pdf(h) + np.log(slope)
-            return value - np.log(np.where(y > 0, y, 1)) if self.family.log else value
+            return self.family.link.log_pdf(h) + np.log(slope) + self.family.log_slope(y)
 
     def _log_pdf_and_at_risk(self, v: Any) -> tuple[np.ndarray, np.ndarray]:
         family = self.family
@@ -244,9 +250,12 @@ class Distribution:
         if family.discrete:
             before = self._cdf_scores(np.ceil(y) - 1)
             return family.link.log_probability(before, h), family.link.log_sf(before)
-        at_floor = y == family.floor
-        log_pdf = np.where(at_floor, family.link.log_cdf(h), self._log_density(y, h, slope))
-        return log_pdf, np.where(at_floor, 0, family.link.log_sf(h))
+        log_pdf, log_at_risk = self._log_density(y, h, slope), family.link.log_sf(h)
+        if len(spikes := np.flatnonzero(np.isin(y[0], family.spikes))):
+            before = self._cdf_scores(np.nextafter(y[:, spikes], -np.inf))
+            log_pdf[:, spikes] = family.link.log_probability(before, h[:, spikes])
+            log_at_risk[:, spikes] = family.link.log_sf(before)
+        return log_pdf, log_at_risk
 
     def _working_quantiles(self, p: np.ndarray) -> np.ndarray:
         z = as_input(np.broadcast_to(self.family.link.quantile(p), (len(self), p.shape[1])))
@@ -258,7 +267,8 @@ class Distribution:
         if not self.family.levels:
             return self.family.natural(self._working_quantiles(p))
         z = self.family.link.quantile(p)
-        codes = sum((threshold[:, None] < z for threshold in self.theta.T), start=0.0)
+        thresholds = self._cdf_scores(self._steps()[None, :-1])
+        codes = sum((threshold[:, None] < z for threshold in thresholds.T), start=0.0)
         return np.where(np.isnan(self.theta[:, :1]), np.nan, codes)
 
     def _in_blocks(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
@@ -272,21 +282,65 @@ class Distribution:
             return np.arange(min(4 * family.natural(family.knots[-1:])[0] + 10, _COUNTS_SUMMED))
         return np.arange(len(family.levels), dtype=float)
 
+    def _rule(self, cut: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes and weights in p, broken at the knots of the scale and at each row's `cut`."""
+        scale = self.family.scale
+        knots = scale.scores if scale else np.empty(0)
+        h = self._transform(knots[None, :])[0]
+        h = h if cut is None else np.hstack([h, self._cdf_scores(cut)])
+        return piecewise_rule(self.family.link.cdf(h))
+
+    def _quick_rule(self, cut: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The same nodes for all rows, unless the scale gives the quantiles jumps and corners."""
+        scale = self.family.scale
+        is_smooth = not scale or not (scale.marginal or len(scale.spikes))
+        return (NODES[None, :], NODE_WEIGHTS) if is_smooth else self._rule(cut)
+
+    def _expect(
+        self, function: Callable[[np.ndarray], np.ndarray], corner: float = np.inf
+    ) -> np.ndarray:
+        """The mean of a function of Y that is smooth, except at `corner`."""
+        family, steps = self.family, self._steps()
+        if family.levels:
+            return (self.pdf(family.levels) * function(family.level_scores)).sum(axis=1)
+        nodes, weights = self._rule(np.array([[corner, *steps[-1:]]]))
+        quantiles = self._quantiles(nodes)
+        if not family.discrete:
+            return (function(quantiles) * weights).sum(axis=1)
+        beyond = function(quantiles) * weights * (quantiles >= len(steps))
+        return (self.pdf(steps) * function(steps)).sum(axis=1) + beyond.sum(axis=1)
+
+    def _far_tail(self, power: int) -> np.ndarray | float:
+        """The part of the mean of Y to this `power` that lies beyond the last node."""
+        family = self.family
+        is_heavy = family.log and family.link in (Link.LOGISTIC, Link.MAX_EXTREME)
+        if not is_heavy or family.bounds[1] < np.inf:
+            return 0.0
+        # The upper tail falls like y to the power of minus the last slope.
+        rise = family.degree * (self.theta[:, -1] - self.theta[:, -2])
+        slope = rise / (family.knots[-1] - family.knots[-2])
+        slope *= family.scale.tail_slopes[1] if family.scale else 1
+        start = self._quantiles(np.array([[1 - BEYOND_NODES]]))[:, 0]
+        with np.errstate(divide="ignore", over="ignore"):
+            return BEYOND_NODES * start**power * slope / np.maximum(slope - power, 0)
+
     def _mean(self) -> np.ndarray:
-        quantiles, steps = self._quantiles(_NODES[None, :]), self._steps()
+        (nodes, weights), steps = self._quick_rule(), self._steps()
+        quantiles = self._quantiles(nodes)
         if not self.family.discrete:
-            return (quantiles * _NODE_WEIGHTS).sum(axis=1)
+            return (quantiles * weights).sum(axis=1)
         beyond = np.maximum(quantiles - len(steps), 0)
-        return self.sf(steps).sum(axis=1) + (beyond * _NODE_WEIGHTS).sum(axis=1)
+        return self.sf(steps).sum(axis=1) + (beyond * weights).sum(axis=1)
 
     def _crps(self, y: np.ndarray) -> np.ndarray:
-        quantiles, steps = self._quantiles(_NODES[None, :]), self._steps()
+        (nodes, weights), steps = self._quick_rule(y), self._steps()
+        quantiles = self._quantiles(nodes)
         cdf = self.family.link.cdf(self._cdf_scores(steps[None, :]))
         summed = ((cdf - (y <= steps)) ** 2).sum(axis=1)
         if self.family.discrete:
             quantiles, y = np.maximum(quantiles, len(steps)), np.maximum(y, len(steps))
-        pinball = (quantiles - y) * ((y <= quantiles) - _NODES)
-        return summed + 2 * (pinball * _NODE_WEIGHTS).sum(axis=1)
+        pinball = (quantiles - y) * ((y <= quantiles) - nodes)
+        return summed + 2 * (pinball * weights).sum(axis=1)
 
 
 class SplineMixture(Mixture[Distribution]):

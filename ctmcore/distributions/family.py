@@ -16,9 +16,10 @@ from ctmcore.base.persistence import stored
 from ctmcore.data.columns import Level
 from ctmcore.data.response import Kind, Response, as_response, ordinal_codes
 from ctmcore.distributions.links import Link
+from ctmcore.distributions.scale import ResponseScale, from_working, to_working
 
 # The share of the responses beyond each end of the default support, where h is a straight line.
-_TAIL_SHARE = 0.025
+TAIL_SHARE = 0.025
 
 
 @stored("Family")
@@ -26,8 +27,10 @@ _TAIL_SHARE = 0.025
 class Family:
     """h is a clamped B-spline in the working scale, continued as a straight line.
 
-    The working scale is y or, with `log`, log y (for counts, log(1 + y)). Two knots give the
-    Bernstein basis. An ordinal response has degree 0, and a piece for each threshold.
+    The working scale is y or, with `log`, log y (for counts, log(1 + y)). With a `scale`, it is
+    that scale's score instead. Two knots give the Bernstein basis. An ordinal response has degree
+    0 and a piece for each threshold, unless it has a scale.
+    `floor` is the limit of a left-censored response.
     """
 
     link: Link
@@ -37,6 +40,7 @@ class Family:
     kind: Kind = "continuous"
     levels: tuple[Level, ...] = ()
     floor: float = -np.inf
+    scale: ResponseScale | None = None
 
     @classmethod
     def for_response(
@@ -47,30 +51,27 @@ class Family:
         support: Any = None,
         log: bool = False,
         location: np.ndarray | None = None,
+        scale: ResponseScale | None = None,
     ) -> "Family":
         """The Bernstein family for these responses, which it checks, less any `location`."""
         link = Link.named(link)
         if not isinstance(degree, int | np.integer) or not 1 <= degree <= MAX_DEGREE:
             raise InputError(f"degree must be a whole number in 1–{MAX_DEGREE}, not {degree!r}")
-        _refuse_uninformative(response)
-        if response.kind == "ordinal":
+        check_response(response, log)
+        if response.kind == "ordinal" and (scale is None or len(response.levels) <= degree + 2):
             knots = np.arange(len(response.levels)) - 0.5
             return cls(link, 0, knots, kind="ordinal", levels=response.levels)
-        log = bool(log)
-        if log and response.kind == "continuous":
-            refuse_rows(
-                response.upper <= 0,
-                "log=True needs positive responses. Turn log off, and declare zeros that stand "
-                "for a limit as a left_censored response",
-            )
-        if support is None:
-            points = working_points(response, log)
+        log = bool(log) and not response.levels
+        if support is None or response.levels:
+            points = working_points(response, log, scale)
+            points = scale.scores if scale and np.ptp(points) == 0 else points
             knots = _default_support(points if location is None else points - location)
         else:
-            knots = _given_support(support, log, response.kind)
+            knots = _given_support(support, log, response.kind, scale)
         if response.is_exact.all() and len(np.unique(response.upper[:10_000])) <= degree:
             _advise_ordinal(response, degree)
-        return cls(link, int(degree), knots, log, response.kind, floor=response.floor)
+        kind, levels = response.kind, response.levels
+        return cls(link, int(degree), knots, log, kind, levels, response.floor, scale)
 
     @property
     def size(self) -> int:
@@ -82,9 +83,27 @@ class Family:
         return self.kind != "continuous"
 
     @property
+    def spikes(self) -> np.ndarray:
+        """The values of a continuous response that have a probability of their own, in order."""
+        floor = [self.floor] if self.floor > -np.inf else []
+        return np.union1d(floor, self.scale.spikes if self.scale else [])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The limits of the response, infinite where it has none. Logs add the limit 0 to these."""
+        low, high = self.scale.bounds if self.scale else (-np.inf, np.inf)
+        return max(low, self.floor), high
+
+    @property
     def is_open_below(self) -> bool:
         """Whether there is a left tail, and not a lowest value with a probability of its own."""
-        return not self.discrete and self.floor == -np.inf
+        return not self.discrete and self.bounds[0] not in self.spikes
+
+    @property
+    def is_open_above(self) -> bool:
+        """Whether there is a right tail, and not a highest value with a probability of its own."""
+        high = self.bounds[1]
+        return high == np.inf if self.discrete else high not in self.spikes
 
     @property
     def level_scores(self) -> np.ndarray:
@@ -107,7 +126,21 @@ class Family:
 
     def working(self, y: ArrayLike) -> np.ndarray:
         """Responses (ordinal: level codes) on the working scale."""
-        return to_working(np.asarray(y, dtype=float), self.log, self.kind)
+        return _working(np.asarray(y, dtype=float), self.log, self.kind, self.scale)
+
+    def working_ends(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Intervals on the working scale. An exact value on a spike becomes an interval too."""
+        return _working_ends(lower, upper, self.log, self.kind, self.scale)
+
+    def on_spike(self, response: Response) -> np.ndarray:
+        """Which rows are exact values that the scale gives a probability of their own."""
+        return response.is_exact & np.isin(response.upper, self.scale.spikes if self.scale else [])
+
+    def log_slope(self, y: np.ndarray) -> np.ndarray | float:
+        """The logarithm of the working scale's derivative, which a density of y must include."""
+        with np.errstate(divide="ignore"):
+            of_scale = np.log(self.scale.slope(y)) if self.scale else 0.0
+        return of_scale - np.log(np.where(y > 0, y, 1)) if self.log else of_scale
 
     def cdf_points(self, y: np.ndarray) -> np.ndarray:
         """Where on the working scale P(Y <= y) is read, given the steps of the distribution."""
@@ -118,10 +151,8 @@ class Family:
 
     def natural(self, t: np.ndarray) -> np.ndarray:
         """Quantiles of the working scale as responses: whole counts, none below the floor."""
-        with np.errstate(over="ignore"):
-            if self.kind == "count":
-                return np.ceil(np.maximum(np.expm1(t) if self.log else t, 0))
-            return np.maximum(np.exp(t) if self.log else t, self.floor)
+        y = self.scale.value(t) if self.scale else from_working(t, self.log, self.kind)
+        return np.ceil(np.maximum(y, 0)) if self.kind == "count" else np.maximum(y, self.floor)
 
     def numbers(self, values: Any) -> np.ndarray:
         """Values that a user names, as a vector; ordinal levels become their codes."""
@@ -160,17 +191,9 @@ class Family:
         return response
 
 
-def to_working(y: np.ndarray, log: bool, kind: Kind) -> np.ndarray:
-    if not log:
-        return y
-    with np.errstate(divide="ignore"):
-        return np.log(np.maximum(y + 1 if kind == "count" else y, 0))
-
-
-def working_points(response: Response, log: bool) -> np.ndarray:
+def working_points(response: Response, log: bool, scale: ResponseScale | None = None) -> np.ndarray:
     """One finite point of the working scale for each row that says anything."""
-    lower = to_working(response.lower, log, response.kind)
-    upper = to_working(response.upper, log, response.kind)
+    lower, upper = _working_ends(response.lower, response.upper, log, response.kind, scale)
     if response.kind == "continuous":
         with np.errstate(invalid="ignore"):
             middle = (lower + upper) / 2
@@ -179,17 +202,37 @@ def working_points(response: Response, log: bool) -> np.ndarray:
     return points[np.isfinite(points)]
 
 
-def _refuse_uninformative(response: Response) -> None:
+def check_response(response: Response, log: bool) -> None:
+    """Refuse responses that no family can be fitted to."""
     if np.ptp(response.values) == 0 or (
         np.all(response.lower == response.lower[0]) and np.all(response.upper == response.upper[0])
     ):
         raise InputError("The response is constant, so it has no distribution to estimate")
     if np.isinf(response.upper).all() or np.isinf(response.lower).all():
         raise InputError("Every response is censored on the same side, so there is nothing to fit")
+    if log and response.kind == "continuous":
+        refuse_rows(
+            response.upper <= 0,
+            "log=True needs positive responses. Turn log off, and declare zeros that stand "
+            "for a limit as a left_censored response",
+        )
+
+
+def _working(y: np.ndarray, log: bool, kind: Kind, scale: ResponseScale | None) -> np.ndarray:
+    return scale.score(y) if scale else to_working(y, log, kind)
+
+
+def _working_ends(
+    lower: np.ndarray, upper: np.ndarray, log: bool, kind: Kind, scale: ResponseScale | None
+) -> tuple[np.ndarray, np.ndarray]:
+    low, high = _working(lower, log, kind, scale), _working(upper, log, kind, scale)
+    if scale and (on_spike := (lower == upper) & np.isin(upper, scale.spikes)).any():
+        low[on_spike] = scale.score_below(upper[on_spike])
+    return low, high
 
 
 def _default_support(points: np.ndarray) -> np.ndarray:
-    support = np.quantile(points, [_TAIL_SHARE, 1 - _TAIL_SHARE])
+    support = np.quantile(points, [TAIL_SHARE, 1 - TAIL_SHARE])
     if support[0] == support[1]:
         support = np.array([points.min(), points.max()])
     if support[0] == support[1]:
@@ -197,12 +240,20 @@ def _default_support(points: np.ndarray) -> np.ndarray:
     return support
 
 
-def _given_support(support: Any, log: bool, kind: Kind) -> np.ndarray:
-    knots = to_working(np.asarray(support, dtype=float), log, kind)
+def _given_support(support: Any, log: bool, kind: Kind, scale: ResponseScale | None) -> np.ndarray:
+    given = np.asarray(support, dtype=float)
+    knots = to_working(given, log, kind)
     if knots.shape != (2,) or not (np.isfinite(knots).all() and knots[0] < knots[1]):
         positive = ", both positive under log=True" if log else ""
         raise InputError(f"support must be (low, high) with low < high{positive}, not {support!r}")
-    return knots
+    if scale is None:
+        return knots
+    # A support that reaches a bound ends at the scale's outer knot, since the bound has no score.
+    ends = np.array([scale.score(given[0]), scale.score_below(given[1])])
+    ends = np.where(np.isfinite(ends), ends, scale.scores[[0, -1]])
+    if not ends[0] < ends[1]:
+        raise InputError(f"support must lie within the bounds {scale.bounds}, not {support!r}")
+    return ends
 
 
 def _advise_ordinal(response: Response, degree: int) -> None:

@@ -12,6 +12,7 @@ from ctmcore.base.errors import InputError
 from ctmcore.base.limits import MAX_DEGREE
 from ctmcore.data.features import Features
 from ctmcore.distributions.links import Link
+from ctmcore.distributions.scaling import is_pair_of_bounds
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,11 @@ LINK = one_of(*(link.label for link in Link))
 DEGREE = whole(1, MAX_DEGREE)
 SEED = whole(0) | instance("a random generator", np.random.RandomState, np.random.Generator) | NONE
 THREADS = NONE | Allowed("a whole number other than 0", lambda n: isinstance(n, Integral) and n)
+BOUNDS = Allowed("(low, high) with low < high", is_pair_of_bounds) | AUTO | NONE
 
 FAMILY = {"link": LINK, "degree": DEGREE, "support": LIST | NONE, "log": BOOLEAN}
+SCALE = {"marginal": BOOLEAN, "bounds": BOUNDS}
+WITHOUT_SCALE = {"marginal": False, "bounds": None}
 SPLITTING = {
     "min_samples_leaf": whole(1),
     "max_depth": whole(0) | NONE,

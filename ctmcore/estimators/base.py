@@ -16,6 +16,7 @@ from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given, sampling_weights
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
+from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 
 
@@ -58,7 +59,9 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         """
         sample = self._sample(X, y, sample_weight, groups)
         with rows_as_given(sample.kept):
-            return self._adopt(sample, self._fit(sample))
+            self._adopt(sample, self._fit(sample))
+        warn_of_spikes(sample.response, sample.weights, self.family_.spikes)
+        return self
 
     def refit(
         self, X: Any, y: Any, sample_weight: Any = None, replicate: int = 0, groups: Any = None
@@ -97,7 +100,7 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         """The conditional distribution of each row."""
         values = self._encode(X)
         distribution: Distribution = self._predict(values)
-        return distribution.flagged(self.features_.outside(values), Status.EXTRAPOLATED)
+        return distribution.flagged(self._outside(values), Status.EXTRAPOLATED)
 
     def predict(self, X: Any) -> np.ndarray:
         """The conditional median."""
@@ -133,6 +136,9 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
 
     def _predict(self, values: np.ndarray) -> Distribution:
         return self.model_.predict(values)
+
+    def _outside(self, values: np.ndarray) -> np.ndarray:
+        return self.features_.outside(values)
 
     def _learn_features(self, X: Any) -> Features:
         return Features.learn(X)

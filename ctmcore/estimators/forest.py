@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace as with_changes
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,20 +19,24 @@ from ctmcore.base.randomness import Purpose, RandomState, derived_seed, resolve_
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
+from ctmcore.distributions.scaling import plain_bounds
+from ctmcore.distributions.spikes import needs_marginal, warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO, BOOLEAN, NONE, SHARE, Allowed, one_of, whole
 from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.fitting.likelihood import DEFAULT_PULL
-from ctmcore.forest.centering import Centering, why_not_centered
+from ctmcore.forest.centering import why_not_centered
 from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.importance import importance_rows, importance_table
 from ctmcore.forest.plan import ForestPlan, ForestSettings
-from ctmcore.forest.tuning import tuned_plan
+from ctmcore.forest.screening import restricted, screened_covariates
+from ctmcore.forest.tuning import tuned_plan, untuned_plan
 from ctmcore.trees.binned import BinnedSample, shift_terms
 from ctmcore.trees.bins import FOREST_BINS
 from ctmcore.trees.flat_trees import Forest
 from ctmcore.trees.growing import chosen_scores
 
+_FEWEST_ROWS_FOR_PILOT = 50
 _LEAF_DIVISOR = 4
 _SMALLEST_LEAF = 8
 # What "auto" stands for where no pilot is run, and where the pilot's search starts.
@@ -73,9 +77,15 @@ class TransformationForest(DistributionEstimator):
         The share of each local fit's weight that goes to all rows, against flat tails.
     weighting : "leaf_size" or "counts"
         Whether a tree gives each row of the query's leaf the weight 1 / leaf size, or 1.
+    screen : "auto", False or list of column names
+        The covariates to split on. Among 20 or more, "auto" tests which ones matter, and leaves
+        out the others if they are at least half. False keeps all.
+    marginal : bool or "auto"
+        Whether to work on the response's own normal scores, which keeps its spikes, heaps and
+        narrow modes. "auto" does so if it has spikes, or if the pilot finds a clear gain.
     split_test, shift, split_on, unseen
         As in `TransformationTree`.
-    link, degree, support, log
+    link, degree, support, log, bounds
         The family, as in `TransformationModel`; `link`, `degree` and `log` may be "auto".
     random_state : int, optional
     n_jobs : int, optional
@@ -83,6 +93,7 @@ class TransformationForest(DistributionEstimator):
     """
 
     traits = Traits(row_weights=True)
+    added_arguments = arguments.WITHOUT_SCALE | {"screen": False}
     _allowed: ClassVar[dict[str, Allowed]] = {
         **DistributionEstimator._allowed,
         **arguments.FAMILY,
@@ -98,6 +109,9 @@ class TransformationForest(DistributionEstimator):
         "link": arguments.LINK | AUTO,
         "degree": arguments.DEGREE | AUTO,
         "log": BOOLEAN | AUTO,
+        "marginal": BOOLEAN | AUTO,
+        "bounds": arguments.BOUNDS,
+        "screen": AUTO | Allowed("False", lambda value: value is False) | arguments.LIST,
         "random_state": arguments.SEED,
         "n_jobs": arguments.THREADS,
     }
@@ -125,6 +139,9 @@ class TransformationForest(DistributionEstimator):
         unseen: str = "error",
         random_state: RandomState = None,
         n_jobs: int | None = None,
+        marginal: bool | str = "auto",
+        bounds: Any = "auto",
+        screen: Any = "auto",
     ) -> None:
         self.n_estimators = n_estimators
         self.min_samples_leaf = min_samples_leaf
@@ -145,6 +162,9 @@ class TransformationForest(DistributionEstimator):
         self.unseen = unseen
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.marginal = marginal
+        self.bounds = bounds
+        self.screen = screen
 
     @property
     def settings_(self) -> ForestSettings:
@@ -186,11 +206,11 @@ class TransformationForest(DistributionEstimator):
         plan = self._plan()
         rows = importance_rows(plan)
         response = plan.response[rows]
-        permuted = {
-            name: self.model_.out_of_bag(rows, name, self.n_jobs).log_likelihood(response)
-            for name in plan.features.names
-        }
         baseline = self._out_of_bag(rows).log_likelihood(response)
+        permuted = dict.fromkeys(plan.features.names, baseline) | {
+            name: self.model_.out_of_bag(rows, name, self.n_jobs).log_likelihood(response)
+            for name in plan.used_names
+        }
         return importance_table(baseline, permuted, plan.weights[rows])
 
     def undersmoothed(self) -> Self:
@@ -233,7 +253,9 @@ class TransformationForest(DistributionEstimator):
         """
         sample = self._sample(X, y, sample_weight, groups)
         with rows_as_given(sample.kept):
-            return self._make_plan(sample, chosen)
+            plan = self._make_plan(sample, chosen)
+        warn_of_spikes(sample.response, sample.weights, plan.family.spikes)
+        return plan
 
     def assemble(self, plan: ForestPlan, shards: Sequence[Forest]) -> Self:
         """A fitted copy from a plan and its grown shards. Without shards it can only `refit`."""
@@ -247,10 +269,12 @@ class TransformationForest(DistributionEstimator):
         return self.model_.plan
 
     def _check(self, sample: Sample) -> None:
-        settings, response = self._settings(sample, seed=0), sample.response
-        family = Family.for_response(
-            response, settings.link, settings.degree, settings.support, settings.log
-        )
+        self._checked_settings(sample, seed=0)
+
+    def _checked_settings(self, sample: Sample, seed: int) -> ForestSettings:
+        settings, response = self._settings(sample, seed), sample.response
+        shape = settings.link, settings.degree, settings.support, settings.log
+        family = Family.for_response(response, *shape, scale=settings.scale(sample))
         chosen_scores(family, shift_terms(sample, settings.shift), settings.split_on)
         if settings.center and (reason := why_not_centered(response, settings.log)):
             raise InputError(f"The response cannot be centered, because {reason}")
@@ -258,14 +282,20 @@ class TransformationForest(DistributionEstimator):
             raise InputError("With center=True the support is that of the residuals; leave it out")
         if sample.groups is not None and not sample.groups.any():
             raise InputError("All rows are in one group, so no cluster can be held out")
+        return settings
 
     def _settings(self, sample: Sample, seed: int) -> ForestSettings:
         given = {name: getattr(self, name) for name in _PLAIN}
         shift = arguments.column_names(sample.features, self.shift)
+        screen = self._given_screen(sample, shift)
+        n_covariates = len(screen) if screen else len(sample.features.columns) - len(shift)
+        marginal = bool(self.marginal)
+        if self.marginal == "auto":
+            marginal = self._may_be_marginal() and needs_marginal(sample.response, sample.weights)
         return ForestSettings(
             **{name: _PLAIN[name] if value == "auto" else value for name, value in given.items()},
             n_estimators=self.n_estimators,
-            max_features=self._candidates(len(sample.features.columns) - len(shift)),
+            max_features=self._candidates(n_covariates),
             max_depth=self.max_depth,
             subsample=self.subsample or (1.0 if self.replace else 0.632),
             replace=self.replace,
@@ -275,7 +305,24 @@ class TransformationForest(DistributionEstimator):
             support=arguments.as_tuple(self.support) or None,
             shift=shift,
             seed=seed,
+            marginal=marginal,
+            bounds=plain_bounds(self.bounds),
+            screen=screen,
         )
+
+    def _may_be_marginal(self) -> bool:
+        """A given support, or a straight h, asks for a family of that very form."""
+        return self.support is None and self.degree != 1
+
+    def _given_screen(
+        self, sample: Sample, shift: tuple[str, ...]
+    ) -> tuple[str, ...] | Literal[False]:
+        if self.screen is False or isinstance(self.screen, str):
+            return False
+        names = arguments.column_names(sample.features, self.screen)
+        if not (names := tuple(name for name in names if name not in shift)):
+            raise InputError("screen must name a covariate to split on, or be 'auto' or False")
+        return names
 
     def _candidates(self, n_covariates: int) -> int:
         match self.max_features:
@@ -291,14 +338,25 @@ class TransformationForest(DistributionEstimator):
                 return max(int(float(share) * n_covariates + 1e-9), 1)
 
     def _make_plan(self, sample: Sample, chosen: Mapping[str, Any] | None = None) -> ForestPlan:
-        self._check(sample)
-        settings = self._settings(sample, resolve_seed(self.random_state))
-        free = {name for name in (*_PLAIN, "max_features") if getattr(self, name) == "auto"}
+        settings = self._checked_settings(sample, resolve_seed(self.random_state))
+        tunable = (*_PLAIN, "max_features", "marginal", "screen")
+        free = {name for name in tunable if AUTO.accepts(getattr(self, name))}
         if settings.shift:
             free.discard("link")  # It gives the effects their meaning.
+        if not self._may_be_marginal():
+            free.discard("marginal")
+        if not free & _NEED_PILOT or len(sample) < _FEWEST_ROWS_FOR_PILOT:
+            free = set()
         binned = BinnedSample.learn(sample, settings.shift, FOREST_BINS)
-        settings = with_changes(settings, **(chosen or {}))
-        free = free if free & _NEED_PILOT else set()
+        recorded: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in (chosen or {}).items()
+        }
+        if "screen" in free and not chosen:
+            recorded["screen"] = screened_covariates(sample, binned, settings, free, self.n_jobs)
+        if screen := recorded.get("screen"):
+            settings = with_changes(settings, max_features=self._candidates(len(screen)))
+        settings = with_changes(settings, **recorded)
+        binned = restricted(binned, settings.screen) if settings.screen else binned
         return tuned_plan(sample, binned, settings, free, self.n_jobs, search=not chosen)
 
     def _fit(self, sample: Sample) -> FittedForest:
@@ -309,10 +367,11 @@ class TransformationForest(DistributionEstimator):
         seed = derived_seed(plan.settings.seed, Purpose.REFIT, replicate)
         settings = with_changes(plan.settings, seed=seed)
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
-        centering = None
-        if plan.centering is not None:
-            centering = Centering.fit(binned, settings.log, seed, plan.centering.rounds)
-        return FittedForest.grow(ForestPlan.build(binned, settings, centering), self.n_jobs)
+        rounds = None if plan.centering is None else plan.centering.rounds
+        return FittedForest.grow(untuned_plan(binned, settings, rounds), self.n_jobs)
+
+    def _outside(self, values: np.ndarray) -> np.ndarray:
+        return self.model_.plan.outside(values)
 
     def _predict(self, values: np.ndarray) -> Distribution:
         return self.model_.predict(values, self.n_jobs)

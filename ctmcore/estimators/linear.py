@@ -17,6 +17,8 @@ from ctmcore.data.sample import Sample, rows_as_given
 from ctmcore.data.shift import ShiftTerms, refuse_large_design
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
+from ctmcore.distributions.scaling import learn_scale
+from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.fitting.linear import FittedLinear, Strata
@@ -38,13 +40,21 @@ class TransformationModel(DistributionEstimator):
         Where h may bend, on the scale of y. By default, the middle 95% of the responses.
     log : bool
         Whether h is a polynomial in log y (for counts, in log(1 + y)).
+    marginal : bool
+        Whether h is a polynomial in the response's own normal scores, which lets the model have
+        the spikes, heaps and narrow modes of the data.
+    bounds : (low, high), "auto" or None
+        Limits that the response cannot pass; either may be None. "auto" takes the limits that are
+        evident: 0 for survival times, and 0, 1 or 100 if the responses run up to it and stop.
     strata : column name or list of them, optional
         Each combination of their values gets its own h.
     """
 
     traits = Traits(varying_effects=False, smooths=False)
+    added_arguments = arguments.WITHOUT_SCALE
     _allowed: ClassVar[dict[str, arguments.Allowed]] = {
         **arguments.FAMILY,
+        **arguments.SCALE,
         "strata": arguments.NAMES | arguments.NONE,
     }
     _needs_covariates = False
@@ -58,18 +68,24 @@ class TransformationModel(DistributionEstimator):
         support: tuple[float, float] | None = None,
         log: bool = False,
         strata: Any = None,
+        marginal: bool = False,
+        bounds: Any = "auto",
     ) -> None:
         self.link = link
         self.degree = degree
         self.support = support
         self.log = log
+        self.marginal = marginal
+        self.bounds = bounds
         self.strata = strata
 
     def fit_survey(self, X: Any, y: Any, design: Design) -> Self:
         """Fit with the design's weights, and take standard errors from its PSUs or replicates."""
         sample = self._sample(X, y, design.weights)
         with rows_as_given(sample.kept):
-            return self._adopt(sample, self._fit(sample, design.subset(sample.kept)))
+            self._adopt(sample, self._fit(sample, design.subset(sample.kept)))
+        warn_of_spikes(sample.response, sample.weights, self.family_.spikes)
+        return self
 
     @property
     def coef_(self) -> np.ndarray:
@@ -99,7 +115,9 @@ class TransformationModel(DistributionEstimator):
         return pd.DataFrame(self.model_.covariance, index=terms, columns=terms)
 
     def _family(self, sample: Sample) -> Family:
-        return Family.for_response(sample.response, self.link, self.degree, self.support, self.log)
+        response, log = sample.response, self.log
+        scale = learn_scale(response, sample.weights, log, self.marginal, self.bounds)
+        return Family.for_response(response, self.link, self.degree, self.support, log, scale=scale)
 
     def _terms(self, sample: Sample) -> tuple[Family, ShiftTerms, Strata]:
         family = self._family(sample)

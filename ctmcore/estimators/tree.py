@@ -12,6 +12,7 @@ from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
+from ctmcore.distributions.scaling import learn_scale
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.trees import tree_tables
@@ -41,16 +42,18 @@ class TransformationTree(DistributionEstimator):
     split_on : str or list of them
         The scores that splits look at: "all", "transformation", "location", "shift", or the names
         of shift columns.
-    link, degree, support, log
+    link, degree, support, log, marginal, bounds
         The family, as in `TransformationModel`.
     unseen : "error" or "missing"
         What a level that was not seen in training counts as.
     """
 
     traits = Traits(rigid=True)
+    added_arguments = arguments.WITHOUT_SCALE
     _allowed: ClassVar[dict[str, arguments.Allowed]] = {
         **DistributionEstimator._allowed,
         **arguments.FAMILY,
+        **arguments.SCALE,
         **arguments.SPLITTING,
         "alpha": arguments.SHARE,
     }
@@ -70,6 +73,8 @@ class TransformationTree(DistributionEstimator):
         support: tuple[float, float] | None = None,
         log: bool = False,
         unseen: str = "error",
+        marginal: bool = False,
+        bounds: Any = "auto",
     ) -> None:
         self.alpha = alpha
         self.min_samples_leaf = min_samples_leaf
@@ -81,6 +86,8 @@ class TransformationTree(DistributionEstimator):
         self.degree = degree
         self.support = support
         self.log = log
+        self.marginal = marginal
+        self.bounds = bounds
         self.unseen = unseen
 
     def apply(self, X: Any) -> np.ndarray:
@@ -122,7 +129,9 @@ class TransformationTree(DistributionEstimator):
         return self.model_, self.features_
 
     def _family(self, sample: Sample) -> Family:
-        return Family.for_response(sample.response, self.link, self.degree, self.support, self.log)
+        response, log = sample.response, self.log
+        scale = learn_scale(response, sample.weights, log, self.marginal, self.bounds)
+        return Family.for_response(response, self.link, self.degree, self.support, log, scale=scale)
 
     def _check(self, sample: Sample) -> None:
         shift = shift_terms(sample, arguments.column_names(sample.features, self.shift))

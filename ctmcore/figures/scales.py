@@ -36,11 +36,12 @@ class Scale:
         if family.levels:
             return cls("linear", family.level_scores.min(), family.level_scores.max())
         least, most = response.range
+        low, high = family.bounds
         if family.discrete:
-            return cls("linear", 0, span=most + 1)
+            return cls("linear", max(low, 0), high, span=most + 1)
         is_duration = least >= 0 and np.isinf(response.upper).any()
-        low = max(family.floor, 0) if is_duration else family.floor
-        return cls("log" if family.log else "linear", low, span=most - least)
+        low = max(low, 0) if is_duration else low
+        return cls("log" if family.log else "linear", low, high, span=most - least)
 
     @classmethod
     def of_quantiles(cls, family: "Family", response: "Response") -> Self:

@@ -25,6 +25,8 @@ _PRIOR_ATOMS = 400
 _LEAST_VARIETY = 0.1
 _LEAST_SHIFT_VARIANCE = 0.02
 _TAIL_MASS = 1e-4
+# To the concentration kernel, an atom of this side adds to the total and to nothing else.
+_NEVER_THIN = 3
 
 
 @stored("Parameterization")
@@ -55,7 +57,7 @@ class Parameterization:
         flat = fit.coef[:, [1, family.size - 1]] < 100 * LEAST_INCREMENT
         left_below, left_above = family.link.quantile([_TAIL_MASS, 1 - _TAIL_MASS])
         flat_below = flat[:, 0] & (theta[:, 0] > left_below) & family.is_open_below
-        flat_above = flat[:, 1] & (theta[:, -1] < left_above)
+        flat_above = flat[:, 1] & (theta[:, -1] < left_above) & family.is_open_above
         result = result.flagged(flat_below | flat_above, Status.FLAT_TAIL)
         return result.flagged_beyond(self.seen, self.truncated)
 
@@ -179,11 +181,21 @@ class Likelihood:
     def _variety(self, weights: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         design = self.design
         side = np.select([design.sign < 0, design.kind == ABOVE, design.kind == BELOW], [-1, 1, 2])
+        # A neighborhood that is all on a bound, such as people who earn nothing, is no fault.
+        is_pile = np.isin(self.pool.spikes, self.family.bounds)
+        side[is_pile] = _NEVER_THIN
         mass, top = np.empty(weights.shape[0]), np.empty(weights.shape[0])
         heaviest = 2 if self.pool.gridded else 1
         kernels.concentration(
             solver.neighborhoods(weights), as_input(side, np.int8), heaviest, mass, top
         )
+        # Centering spreads a spike over many atoms, which still all say the same.
+        if len(inner := np.flatnonzero(~np.isnan(self.pool.spikes) & ~is_pile)):
+            spike = np.unique(self.pool.spikes[inner], return_inverse=True)[1]
+            shape = len(side), spike.max() + 1
+            on_spikes = weights @ sparse.csr_array((np.ones(len(inner)), (inner, spike)), shape)
+            with np.errstate(invalid="ignore"):
+                top = np.maximum(top, on_spikes.toarray().max(axis=1) / mass)
         return mass, 1 - top
 
     @cached_property

@@ -16,6 +16,9 @@ from ctmcore.fitting.design import Atoms
 
 GRID_POINTS = 128
 _EVEN_TAIL = 0.005
+# About a quarter of the residuals' standard deviation, as a share of the support. Saved forests
+# pool their rows again when they are opened, so a change here needs a stored setting.
+_NARROW_SPIKE = 1 / 16
 
 Ends = tuple[np.ndarray, np.ndarray]
 
@@ -24,12 +27,14 @@ class Pool(NamedTuple):
     """Row i is the sum over k of shares[i, k] times the atom members[i, k].
 
     A row's observation, and then any truncation, take one column each, or two if `gridded`.
+    `spikes` gives the value of the spike that each atom stands for, and NaN for the other atoms.
     """
 
     atoms: Atoms
     members: np.ndarray
     shares: np.ndarray
     gridded: bool
+    spikes: np.ndarray
 
     def nearest(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest observed atom, and its truncation atom or −1."""
@@ -58,8 +63,7 @@ def response_grid(
     """
     if family.discrete or shift.shape[1]:
         return np.empty(0)
-    ends = _working_ends(family, response, location)
-    movable = _is_movable(ends)
+    ends, movable = _working_ends(family, response, location)
     points = np.concatenate([_finite_end(low, high)[movable] for low, high in ends])
     ordered = np.sort(points[np.isfinite(points)])
     n = len(ordered)
@@ -82,7 +86,7 @@ def pool_rows(
     grid: np.ndarray | None = None,
 ) -> Pool:
     """Merge equal rows. With a `grid`, a value is first shared between the two nearest points."""
-    ends = _working_ends(family, response, location)
+    ends, movable = _working_ends(family, response, location)
     used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
     grid = grid if grid is not None and len(grid) else None
     columns: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
@@ -90,16 +94,25 @@ def pool_rows(
         if grid is None:
             columns.append((low, high, used[part].astype(float), sign))
             continue
-        moves, point = _is_movable(ends) & used[part], _finite_end(low, high)
+        moves, point = movable & used[part], _finite_end(low, high)
         cell = count_below(grid[1:-1], point)
         fraction = np.where(moves, (point - grid[cell]) / np.diff(grid)[cell], 0.0)
+        # A spike's interval keeps its width. Whatever else moves is a point or a half-line.
+        is_closed = moves & np.isfinite(low) & np.isfinite(high)
+        width = np.subtract(high, low, out=np.zeros(len(low)), where=is_closed)
         for target, share in ((grid[cell], used[part] - fraction), (grid[cell + 1], fraction)):
-            moved_low, moved_high = (
-                np.where(moves & np.isfinite(end), target, end) for end in (low, high)
-            )
+            moved_low = np.where(moves & np.isfinite(low), target, low)
+            moved_high = np.where(moves & np.isfinite(high), target + width, high)
             columns.append((moved_low, moved_high, share, sign))
     strata = np.zeros(len(response), np.int32) if strata is None else strata
-    return _distinct_atoms(columns, shift, strata, gridded=grid is not None)
+    atoms, members, shares = _distinct_atoms(columns, shift, strata, gridded=grid is not None)
+    spikes = np.full(len(atoms.sign), np.nan)
+    on_spike = family.on_spike(response)
+    for column in range(1 if grid is None else 2):
+        rows = on_spike & (shares[:, column] > 0)
+        spikes[members[rows, column]] = response.upper[rows]
+    spikes[atoms.lower == atoms.upper] = np.nan  # A narrow spike shares these with other values.
+    return Pool(atoms, members, shares, grid is not None, spikes)
 
 
 def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -116,20 +129,26 @@ def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray
     return np.flatnonzero(np.diff(np.maximum.accumulate(inverse), prepend=-1)), inverse
 
 
-def _working_ends(family: Family, response: Response, location: np.ndarray | None) -> list[Ends]:
-    """The ends of each row's observation and then, if there is truncation, of its window."""
-    offset = 0.0 if location is None else location
-    parts = [response.bounds, response.window] if response.is_truncated else [response.bounds]
-    return [(family.working(low) - offset, family.working(high) - offset) for low, high in parts]
+def _working_ends(
+    family: Family, response: Response, location: np.ndarray | None
+) -> tuple[list[Ends], np.ndarray]:
+    """The ends of each row's observation and of any truncation window; and which rows may move.
 
-
-def _is_movable(ends: list[Ends]) -> np.ndarray:
-    """Which rows are described by single points, and so may go onto a grid.
-
-    If an interval were kept and its truncation moved, the ratio of their probabilities could
-    exceed 1, and the likelihood would have no maximum.
+    Only rows that are described by single points go onto a grid. If an interval were kept and its
+    truncation moved, the ratio of their probabilities could exceed 1, and the likelihood would have
+    no maximum. Centered rows are never truncated, so their spikes may move as well.
     """
-    return np.all([(low == high) | np.isinf(low) | np.isinf(high) for low, high in ends], axis=0)
+    parts = [response.bounds, response.window] if response.is_truncated else [response.bounds]
+    ends = [family.working_ends(low, high) for low, high in parts]
+    movable = np.all([(low == high) | np.isinf(low) | np.isinf(high) for low, high in ends], axis=0)
+    if location is None:
+        return ends, movable
+    on_spike, (low, high) = family.on_spike(response), ends[0]
+    if on_spike.any():
+        # A narrow interval says nearly the same as its middle, which needs no atoms of its own.
+        is_narrow = on_spike & (high - low < _NARROW_SPIKE * np.ptp(family.knots))
+        low[is_narrow] = high[is_narrow] = (low[is_narrow] + high[is_narrow]) / 2
+    return [(low - location, high - location) for low, high in ends], movable | on_spike
 
 
 def _finite_end(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -141,7 +160,7 @@ def _distinct_atoms(
     shift: np.ndarray,
     strata: np.ndarray,
     gridded: bool,
-) -> Pool:
+) -> tuple[Atoms, np.ndarray, np.ndarray]:
     members = np.zeros((len(strata), len(columns)), np.int32)
     found, count = [], 0
     for k, (low, high, share, sign) in enumerate(columns):
@@ -157,4 +176,4 @@ def _distinct_atoms(
         first, inverse = distinct_rows(atoms[:3])
         atoms, members = Atoms(*(field[first] for field in atoms)), inverse[members]
     shares = np.column_stack([share for _, _, share, _ in columns])
-    return Pool(atoms, members.astype(np.int32), shares, gridded)
+    return atoms, members.astype(np.int32), shares

@@ -8,6 +8,7 @@ from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import working_points
+from ctmcore.distributions.scale import ResponseScale
 from ctmcore.forest.boosted_mean import BoostedMean, Booster
 from ctmcore.trees.binned import BinnedSample
 
@@ -32,14 +33,19 @@ class Centering:
 
     @classmethod
     def fit(
-        cls, sample: BinnedSample, log: bool, seed: int, rounds: int | None = None
+        cls,
+        sample: BinnedSample,
+        log: bool,
+        seed: int,
+        rounds: int | None = None,
+        scale: ResponseScale | None = None,
     ) -> "Centering":
         """Boost for so many `rounds`, or until the held-out error stops falling."""
         rng = generator(seed, Purpose.CENTERING)
         n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
         folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
         rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
-        target = _tamed(working_points(sample.response[rows], log))
+        target = _tamed(working_points(sample.response[rows], log, scale))
         boosters = [
             Booster(sample, rows, target, folds[rows] == k, generator(seed, Purpose.CENTERING, k))
             for k in range(n_folds)

@@ -6,7 +6,7 @@ that must be the same everywhere.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +15,11 @@ from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator, subsample
 from ctmcore.data.features import Features
 from ctmcore.data.response import Response
+from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
+from ctmcore.distributions.scale import ResponseScale
+from ctmcore.distributions.scaling import Bounds, learn_scale
 from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.pooling import GRID_POINTS, distinct_rows, pool_rows, response_grid
 from ctmcore.forest.centering import Centering
@@ -42,7 +45,10 @@ def trees_per_shard(n_rows: int) -> int:
 @stored("ForestSettings")
 @dataclass(frozen=True)
 class ForestSettings:
-    """The forest's arguments, with nothing left to choose."""
+    """The forest's arguments, with nothing left to choose.
+
+    `screen` names the covariates that screening kept, and is False if the forest uses them all.
+    """
 
     n_estimators: int
     min_samples_leaf: int
@@ -61,6 +67,12 @@ class ForestSettings:
     pull: float
     shift: tuple[str, ...]
     seed: int
+    marginal: bool = False
+    bounds: Bounds = None
+    screen: tuple[str, ...] | Literal[False] = False
+
+    def scale(self, sample: Sample | BinnedSample) -> ResponseScale | None:
+        return learn_scale(sample.response, sample.weights, self.log, self.marginal, self.bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +118,7 @@ class ForestPlan:
         sample: BinnedSample,
         settings: ForestSettings,
         centering: Centering | None,
+        scale: ResponseScale | None,
         grid_points: int = GRID_POINTS,
     ) -> "ForestPlan":
         location = None if centering is None else centering.location
@@ -116,6 +129,7 @@ class ForestPlan:
             settings.support,
             settings.log,
             location,
+            scale,
         )
         if location is not None:  # m(x) becomes one more covariate.
             binning, bins = Binning.numeric(location, FOREST_BINS), sample.bins
@@ -137,6 +151,12 @@ class ForestPlan:
     @property
     def weights(self) -> np.ndarray:
         return self.sample.weights
+
+    @property
+    def used_names(self) -> list[str]:
+        """The covariates that can affect a prediction: all but those that were screened out."""
+        used = {*self.sample.bins.positions, *self.sample.shift.positions}
+        return [name for position, name in enumerate(self.features.names) if position in used]
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -213,7 +233,13 @@ class ForestPlan:
     def encoded_queries(self, values: np.ndarray) -> Queries:
         sample = self.sample
         codes, shift = sample.bins.codes(values), sample.shift.matrix(values)
-        return self._distinct_queries(codes, shift, self.features.outside(values))
+        return self._distinct_queries(codes, shift, self.outside(values))
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        """Which rows lie outside the training range of a covariate that the forest uses."""
+        if self.settings.screen:
+            values = np.where(np.isin(self.features.names, self.used_names), values, np.nan)
+        return self.features.outside(values)
 
     def training_queries(self, rows: np.ndarray) -> Queries:
         """Training rows as if they were new, for in-sample figures."""

@@ -8,27 +8,21 @@ from typing import Any
 import numpy as np
 
 from ctmcore.base.errors import FitWarning, InputError
-from ctmcore.base.randomness import Purpose, bounded_rows, derived_seed, generator
 from ctmcore.data.sample import Sample
-from ctmcore.distributions.distribution import Status
 from ctmcore.forest.centering import Centering, why_not_centered
-from ctmcore.forest.fitted_forest import FittedForest
+from ctmcore.forest.pilot import SUBSAMPLE, Pilot
 from ctmcore.forest.plan import ForestPlan, ForestSettings
 from ctmcore.trees.binned import BinnedSample
 
 PILOT_ROWS = 10_000
-_FEWEST_ROWS = 50
-_SCORED_ROWS = 4_000
-_TREES = 50
-_SUBSAMPLE = 0.5
-_GRID_POINTS = 48
 _LEAVES = (3, 6, 12, 25, 50, 100, 200, 400)
 _PULLS = (0.0005, 0.002, 0.01)
-_DEGREES, _DEGREE_GAIN = (7, 15), 0.01
+_DEGREES = (7, 15)
 LEAF_GROWTH = 0.4
 _LEAST_GAIN = 2e-4
+# What a slower or less smooth model must gain in the log score to be chosen.
+_CLEAR_GAIN = 0.01
 _COMMON_VALUE = 0.2
-_PROBABILITIES = np.arange(0.025, 1, 0.05)
 
 
 def tuned_plan(
@@ -43,56 +37,51 @@ def tuned_plan(
 
     Without `search` those values stand, and the plan is the one that their choice would give.
     """
-    centering = None
-    if free and len(sample) >= _FEWEST_ROWS:
-        pilot = _Pilot(sample, binned, settings, free, n_jobs)
-        try:
-            settings = pilot.search() if search else settings
-        except InputError as error:  # With very rare events, the pilot may have drawn none.
-            message = f"The forest was not tuned, because in the pilot sample: {error}"
-            warnings.warn(message, FitWarning, stacklevel=2)
-        if len(sample) <= PILOT_ROWS:
-            centering = pilot.centering(settings)
-    if settings.center and centering is None:
-        centering = Centering.fit(binned, settings.log, settings.seed)
-    return ForestPlan.build(binned, settings, centering)
+    if not free:
+        return untuned_plan(binned, settings)
+    pilot = Pilot(sample, binned, settings.seed, n_jobs, PILOT_ROWS)
+    try:
+        settings = _Search(pilot, sample, settings, free).best() if search else settings
+    except InputError as error:  # With very rare events, the pilot may have drawn none.
+        message = f"The forest was not tuned, because in the pilot sample: {error}"
+        warnings.warn(message, FitWarning, stacklevel=2)
+    if len(sample) > PILOT_ROWS:
+        return untuned_plan(binned, settings)
+    return ForestPlan.build(binned, settings, pilot.centering(settings), pilot.scale(settings))
 
 
-class _Pilot:
-    """A coordinate search. Every trial uses the same subsamples, so that noise mostly cancels."""
+def untuned_plan(
+    sample: BinnedSample, settings: ForestSettings, rounds: int | None = None
+) -> ForestPlan:
+    """The plan for these very settings. Any centering is boosted for `rounds`, if given."""
+    scale, centering = settings.scale(sample), None
+    if settings.center:
+        centering = Centering.fit(sample, settings.log, settings.seed, rounds, scale)
+    return ForestPlan.build(sample, settings, centering, scale)
+
+
+class _Search:
+    """A coordinate search: it changes one setting at a time, and keeps what helps."""
 
     def __init__(
-        self,
-        sample: Sample,
-        binned: BinnedSample,
-        settings: ForestSettings,
-        free: Collection[str],
-        n_jobs: int | None,
+        self, pilot: Pilot, sample: Sample, settings: ForestSettings, free: Collection[str]
     ) -> None:
-        rng = generator(settings.seed, Purpose.PILOT)
-        rows = bounded_rows(len(sample), PILOT_ROWS, rng)
-        self._sample = BinnedSample.encode(sample.take(rows), binned.bins, binned.shift)
-        self._scored = bounded_rows(len(rows), _SCORED_ROWS, rng)
-        self._start, self._free, self._n_jobs = settings, free, n_jobs
-        self._response = sample.response
+        self._pilot, self._sample, self._loss = pilot, pilot.sample, pilot.loss
+        self._start, self._free, self._response = settings, free, sample.response
         # The best leaf grows with the rows in a tree, and the pilot's trees see fewer.
         in_bag = min(settings.subsample, 1) * len(sample)
-        self._leaf_factor = (in_bag / (_SUBSAMPLE * len(rows))) ** LEAF_GROWTH
-        self._centerings: dict[bool, Centering] = {}
-        self._forests: dict[ForestSettings, FittedForest] = {}
-        self._losses: dict[ForestSettings, float] = {}
+        self._leaf_factor = (in_bag / (SUBSAMPLE * len(pilot.rows))) ** LEAF_GROWTH
 
-    def search(self) -> ForestSettings:
-        best = self._start
+    def best(self) -> ForestSettings:
+        plain = self._start
         if "log" in self._free and self._may_take_logs():
             # Under delayed entry, no score can see probability that is lost to negative times.
             delayed = self._response.truncation_lower is not None and self._response.kind != "count"
-            best = replace(best, log=True) if delayed else self._choose(best, "log", [True])
-        starts = [best]
-        if "center" in self._free and self._may_center(best.log):
-            # The skew that called for logs may have been that of the mean alone.
-            starts.append(self._choose(replace(best, center=True), "log", [False]))
-        best = self._least(self._choose_leaf(start) for start in starts)
+            plain = replace(plain, log=True) if delayed else self._choose(plain, "log", [True])
+        best = self._choose_center(plain)
+        if "marginal" in self._free and self._has_narrow_modes(plain):
+            marginal = self._choose_center(replace(plain, marginal=True))
+            best = marginal if self._loss(marginal) < self._loss(best) - _CLEAR_GAIN else best
         best = self._choose(best, "link", ["logistic"])
         best = self._choose_degree(best)
         n_covariates = len(self._sample.bins.binnings) + best.center
@@ -102,11 +91,32 @@ class _Pilot:
             best = replace(best, min_samples_leaf=round(best.min_samples_leaf * self._leaf_factor))
         return best
 
-    def centering(self, settings: ForestSettings) -> Centering | None:
-        if settings.center and settings.log not in self._centerings:
-            fitted = Centering.fit(self._sample, settings.log, settings.seed)
-            self._centerings[settings.log] = fitted
-        return self._centerings[settings.log] if settings.center else None
+    def _choose_center(self, plain: ForestSettings) -> ForestSettings:
+        """The better of the plain and the centered forest, each with its own best leaves."""
+        starts = [plain]
+        if "center" in self._free and self._may_center(plain):
+            centered = replace(plain, center=True)
+            # The skew that called for logs may have been that of the mean alone.
+            starts.append(centered if plain.marginal else self._choose(centered, "log", [False]))
+        return self._least(self._choose_leaf(start) for start in starts)
+
+    def _has_narrow_modes(self, smooth: ForestSettings) -> bool:
+        """Whether the marginal scale fits clearly better: first without covariates, then with.
+
+        The first comparison takes no forest, so a smooth response pays next to nothing for it.
+        """
+        if smooth.marginal or self._response.levels:
+            return False
+        smooth = replace(smooth, center=False)
+        marginal = replace(smooth, marginal=True)
+        if self._unconditional_loss(marginal) > self._unconditional_loss(smooth) - _CLEAR_GAIN:
+            return False
+        return self._loss(marginal) < self._loss(smooth) - _CLEAR_GAIN
+
+    def _unconditional_loss(self, settings: ForestSettings) -> float:
+        sample, pilot = self._sample, self._pilot
+        scores = pilot.unconditional(settings).log_likelihood(sample.response)
+        return pilot.optimism(settings) - float(np.average(scores, weights=sample.weights))
 
     def _may_take_logs(self) -> bool:
         response, support = self._response, self._start.support
@@ -116,12 +126,15 @@ class _Pilot:
             return False
         return bool(response.upper.min() > 0) and (support is None or support[0] > 0)
 
-    def _may_center(self, log: bool) -> bool:
-        """Effects and a given support are on the scale of y, and a common value would blur."""
-        if self._start.shift or self._start.support or why_not_centered(self._response, log):
+    def _may_center(self, settings: ForestSettings) -> bool:
+        """Effects and a given support are on the scale of y.
+
+        Centering would also blur a common value, unless the marginal scale makes it a spike.
+        """
+        if settings.shift or settings.support or why_not_centered(self._response, settings.log):
             return False
         counts = np.unique(self._sample.response.upper, return_counts=True)[1]
-        return bool(counts.max() < _COMMON_VALUE * counts.sum())
+        return settings.marginal or bool(counts.max() < _COMMON_VALUE * counts.sum())
 
     def _choose(self, best: ForestSettings, name: str, values: Iterable[Any]) -> ForestSettings:
         if name not in self._free:
@@ -131,7 +144,7 @@ class _Pilot:
     def _choose_leaf(self, best: ForestSettings) -> ForestSettings:
         """Walk toward larger leaves while that helps, and else toward smaller ones."""
         size = best.min_samples_leaf
-        larger = [leaf for leaf in _LEAVES if size < leaf <= _SUBSAMPLE * len(self._sample)]
+        larger = [leaf for leaf in _LEAVES if size < leaf <= SUBSAMPLE * len(self._sample)]
         for leaves in (larger, [leaf for leaf in reversed(_LEAVES) if leaf < size]):
             for leaf in leaves:
                 best = self._choose(best, "min_samples_leaf", [leaf])
@@ -143,9 +156,10 @@ class _Pilot:
 
     def _choose_degree(self, best: ForestSettings) -> ForestSettings:
         """A higher degree, which two modes need, is slower: it has to earn its place."""
-        for degree in _DEGREES if "degree" in self._free and not self._response.levels else ():
+        has_polynomial = best.marginal or not self._response.levels
+        for degree in _DEGREES if "degree" in self._free and has_polynomial else ():
             trial = replace(best, degree=degree)
-            if self._loss(trial) > self._loss(best) - _DEGREE_GAIN:
+            if self._loss(trial) > self._loss(best) - _CLEAR_GAIN:
                 break
             best = trial
         return best
@@ -157,38 +171,3 @@ class _Pilot:
             if self._loss(trial) < self._loss(best) - _LEAST_GAIN:
                 best = trial
         return best
-
-    def _loss(self, settings: ForestSettings) -> float:
-        if settings not in self._losses:
-            forest, rows = self._forest(settings), self._scored
-            distribution = forest.out_of_bag(rows, n_jobs=self._n_jobs)
-            response, weights = self._sample.response[rows], self._sample.weights[rows]
-            loss = -_mean(distribution.log_likelihood(response), weights)
-            loss += np.mean(distribution.status & Status.NOT_CONVERGED > 0)
-            if response.is_complete:
-                error = distribution.quantile(_PROBABILITIES, codes=True) - response.values[:, None]
-                pinball = (error * ((error > 0) - _PROBABILITIES)).mean(axis=1)
-                # On the log scale CRPS has no units, and moves about as the log score does.
-                loss += np.log(_mean(pinball, weights) + 1e-300)
-            self._losses[settings] = loss
-        return self._losses[settings]
-
-    def _forest(self, settings: ForestSettings) -> FittedForest:
-        seed = derived_seed(settings.seed, Purpose.PILOT, 0)
-        small = replace(
-            settings, n_estimators=_TREES, subsample=_SUBSAMPLE, replace=False, seed=seed
-        )
-        same_trees = replace(small, pull=0.0)
-        if same_trees not in self._forests:
-            plan = ForestPlan.build(self._sample, small, self.centering(settings), _GRID_POINTS)
-            self._forests[same_trees] = FittedForest.grow(plan, self._n_jobs)
-        forest = self._forests[same_trees]
-        if forest.plan.settings == small:
-            return forest
-        return replace(forest, plan=replace(forest.plan, settings=small))
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
-    """Rows that were never out of bag are the same in every trial, and are left out."""
-    scored = ~np.isnan(values)
-    return float(np.average(values[scored], weights=weights[scored]))

@@ -1,8 +1,9 @@
 """Is the fit good? Calibration and proper scores of predicted distributions.
 
-A censored or discrete response tells only that its probability integral transform (PIT) lies in an
-interval. If the model is right, the PIT is uniform there, so each row is spread evenly over its
-interval (Czado, Gneiting and Held, 2009). No figure depends on a random draw.
+A row's probability integral transform (PIT) is P(Y ≤ y) at its own response. A response that is
+censored, discrete or on a spike tells only that its PIT lies in an interval. If the model is right,
+the PIT is uniform there, so each row is spread evenly over its interval (Czado, Gneiting and Held,
+2009). No figure depends on a random draw.
 """
 
 from collections.abc import Sequence
@@ -57,9 +58,11 @@ def row_scores(distribution: Distribution, y: ArrayLike | Response) -> pd.DataFr
     crps = np.full(len(response), np.nan)
     if scorable.any():
         crps[scorable] = distribution[scorable].crps(response[scorable])
+    on_spike = distribution.family.on_spike(response)
+    below = np.where(on_spike, np.nextafter(response.lower, -np.inf), response.lower)
     return pd.DataFrame(
         {
-            "pit_lower": _share_up_to(distribution, response, response.lower),
+            "pit_lower": _share_up_to(distribution, response, below),
             "pit_upper": _share_up_to(distribution, response, response.upper),
             "log_score": -distribution.log_likelihood(response),
             "crps": crps,

@@ -133,6 +133,7 @@ def _unconditional(model: Any, training: Training) -> Distribution:
         null = TransformationModel(
             link=family.link.label, degree=max(family.degree, 1), log=family.log
         )
-        null.set_params(support=model.support)
+        marginal = bool(family.scale and family.scale.marginal)
+        null.set_params(support=model.support, marginal=marginal, bounds=model.bounds)
         X = training.X[[]]
     return null.fit(X, training.response, training.weights).predict_distribution(X[:1])

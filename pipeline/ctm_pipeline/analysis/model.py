@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, field_validator, model_validator
@@ -43,6 +44,16 @@ class ModelSpec(Section):
                 f"{kind!r} is not a kind of model. {nearest_or_choices(str(kind), _ESTIMATORS)}"
             )
         return kind
+
+    @model_validator(mode="before")
+    @classmethod
+    def _open_infinite_bounds(cls, given: Any) -> Any:
+        """TOML has no null, so an open end is written as inf. The record, in JSON, has no inf."""
+        match given:
+            case {"bounds": [low, high]}:
+                ends = [None if low == -math.inf else low, None if high == math.inf else high]
+                return {**given, "bounds": ends}
+        return given
 
     @model_validator(mode="after")
     def _check_arguments(self) -> Self:
@@ -87,6 +98,8 @@ class ModelSpec(Section):
             for key in ("shift", "strata")
             if self.arguments.get(key)
         }
+        if isinstance(screen := self.arguments.get("screen"), list):
+            named["screen"] = [str(name) for name in screen]
         return named | {"terms": [name for term in self.terms or () for name in term.columns]}
 
     @property
