@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -52,7 +52,7 @@ class Dataset:
     design: SurveyColumns
     rows: np.ndarray
     summary: DataSummary
-    domains: pd.DataFrame
+    domains: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The columns that define the cells of domain cubes and are not covariates."""
 
     def __len__(self) -> int:

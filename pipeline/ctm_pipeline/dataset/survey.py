@@ -4,7 +4,7 @@ The rows of the design are those that have a stratum and a PSU, whether they are
 A subpopulation needs them all for its standard errors.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -32,13 +32,13 @@ class SurveyColumns:
     replicate_weights: np.ndarray | None
     """Analyzed rows × replicates. A weight may be negative."""
     replicate_names: tuple[str, ...]
-    rows: np.ndarray
+    rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
     """The numbers of the rows in the file."""
-    weights: np.ndarray | None
+    weights: np.ndarray | None = None
     """Sampling weights. A row that is not analyzed and has no usable weight gets zero."""
-    fpc: np.ndarray | None
+    fpc: np.ndarray | None = None
     """The PSUs in the population of the row's stratum or, if at most 1, the share sampled."""
-    calibrated_on: pd.DataFrame | None
+    calibrated_on: pd.DataFrame | None = None
     """Floats and Categoricals. Only a row of weight zero can lack a value."""
 
     def clusters(self) -> np.ndarray | None:
