@@ -101,3 +101,20 @@ class DataSpec(Reading):
         design = filter(None, (self.weights, self.strata, self.psu, self.fpc, *self.calibrated_on))
         names = (*self.response.columns, *self.covariates, *design, *self.subpopulation)
         return tuple(dict.fromkeys(names))
+
+
+def as_recorded(settings: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+    """A run's recorded `[data]`, with keys added that make it read its table as that run did.
+
+    A record without `precision` is of ctmflow 0.1.0, which took shortened numbers bit for bit, and
+    the dates of most display formats as counts. `columns` says how the run understood each column.
+    """
+    if "precision" in settings:
+        return settings
+    stated = settings.get("columns", {})
+    numeric = {
+        name: stated.get(name, {}) | {"type": "numeric"}
+        for name, info in columns.items()
+        if info["kind"] == "numeric"
+    }
+    return settings | {"precision": "binary", "columns": stated | numeric}

@@ -7,7 +7,6 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
 
-import fsspec
 from pydantic import Field, ValidationError, model_validator
 
 from ctm_pipeline.analysis.bootstrap import BootstrapSpec, LikelihoodRatioSpec
@@ -15,6 +14,7 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.analysis.cubes import CubeName, CubeSpec, DiagnosticsSpec, ImportanceSpec
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.model import ModelSpec
+from ctm_pipeline.base.downloads import read_url
 from ctm_pipeline.base.section import Section, is_url, nearest_or_choices, resolve_location
 from ctm_pipeline.tables.reading import DATE_ADVICE
 from ctmcore.base.errors import InputError
@@ -74,12 +74,16 @@ def load_analysis(path: str | PathLike[str]) -> Analysis:
         location = resolve_location(name)
     except ValueError as error:
         raise InputError(f"The analysis file: {error}") from None
+    most = MAX_ANALYSIS_BYTES + 1
     try:
-        with fsspec.open(location) if is_url(location) else open(location, "rb") as file:
-            content = file.read(MAX_ANALYSIS_BYTES + 1)
+        if is_url(location):
+            content = read_url(location, lambda fs, at: fs.cat_file(at, start=0, end=most))
+        else:
+            with open(location, "rb") as file:
+                content = file.read(most)
     except FileNotFoundError:
         raise InputError(f"There is no analysis file at {name}.") from None
-    except (OSError, ImportError, ValueError) as error:
+    except OSError as error:
         raise InputError(f"Cannot read the analysis file {name}: {error}") from None
 
     hint = "" if name.lower().endswith(".toml") else " `ctm init` writes one for a data file."

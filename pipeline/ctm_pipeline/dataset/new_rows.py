@@ -37,6 +37,8 @@ class NewRows:
     file: str
     rows: np.ndarray
     notes: tuple[str, ...]
+    checksum: str = ""
+    """Of the whole table, so that a second reading can tell whether it has changed."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,11 +54,13 @@ def read_new_rows(
     keep: Sequence[str] | None = None,
     block_rows: int = 50_000,
     reading: Reading | None = None,
+    earlier_checksum: str | None = None,
 ) -> Iterator[NewRows]:
     """Blocks of at most `block_rows` rows. Only rows that are blank throughout are skipped.
 
     The columns in `keep` (all, if None) are passed on as they are written. `reading` says how this
     file differs from the one that was fitted; its layout is never assumed to be the same.
+    A second reading passes `earlier_checksum`, and is refused if the table has changed since.
     """
     known = DataSummary.model_validate(summary).columns
     layout = dict.fromkeys(("format", "delimiter", "header_row", "sheet"))
@@ -68,6 +72,11 @@ def read_new_rows(
 
     wanted = [*data.covariates, *(keep or ())]
     with keys_as_options(), open_table(location, data, wanted) as table:
+        checksum = table.file.checksum()
+        if earlier_checksum not in (None, checksum):
+            raise InputError(
+                f"{table.file.name} changed after it was checked. Try again once it is saved."
+            )
         requests = {name: Request(known=known[name]) for name in data.covariates}
         if has_response := all(map(table.has, data.response.columns)):
             for name, request in response_requests(data.response).items():
@@ -76,7 +85,8 @@ def read_new_rows(
         # In text, only the other columns tell a blank line from a row with missing covariates.
         others = [] if table.typed else [n for n in table.names if table.names.count(n) == 1]
         names = list(dict.fromkeys([*requests, *keep, *others])) or table.names[:1]
-        is_empty = True
+        # Each block waits for the next, so that the last can carry the notes on the whole file.
+        new: NewRows | None = None
         for cells, rows in table.blocks(names):
             filled = np.arange(len(rows)) if table.typed else np.flatnonzero(_is_filled(cells))
             blank = np.delete(rows, filled)
@@ -84,11 +94,13 @@ def read_new_rows(
             for start in range(0, len(filled), block_rows):
                 part = filled[start : start + block_rows]
                 block = {name: cells[name].take(part) for name in (*requests, *keep)}
-                is_empty = False
+                if new is not None:
+                    yield new
                 new = _new_rows(table, data, requests, block, rows[part], keep, has_response)
-                yield replace(new, notes=(*new.notes, *skipped))
-        if is_empty:
+                new = replace(new, notes=(*new.notes, *skipped), checksum=checksum)
+        if new is None:
             raise InputError(f"{table.file.name} has a header but no rows.")
+        yield replace(new, notes=(*new.notes, *table.notes))
 
 
 def _is_filled(cells: Mapping[str, pa.Array]) -> np.ndarray:
@@ -130,7 +142,8 @@ def _new_rows(
 
     index = pd.RangeIndex(len(rows))
     X = pd.DataFrame({name: columns[name].data for name in data.covariates}, index)
-    kept = pd.DataFrame({name: pd.arrays.ArrowExtensionArray(cells[name]) for name in keep}, index)
+    copies = {name: table.to_copy(name, cells[name], rows) for name in keep}
+    kept = pd.DataFrame({n: pd.arrays.ArrowExtensionArray(c) for n, c in copies.items()}, index)
     return NewRows(X, kept, response, present, table.file.name, rows, tuple(notes))
 
 

@@ -58,11 +58,16 @@ def build_response(spec: ResponseSpec, columns: Mapping[str, Values], rows: np.n
             return columns[spec.name].info.level(given) or given
         return given
 
+    def limit(given: Any) -> Any:
+        """With no more digits than the values have, so that a value at the limit equals it."""
+        info = columns[spec.name].info
+        return part(given) if given is None or not info.storage else info.as_read(part(given))
+
     if spec.event:
         events = _events(spec, part(spec.event), columns[spec.event].info)
-        response = Response.right_censored(part(spec.time), events, part(spec.entry))
+        response = Response.right_censored(part(spec.time), events, limit(spec.entry))
     elif spec.kind == "left_censored":
-        response = Response.left_censored(part(spec.value), part(spec.limit))
+        response = Response.left_censored(part(spec.value), limit(spec.limit))
     elif spec.kind == "interval":
         response = Response.interval(part(spec.lower), part(spec.upper))
     elif spec.kind == "rounded":
@@ -75,7 +80,7 @@ def build_response(spec: ResponseSpec, columns: Mapping[str, Values], rows: np.n
         response = Response.exact(part(spec.value))
     if spec.truncation_lower is None and spec.truncation_upper is None:
         return response
-    return response.truncated(part(spec.truncation_lower), part(spec.truncation_upper))
+    return response.truncated(limit(spec.truncation_lower), limit(spec.truncation_upper))
 
 
 def censoring_notes(

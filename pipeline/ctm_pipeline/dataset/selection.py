@@ -56,6 +56,7 @@ def _meets(name: str, column: Values, condition: Range | tuple) -> np.ndarray:
             raise InputError(f"{place}: {name!r} holds categories, so list the ones to keep.")
         low = -np.inf if condition.min is None else condition.min
         high = np.inf if condition.max is None else condition.max
+        low, high = column.info.as_read([low, high])
         return (column.data >= low) & (column.data <= high)
 
     wanted: list[str | float | None]
@@ -71,4 +72,5 @@ def _meets(name: str, column: Values, condition: Range | tuple) -> np.ndarray:
         if column.info.levels:
             hint = nearest_or_choices(spell(value), column.info.levels)
         raise InputError(f"{place}: {name!r} has no value {value!r}. {hint}")
-    return pd.Series(column.data, copy=False).isin(wanted).to_numpy()
+    values = wanted if column.info.is_factor else column.info.as_read(np.array(wanted))
+    return pd.Series(column.data, copy=False).isin(values).to_numpy()

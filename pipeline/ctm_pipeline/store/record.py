@@ -2,10 +2,11 @@
 
 import json
 from datetime import UTC, datetime
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
+from ctm_pipeline.analysis.data import as_recorded
 from ctmcore.base.errors import InputError
 
 FORMAT: Final = "ctmflow-run"
@@ -54,6 +55,13 @@ class Record(BaseModel):
     stages: list[StageRecord]
     warnings: list[str] = Field(default_factory=list)
     error: str | None = None
+
+    @model_validator(mode="after")
+    def _state_how_the_table_was_read(self) -> Self:
+        if "data" in self.analysis:
+            data = as_recorded(self.analysis["data"], self.data.get("columns", {}))
+            self.analysis = self.analysis | {"data": data}
+        return self
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctm_pipeline.tables.info import ColumnInfo
-from ctm_pipeline.tables.reading import Column, Kind
+from ctm_pipeline.tables.precision import Storage
+from ctm_pipeline.tables.reading import Column, Kind, Reading
 from ctm_pipeline.tables.source import Declared
 from ctmcore.base.errors import InputError
 
@@ -30,6 +31,15 @@ def is_text(cells: pa.Array) -> bool:
 
 def is_date(cells: pa.Array) -> bool:
     return pa.types.is_date(cells.type) or pa.types.is_timestamp(cells.type)
+
+
+def is_time(cells: pa.Array) -> bool:
+    return pa.types.is_time(cells.type) or pa.types.is_duration(cells.type)
+
+
+def is_bytes(cells: pa.Array) -> bool:
+    plain = cells.type in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return plain or pa.types.is_fixed_size_binary(cells.type)
 
 
 def trim(text: pa.Array) -> pa.Array:
@@ -58,6 +68,8 @@ class Request:
 class Values:
     data: np.ndarray | pd.Categorical
     info: ColumnInfo
+    blanked: tuple[str, ...] = ()
+    """The words and codes of a column of categories that were read as missing."""
 
 
 @dataclass
@@ -66,12 +78,24 @@ class Context:
 
     file: str
     name: str
-    spec: Column
+    reading: Reading
     missing: tuple[str, ...]
     declared: Declared
     request: Request
     typed: bool
+    storage: Storage | None = None
+    """How the numbers read so far were shortened, if they were."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def spec(self) -> Column:
+        return self.reading.column(self.name)
+
+    @property
+    def keeps_counts(self) -> bool:
+        """Whether `type = "numeric"` asks for the counts that a file stores for its dates."""
+        clock = self.declared.clock
+        return clock is not None and clock.is_calendar and self.spec.type == "numeric"
 
     @property
     def kind(self) -> Kind | None:

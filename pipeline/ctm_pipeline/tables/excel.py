@@ -1,22 +1,31 @@
 """Excel workbooks. A column may mix numbers and text, so all cells are passed on as text."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import openpyxl
 import pyarrow as pa
 
-from ctm_pipeline.base.section import nearest_or_choices
-from ctm_pipeline.tables.header import ROWS_SEARCHED, count_filled, count_matches, find_header
+from ctm_pipeline.tables.header import (
+    ROWS_SEARCHED,
+    choose_table,
+    count_filled,
+    find_header,
+    require_table,
+)
 from ctm_pipeline.tables.reading import spell
-from ctm_pipeline.tables.source import Cells, Source
+from ctm_pipeline.tables.source import Cells, Declared, Source
+from ctm_pipeline.tables.workbook import Workbook, unescape
 from ctmcore.base.errors import InputError
 
 _BLOCK_ROWS = 50_000
+_UNCALCULATED = (
+    "holds a formula whose result was never saved. Open the workbook in Excel or LibreOffice, "
+    "let it calculate, and save it."
+)
 
 
 class ExcelSource(Source):
@@ -26,29 +35,26 @@ class ExcelSource(Source):
         with self._workbook() as workbook:
             headers = {
                 sheet.title: header
-                for sheet in self._candidate_sheets(workbook)
+                for sheet in self._candidate_sheets(workbook.wb)
                 if (header := self._header(sheet, wanted))
             }
-        if not headers:
-            raise InputError(f"{self.file.name} is empty.")
-        matches = {title: count_matches(names, wanted) for title, (_, names) in headers.items()}
-        best = [title for title in headers if matches[title] == max(matches.values())]
-        if len(best) > 1:
-            raise InputError(
-                f"{self.file.name} has several sheets that could be the table: "
-                f"{', '.join(map(repr, best))}. Set `sheet` in [data]."
-            )
-        self._sheet = best[0]
-        self._header_row, names = headers[self._sheet]
-        return names
+            if not headers:
+                raise InputError(f"{self.file.name} is empty.")
+            names = {title: header[1] for title, header in headers.items()}
+            self._sheet = choose_table(names, wanted, self.file.name, "sheet")
+            layout = workbook.layout(workbook.wb[self._sheet])
+        self._header_row = headers[self._sheet][0]
+        self._merged = [each for each in layout.merged if each.min_row > self._header_row]
+        for column, rows in layout.uncalculated.items():
+            if below := [row for row in rows if row > self._header_row]:
+                self.declared[column - 1] = Declared(fault=(_UNCALCULATED, min(below)))
+        return names[self._sheet]
 
     @contextmanager
-    def _workbook(self) -> Iterator[Any]:
+    def _workbook(self) -> Iterator[Workbook]:
         try:
             with self.file.path.open("rb") as file:
-                with warnings.catch_warnings(action="ignore"):  # of styles that it cannot keep
-                    workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
-                yield workbook
+                yield Workbook(file)
         except InputError:
             raise
         except Exception as error:  # Damage surfaces from zipfile, XML or openpyxl itself.
@@ -58,11 +64,7 @@ class ExcelSource(Source):
         sheets = {sheet.title: sheet for sheet in workbook.worksheets}
         if (title := self.reading.sheet) is None:
             return [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
-        if title not in sheets:
-            raise InputError(
-                f"{self.file.name} has no sheet {title!r}. {nearest_or_choices(title, sheets)}"
-            )
-        return [sheets[title]]
+        return [sheets[require_table(title, sheets, self.file.name, "sheet")]]
 
     def _header(self, sheet: Any, wanted: Sequence[str]) -> tuple[int, list[str]] | None:
         first = self.reading.header_row or 1
@@ -75,21 +77,50 @@ class ExcelSource(Source):
 
     def _text(self, cell: object) -> str | None:
         if cell is None or isinstance(cell, str):
-            return cell or None
+            return unescape(cell) if cell else None
         text = spell(cell)
         return text.replace(".", self.reading.decimal or ".") if isinstance(cell, float) else text
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
         first = self._header_row + 1
         with self._workbook() as workbook:
-            rows = (
-                [self._text(row[at]) if at < len(row) else None for at in positions]
-                for row in _rows(workbook[self._sheet], first)
-            )
+            body = _rows(workbook.wb[self._sheet], first)
+            rows = ([*map(self._text, row)] for row in self._unmerged(body, first, positions))
             while block := list(islice(rows, _BLOCK_ROWS)):
                 columns = [pa.array(column, pa.string()) for column in zip(*block, strict=True)]
                 yield Cells(columns, np.arange(first, first + len(block)))
                 first += len(block)
+
+    def _unmerged(
+        self, rows: Iterator[tuple[object, ...]], first: int, positions: Sequence[int]
+    ) -> Iterator[list[object]]:
+        """These columns of each row. All cells of a merged range get its first cell's value."""
+        starting = defaultdict(list)
+        for merged in self._merged:
+            starting[merged.min_row].append(merged)
+        covering: dict[int, tuple[int, object]] = {}  # by position: the last row, and the value
+        has_noted = False
+        for number, row in enumerate(rows, first):
+            for merged in starting.get(number, ()):
+                # A remark that stands alone in its row and spans the table is no column's value.
+                if merged.size["columns"] > 1 and sum(cell is not None for cell in row) <= 1:
+                    continue
+                spanned = [at for at in positions if merged.min_col <= at + 1 <= merged.max_col]
+                covering |= dict.fromkeys(spanned, (merged.max_row, _at(row, merged.min_col - 1)))
+                if spanned and not has_noted:
+                    has_noted = True
+                    self.notes.append(
+                        f"{self.file.name} has merged cells, such as {merged.coord}. Their value "
+                        "counts for every cell that they cover."
+                    )
+            yield [
+                covering[at][1] if at in covering and number <= covering[at][0] else _at(row, at)
+                for at in positions
+            ]
+
+
+def _at(row: tuple[object, ...], position: int) -> object:
+    return row[position] if position < len(row) else None
 
 
 def _rows(sheet: Any, first: int) -> Iterator[tuple[object, ...]]:

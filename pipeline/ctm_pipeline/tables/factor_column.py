@@ -11,7 +11,7 @@ from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.tables import levels
 from ctm_pipeline.tables.column import Context, Values, is_text, toml_text, trim
 from ctm_pipeline.tables.info import ColumnInfo, Spellings, as_number, level_text
-from ctm_pipeline.tables.kinds import kind_of_text
+from ctm_pipeline.tables.kinds import codes_off_the_scale, kind_of_text
 from ctm_pipeline.tables.numbers import MISSING_WORDS, Marks
 
 
@@ -25,20 +25,27 @@ class FactorColumn:
         self._texts = {"": 0}
         self._blocks: list[np.ndarray] = []
         self._rows: list[np.ndarray] = []
-        self._has_own_order = False
+        self._own_orders: set[tuple[int, ...]] = set()
+        self._blanked: Counter[str] = Counter()
         self._was_text = False
 
     def add(self, cells: pa.Array, rows: np.ndarray) -> None:
-        if pa.types.is_dictionary(cells.type):
-            self._has_own_order = cells.type.ordered
-        else:
+        if not pa.types.is_dictionary(cells.type):
             self._was_text = is_text(cells)
             cells = cells.dictionary_encode()
         distinct = trim(cells.dictionary) if is_text(cells.dictionary) else cells.dictionary
         if distinct.type == pa.float32():  # 0.1, not 0.10000000149
             distinct = distinct.cast(pa.string()).cast(pa.float64())
-        texts = ["" if pd.isna(value) else level_text(value) for value in distinct.to_pylist()]
+        if pa.types.is_date(distinct.type):  # Python's own dates end with the year 9999.
+            distinct = distinct.cast(pa.string())
+        try:
+            values = distinct.to_pylist()
+        except OverflowError:
+            raise self._context.error("has a date that lies beyond the years 1 to 9999.") from None
+        texts = ["" if pd.isna(value) else level_text(value) for value in values]
         numbered = [self._texts.setdefault(text, len(self._texts)) for text in texts]
+        if cells.type.ordered:
+            self._own_orders.add(tuple(numbered))
         lookup = np.array([*numbered, 0], np.min_scalar_type(len(self._texts)))
         self._blocks.append(lookup[cells.indices.cast(pa.int32()).fill_null(-1).to_numpy()])
         self._rows.append(rows)
@@ -60,9 +67,11 @@ class FactorColumn:
             names, order = self._as_declared(names, used, labels)
         else:
             self._check_is_no_number([names[i] for i in used], counts[used])
-            order = self._order([codes[i] for i in used], [names[i] for i in used])
-            for doubt in levels.doubts(order):
+            order = self._order(codes, names, used)
+            for doubt in levels.doubts(order, meant=context.spec.labels.values()):
                 context.note(f"{doubt} in {context.table}")
+            if self._kind == "ordered":
+                self._note_codes_off_the_scale([codes[i] for i in used])
             bare = [name for name in order if as_number(name) is not None] if labels else []
             if bare := [name for name in bare if name not in labels.values()]:
                 context.note(f"has no label for {', '.join(bare[:8])}")
@@ -78,7 +87,7 @@ class FactorColumn:
             labels=labels,
             missing=int(counts[lookup < 0].sum()),
         )
-        return Values(data, info)
+        return Values(data, info, tuple(self._blanked))
 
     def _labels(self) -> dict[str, str]:
         """The analysis file's labels win over the table's own, and may rename them."""
@@ -99,15 +108,15 @@ class FactorColumn:
             missing |= set(MISSING_WORDS) - set(declared)
         elif not context.typed and not levels.is_abbreviation(codes):
             missing.add("NA")  # as R writes it
+        missing -= set(context.spec.labels) - set(context.missing)
         if not missing:
             return names
         spellings = Spellings(missing)
-        found: Counter[str] = Counter()
         for i, (code, name) in enumerate(zip(codes, names, strict=True)):
             if code and (spellings.find(code) or name in missing):
-                found[code] += int(counts[i])
+                self._blanked[code] += int(counts[i])
                 names[i] = ""
-        context.note_missing(found)
+        context.note_missing(self._blanked)
         return names
 
     def _as_known(
@@ -150,11 +159,22 @@ class FactorColumn:
                 'list the words under `missing`, or set type = "categorical".'
             )
 
-    def _order(self, codes: list[str], names: list[str]) -> list[str]:
+    def _note_codes_off_the_scale(self, codes: list[str]) -> None:
+        numbers = (number for code in codes if (number := as_number(code)) is not None)
+        if listed := ", ".join(map(level_text, codes_off_the_scale(numbers))):
+            self._context.note(
+                f"has {listed} among its ordered levels, apart from all others. If that means "
+                f"missing, set missing = [{listed}] in {self._context.table}"
+            )
+
+    def _order(self, codes: list[str], names: list[str], used: list[int]) -> list[str]:
+        if self._kind == "ordered" and (own := levels.joint_order(self._own_orders, used)):
+            return list(dict.fromkeys(names[i] for i in own))
+        codes, names = [codes[i] for i in used], [names[i] for i in used]
         if self._kind == "categorical":
             return levels.natural_order(set(names))
-        if self._has_own_order or not names:
-            return list(dict.fromkeys(names))
+        if not names:
+            return []
         if all(as_number(code) is not None or code in ("false", "true") for code in codes):
             name_of = dict(zip(codes, names, strict=True))
             return list(dict.fromkeys(name_of[code] for code in levels.natural_order(set(codes))))

@@ -5,12 +5,14 @@ import gzip
 import hashlib
 import lzma
 import os
+import re
 import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +21,9 @@ from urllib.parse import urlsplit
 import fsspec
 import pyarrow as pa
 
+from ctm_pipeline.base.downloads import read_url
 from ctm_pipeline.base.section import is_url
+from ctm_pipeline.tables.folders import LOGS, is_shown, members
 from ctm_pipeline.tables.reading import Format
 from ctmcore.base.errors import InputError
 
@@ -91,38 +95,30 @@ def local_copy(location: str, scratch: Path) -> Path:
         return Path(location)
     target = scratch / "download" / file_name(location)
     try:
-        filesystem, path = fsspec.url_to_fs(location, use_listings_cache=False)
-        # To fsspec, any web page with links is a directory.
-        if location.startswith("http") or not filesystem.isdir(path):
-            copies = {path: target}
-        else:
-            inside = (PurePosixPath(each).relative_to(path) for each in filesystem.find(path))
-            copies = {
-                f"{path.rstrip('/')}/{each}": target / each for each in inside if _shown(each)
-            }
-            target.mkdir(parents=True)
-        for remote, local in copies.items():
-            local.parent.mkdir(parents=True, exist_ok=True)
-            filesystem.get_file(remote, str(local))
+        read_url(location, partial(_download, target, location.startswith("http")))
     except FileNotFoundError:
         raise InputError(f"There is no file at {location}.") from None
-    except Exception as error:  # Each storage library has exceptions of its own.
-        raise InputError(f"Cannot read {location}: {error}") from error
     return target
 
 
-def members(path: Path) -> list[Path]:
-    """The files of a directory in a fixed order, or the one file."""
-    if not path.is_dir():
-        return [path]
-    inside = (each for each in path.rglob("*") if _shown(each.relative_to(path)))
-    return sorted(each for each in inside if each.is_file())
-
-
-def _shown(relative: os.PathLike[str]) -> bool:
-    """Spark, Dask and macOS leave markers such as _SUCCESS and .DS_Store beside the data."""
-    parts = PurePosixPath(relative).parts
-    return not any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in parts)
+def _download(target: Path, is_web: bool, filesystem: fsspec.AbstractFileSystem, path: str) -> None:
+    # To fsspec, any web page with links is a directory. Its isdir() says False to any failure.
+    if is_web or filesystem.info(path)["type"] != "directory":
+        copies = {path: target}
+    else:
+        table = re.sub(r"(/[^/]*=[^/]*)+/?$", "", path)
+        if table != path and any(filesystem.exists(f"{table}/{log}") for log in LOGS):
+            raise InputError(
+                "it is one partition of a table whose log says which files count. Name the "
+                "table's own folder, and choose the rows with `subpopulation`."
+            )
+        inside = (PurePosixPath(each).relative_to(path) for each in filesystem.find(path))
+        needed = (each for each in inside if is_shown(each) or LOGS & set(each.parts))
+        copies = {f"{path.rstrip('/')}/{each}": target / each for each in needed}
+        target.mkdir(parents=True, exist_ok=True)
+    for remote, local in copies.items():
+        local.parent.mkdir(parents=True, exist_ok=True)
+        filesystem.get_file(remote, str(local))
 
 
 def _stamps(path: Path) -> list[tuple[int, int]]:
@@ -168,7 +164,8 @@ def _compressed_table(path: Path, suffix: str) -> Iterator[tuple[str, Any]]:
             yield path.stem, packed
         return
     with zipfile.ZipFile(path) as archive:
-        names = [n for n in archive.namelist() if not n.endswith("/") and _shown(PurePosixPath(n))]
+        files = (name for name in archive.namelist() if not name.endswith("/"))
+        names = [name for name in files if is_shown(PurePosixPath(name))]
         if len(names) != 1:
             raise InputError(f"{path.name} holds {len(names)} files. Unzip it, and name the table.")
         with archive.open(names[0]) as packed:

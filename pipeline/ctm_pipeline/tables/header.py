@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ctm_pipeline.base.section import nearest_or_choices
 from ctmcore.base.errors import InputError
@@ -35,6 +35,26 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
         range(len(rows)),
         key=lambda i: (count_matches(rows[i], wanted), 2 * count_filled(rows[i]) > widest, -i),
     )
+
+
+def choose_table(
+    headers: Mapping[str, Sequence[str]], wanted: Sequence[str], file: str, what: str
+) -> str:
+    """Of a file's sheets or data sets, the title of the one with most of the wanted columns."""
+    matches = {title: count_matches(names, wanted) for title, names in headers.items()}
+    best = [title for title in headers if matches[title] == max(matches.values())]
+    if len(best) > 1:
+        raise InputError(
+            f"{file} has several {what}s that could be the table: "
+            f"{', '.join(map(repr, best))}. Set `sheet` in [data]."
+        )
+    return best[0]
+
+
+def require_table(title: str, titles: Collection[str], file: str, what: str) -> str:
+    if title not in titles:
+        raise InputError(f"{file} has no {what} {title!r}. {nearest_or_choices(title, titles)}")
+    return title
 
 
 def find_column(name: str, names: Sequence[str], file: str) -> int | None:

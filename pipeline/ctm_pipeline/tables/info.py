@@ -4,8 +4,11 @@ import math
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field
 
+from ctm_pipeline.tables.precision import Storage
 from ctm_pipeline.tables.reading import Kind, spell
 
 
@@ -53,10 +56,23 @@ class ColumnInfo(BaseModel):
     labels: dict[str, str] = Field(default_factory=dict)
     """The level that each labeled code stands for."""
     missing: int = 0
+    storage: Storage | None = None
+    """Set if the file holds the numbers in fewer than eight bytes."""
 
     @property
     def is_factor(self) -> bool:
         return self.kind in ("categorical", "ordered")
+
+    def as_read(self, numbers: ArrayLike) -> np.ndarray:
+        """What the column would give for these numbers, so that they can be compared with it.
+
+        This changes only numbers with more digits than the file keeps, such as 0.123456789.
+        """
+        given = np.asarray(numbers, dtype=np.float64)
+        if self.storage:
+            stored = self.storage.shortened(given.ravel())
+            given = self.storage.as_typed(stored).reshape(given.shape)
+        return given[()]  # which makes one number of an array without dimensions
 
     def level(self, value: object) -> str | None:
         """The level that a user means by a value or by its code, or None."""

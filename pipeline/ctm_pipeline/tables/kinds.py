@@ -1,9 +1,11 @@
 """Telling numbers, dates and categories apart, and doubting a column that looks mixed."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 
-from ctm_pipeline.tables.numbers import ISO_DATE, LIKE_NUMBER, OTHER_DATE, matches
+from ctm_pipeline.tables.numbers import ISO_DATE, LIKE_NUMBER, OTHER_DATE, YEAR_AND_MONTH, matches
 from ctm_pipeline.tables.reading import Kind
 
 _CURRENCY = r"(\p{Sc}|(CHF|EUR|USD|GBP|kr\.?|R\$) ?)"
@@ -13,6 +15,10 @@ _MEASURE = rf"^[-+−(<>≤≥~=]* ?{_DIGITS}[\pL°/²³*)-]{{0,12}}$|^\d+:\d\d(
 
 # Doses such as "5 mg" make good levels; many distinct ones are measurements.
 _MOST_MEASURES_AS_LEVELS = 20
+_CODE_FAMILIES = [
+    (nines, nines - 1, nines - 2, nines // 9 * 8, nines // 9 * 7, nines + 0.9)
+    for nines in (10**digits - 1 for digits in range(2, 10))
+]
 
 
 def kind_of_text(values: pa.Array, counts: np.ndarray) -> Kind:
@@ -25,7 +31,7 @@ def kind_of_text(values: pa.Array, counts: np.ndarray) -> Kind:
     def prevails(found: np.ndarray) -> bool:
         return bool(2 * found.sum() >= len(found) or 2 * counts[found].sum() >= counts.sum())
 
-    if prevails(matches(values, ISO_DATE) | matches(values, OTHER_DATE)):
+    if prevails(matches(values, ISO_DATE) | matches(values, OTHER_DATE) | _months(values)):
         return "date"
     like_number = matches(values, LIKE_NUMBER) | matches(values, _AMOUNT)
     measures = matches(values, _MEASURE)
@@ -34,16 +40,46 @@ def kind_of_text(values: pa.Array, counts: np.ndarray) -> Kind:
     return "numeric" if prevails(like_number) else "categorical"
 
 
+def _months(values: pa.Array) -> np.ndarray:
+    """Which values are months. 2009-10 is taken for a span of years, unless 2009 comes up again."""
+    found = matches(values, YEAR_AND_MONTH)
+    years = [text[:4] for text in values.filter(pa.array(found)).to_pylist()]
+    has_spans = (matches(values, r"^(19|20)\d\d[-/]\d\d$") & ~found).any()
+    return found & (len(set(years)) < len(years) and not has_spans)
+
+
+def _is_nines(number: float) -> bool:
+    """Whether a number is 99, 998, 9997, 88, 777 or the like."""
+    return any(number in family for family in _CODE_FAMILIES)
+
+
+def codes_off_the_scale(codes: Iterable[float]) -> list[float]:
+    """Of an ordinal scale's codes, those that usually mean "missing": −9 or 99 beside 1 to 5."""
+    present = set(codes)
+    high = {code for code in present if _is_nines(code)}
+    scale = sorted(code for code in present - high if code >= 0)
+    if len(scale) < 2:
+        return []
+    lowest = scale[0]
+    while lowest - 1 in present:
+        lowest -= 1
+    is_two_sided = all(-code in present for code in scale)
+    off = [code for code in high if code > 2 * scale[-1]]
+    for code in present:
+        is_usual = code in range(-9, 0) or _is_nines(-code)
+        if code < lowest and is_usual and not (is_two_sided and -code in scale):
+            off.append(code)
+    return sorted(off)
+
+
 def likely_code(values: np.ndarray) -> float | None:
     """A value such as 9999 or −99 that lies far from all others, as codes for "missing" do."""
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    nines = [10**digits - 1 for digits in range(2, 10)]
-    families = [(n, n - 1, n - 2, n // 9 * 8, n // 9 * 7, n + 0.9) for n in nines]
-    if any(high in family for family in families):
+    if _is_nines(high):
         rest = values[values < high * 0.77]
         if rest.size and rest.max() < high / 2 and high - rest.max() > np.ptp(rest):
             return float(high)
-    if -low in (9, 8, 7, *(code for family in families for code in family)):
+    if -low in (9, 8, 7) or _is_nines(-low):
         rest = values[values > low * 0.7]
         if rest.size and (rest.min() >= 0 or rest.min() - low > np.ptp(rest)):
             return float(low)

@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 import pandas as pd
 
 from ctm_pipeline.tables.column import toml_text
 from ctm_pipeline.tables.info import Spellings, as_number
-from ctm_pipeline.tables.numbers import MISSING_WORDS
+from ctm_pipeline.tables.numbers import MISSING_WORDS, YEAR_AND_MONTH
 
 
 def plain_codes(texts: Sequence[str], decimal: str) -> list[str]:
@@ -51,14 +53,35 @@ def natural_order(levels: set[str]) -> list[str]:
     return sorted(levels, key=lambda level: (numbers[level], level))
 
 
+def joint_order(orders: Iterable[Sequence[int]], items: Collection[int]) -> list[int] | None:
+    """The one order of `items` that agrees with all `orders`; None if there are none or several.
+
+    Each file of a Parquet folder may list only the categories that it holds.
+    """
+    wanted = set(items)
+    sorter = TopologicalSorter[int](dict.fromkeys(wanted, ()))
+    for order in orders:
+        for lower, higher in pairwise(item for item in dict.fromkeys(order) if item in wanted):
+            sorter.add(higher, lower)
+    try:
+        sorter.prepare()
+    except CycleError:
+        return None
+    joint: list[int] = []
+    while len(ready := sorter.get_ready()) == 1:
+        joint += ready
+        sorter.done(*ready)
+    return None if ready else joint
+
+
 def used_levels(values: pd.Categorical) -> pd.Categorical:
     """As `remove_unused_categories`, which sorts the rows and so is slow on millions."""
     counts = values.value_counts(dropna=True).to_numpy()
     return values if counts.all() else values.set_categories(values.categories[counts > 0])
 
 
-def doubts(levels: Sequence[str]) -> Iterator[str]:
-    """Sentences about levels that are probably not meant as they are."""
+def doubts(levels: Sequence[str], meant: Collection[str]) -> Iterator[str]:
+    """Sentences about levels that are probably mistakes. The user has named those in `meant`."""
     alike = defaultdict(list)
     for level in levels:
         plain = unicodedata.normalize("NFKC", level).casefold()
@@ -70,5 +93,8 @@ def doubts(levels: Sequence[str]) -> Iterator[str]:
             f"has the level {first!r} beside {second!r}{more}. They are treated as different; "
             f"if they are the same, set labels = {{ {toml_text(first)} = {toml_text(second)} }}"
         )
-    if words := [level for level in levels if level in MISSING_WORDS]:
+    if words := [level for level in levels if level in MISSING_WORDS and level not in meant]:
         yield f'has the level {words[0]!r}. If it means missing, set missing = ["{words[0]}"]'
+    may_be_months = all(re.match(YEAR_AND_MONTH, level) for level in levels)
+    if may_be_months and any(int(level[5:]) != (int(level[:4]) + 1) % 100 for level in levels):
+        yield f'is read as categories. If it holds months, set date_format = "%Y{levels[0][4]}%m"'

@@ -30,8 +30,13 @@ _CLOCK = r"([T ,]+\d{1,2}:\d\d.*)?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
 OTHER_DATE = (
     r"^(\d{1,2}/\d{1,2}/(\d\d){1,2}|\d{1,2}-\d{1,2}-(\d\d){1,2}|\d{1,2}\.\d{1,2}\.(\d\d){1,2}"
-    rf"|\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}|(19|20)\d\d[-/](0[1-9]|1[0-2])"
+    rf"|\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}"
     rf"|\d{{1,2}}[ -]?{_MONTH}[ -]?(\d\d){{1,2}}|(\w+, )?{_MONTH} \d{{1,2}},? \d{{4}}){_CLOCK}$"
+)
+YEAR_AND_MONTH = r"^(19|20)\d\d[-/](0[1-9]|1[0-2])$"
+TIME = (
+    r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>[0-5]\d)(:(?P<seconds>[0-5]\d(\.\d+)?))?"
+    r" ?(?P<half>([AP]M|[ap]m)?)$"
 )
 LIKE_NUMBER = r"^[-+−]?([.,]?\d[\d.,'’ \x{a0}\x{202f}]*([eE][-+]?\d+)?|(?i:inf|infinity))$"
 AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -116,6 +121,27 @@ def _ungroup(text: pa.Array, separator: str, marks: Marks) -> pa.Array:
     if not is_grouped.any():
         return text
     return pc.if_else(pa.array(is_grouped), pc.replace_substring_regex(text, separator, ""), text)
+
+
+def parse_hours(text: pa.Array, with_seconds: bool) -> np.ndarray:
+    """Times such as 14:30 or 2:30 PM as hours; NaN where a cell is null or has another form.
+
+    All must have seconds or none, because 59:30 beside 1:02:10 would be minutes, not hours.
+    """
+    parts = text.to_pandas().str.extract(TIME)
+    hours, minutes, seconds = (parts[n].astype(float) for n in ("hours", "minutes", "seconds"))
+    half = parts["half"].fillna("").str.lower()
+    clock = hours.where(half == "", hours % 12 + 12 * (half == "pm"))
+    total = (3600 * clock + 60 * minutes + seconds.fillna(0)) / 3600
+    is_valid = (seconds.notna() == with_seconds) & ((half == "") | (hours <= 12))
+    return total.mask(parts["sign"] == "-", -total).where(is_valid).to_numpy(dtype=float)
+
+
+def hours(times: pa.Array) -> np.ndarray:
+    """Times of day as hours since midnight, or durations as hours."""
+    ticks = times.view(pa.int32() if times.type.bit_width == 32 else pa.int64())
+    per_hour = np.timedelta64(1, "h") / np.timedelta64(1, times.type.unit)
+    return ticks.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / per_hour
 
 
 def parse_years(text: pa.Array, date_format: str | None) -> np.ndarray:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctm_pipeline.tables import numbers
-from ctm_pipeline.tables.column import Context, Values, is_date, is_text, toml_text, trim
+from ctm_pipeline.tables.column import Context, Values, is_date, is_text, is_time, toml_text, trim
 from ctm_pipeline.tables.header import fold
 from ctm_pipeline.tables.info import ColumnInfo, as_number
 from ctm_pipeline.tables.kinds import likely_code
@@ -19,6 +19,8 @@ from ctmcore.base.errors import InputError
 
 # A failed cast costs far more than a successful one, so it is tried on a few cells first.
 _CELLS_TRIED = 200
+# Registers write dates such as 9999-12-31 or 0001-01-01 for "never" or "unknown".
+_PLAUSIBLE_YEARS = (1000, 2500)
 
 
 class NumericColumn:
@@ -30,6 +32,8 @@ class NumericColumn:
         self._buffer = bytearray()
         self._read_as_missing: Counter[str] = Counter()
         self._padded: str | None = None
+        self._first_text: str | None = None
+        self._holds_times = False
 
     def add(self, cells: pa.Array, rows: np.ndarray) -> None:
         if pa.types.is_dictionary(cells.type):
@@ -44,23 +48,36 @@ class NumericColumn:
             values = numbers.years(cells)
         elif self._kind == "date":
             values = self._from_text(cells.cast(pa.string()), rows)
+        elif is_time(cells):
+            values, self._holds_times = numbers.hours(cells), True
         else:
+            # Arrow's own cast of a decimal to a float can miss the nearest one, as for 999.9.
+            if pa.types.is_decimal(cells.type) and self._context.reading.precision == "decimal":
+                cells = cells.cast(pa.string())
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         self._buffer += values.data
 
     def _from_text(self, text: pa.Array, rows: np.ndarray) -> np.ndarray:
-        if self._kind == "numeric":
+        if self._kind == "numeric" and not self._holds_times:
             head = text[:_CELLS_TRIED]
             if (padded := matches(head, r"^\s*0\d+\s*$")).any():
                 self._padded = head[int(padded.argmax())].as_py().strip()
             if self._marks.decimal == ".":
                 with suppress(pa.ArrowInvalid):
                     head.cast(pa.float64())
-                    return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+                    values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+                    self._first_text = self._first_text or text.drop_null()[0].as_py()
+                    return values
 
         text = self._without_missing(trim(text))
+        if self._first_text is None and text.null_count < len(text):
+            self._first_text = text.drop_null()[0].as_py()
+            is_clock = re.match(numbers.TIME, self._first_text) is not None
+            self._holds_times = is_clock and self._kind == "numeric"
         if self._kind == "date":
             values = self._parse_dates(text)
+        elif self._holds_times:
+            values = numbers.parse_hours(text, str(self._first_text).count(":") == 2)
         else:
             values = numbers.parse_numbers(text, self._marks)
         unread = np.isnan(values) & text.is_valid().to_numpy(zero_copy_only=False)
@@ -100,6 +117,16 @@ class NumericColumn:
             as_levels = ""
         if fold(text) == fold(context.name):
             problem = "repeats the header, as where files were joined. Remove that row."
+        elif self._holds_times:
+            problem = (
+                f"{text!r} is not a time of day or a duration in the form of the column's first, "
+                f"{self._first_text!r}. Correct it, or list it under `missing` in {context.table}."
+            )
+        elif self._kind == "date" and matches(cell, numbers.YEAR_AND_MONTH)[0]:
+            problem = (
+                f"{text!r} may be a month or a span of years. For months, set date_format = "
+                f'"%Y{text[4]}%m" in {context.table}.{as_levels}'
+            )
         elif self._kind == "date":
             form = context.spec.date_format or "%Y-%m-%d"
             problem = (
@@ -136,19 +163,39 @@ class NumericColumn:
     def finish(self) -> Values:
         context = self._context
         values = np.frombuffer(self._buffer, dtype=np.float64)
+        info = ColumnInfo(kind=self._kind, label=context.label, storage=context.storage)
         for text in context.missing:
-            if (code := as_number(text)) is not None and self._kind == "numeric":
-                # A code such as 99.9 may have been stored in single precision.
-                found = (values == code) | (values == pa.scalar(code, pa.float32()).as_py())
-                self._read_as_missing[text] += int(found.sum())
-                values[found] = np.nan
+            found = np.isin(values, self._values_meant(text, info))
+            self._read_as_missing[text] += int(found.sum())
+            values[found] = np.nan
         context.note_missing(self._read_as_missing)
         if self._kind == "date":
             context.note("holds dates, which are used as decimal years (2020.5 is mid-2020)")
+            self._note_far_dates(values)
+        elif self._holds_times:
+            context.note("holds times of day or durations, which are used as hours (9:30 is 9.5)")
         elif not context.request.is_design and not context.request.known:
             self._note_doubts(values)
-        missing = int(np.isnan(values).sum())
-        return Values(values, ColumnInfo(kind=self._kind, label=context.label, missing=missing))
+        return Values(values, info.model_copy(update={"missing": int(np.isnan(values).sum())}))
+
+    def _values_meant(self, code: str, info: ColumnInfo) -> list[float]:
+        """The values that a code under `missing` may have become in this column."""
+        if self._kind == "date":
+            return numbers.parse_years(pa.array([code]), None).tolist()
+        if self._holds_times:
+            return numbers.parse_hours(pa.array([code]), code.count(":") == 2).tolist()
+        if (number := as_number(code)) is None:
+            return []
+        # A code such as 99.9 may have passed through single precision before it came to this file.
+        return [number, pa.scalar(number, pa.float32()).as_py(), float(info.as_read(number))]
+
+    def _note_far_dates(self, years: np.ndarray) -> None:
+        far = years[(years < _PLAUSIBLE_YEARS[0]) | (years > _PLAUSIBLE_YEARS[1])]
+        if far.size:
+            self._context.note(
+                f"has a date in the year {np.floor(far[0]):.0f}. If it means missing, list it "
+                f"under `missing` in {self._context.table}"
+            )
 
     def _note_doubts(self, values: np.ndarray) -> None:
         context = self._context

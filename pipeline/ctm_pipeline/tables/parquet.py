@@ -9,11 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from ctm_pipeline.tables.files import members
-from ctm_pipeline.tables.source import Cells, Source
+from ctm_pipeline.tables.folders import members
+from ctm_pipeline.tables.source import Cells, Declared, Source
 from ctmcore.base.errors import InputError
 
 _BLOCK_ROWS = 250_000
+_LOST_ORDER = (
+    "was saved as ordered categories, but the file does not keep their order. To give it, set "
+    'type = "ordered" and list the `levels`'
+)
 
 
 class ParquetSource(Source):
@@ -22,13 +26,16 @@ class ParquetSource(Source):
         if not self._files:
             raise InputError(f"The directory {self.file.name} holds no Parquet file.")
         names: dict[str, None] = {}
+        declared: dict[str, Declared] = {}
         for path in self._files:
             with self._parquet_file(path) as file:
                 stored = file.schema_arrow.names
-            if len(self._files) == 1 and not self._partition(path):
-                return stored
+                declared |= _ordered_columns(file.schema_arrow)
             names |= dict.fromkeys([*stored, *self._partition(path)])
-        return list(names)
+        # Only the list of a lone file can show that two columns share a name.
+        header = stored if len(self._files) == 1 and not self._partition(path) else list(names)
+        self.declared = {at: declared[name] for at, name in enumerate(header) if name in declared}
+        return header
 
     def _partition(self, path: Path) -> dict[str, str | None]:
         """The columns whose values are the names of the folders above this file."""
@@ -44,7 +51,10 @@ class ParquetSource(Source):
     @contextmanager
     def _parquet_file(self, path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
         try:
-            with pyarrow.parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            # In nanoseconds, the default, Spark's INT96 dates would wrap outside 1677 to 2262.
+            with pyarrow.parquet.ParquetFile(
+                path, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+            ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self._name(path)} cannot be read as Parquet: {error}") from None
@@ -58,12 +68,43 @@ class ParquetSource(Source):
                 stored = [name for name in names if name in file.schema_arrow.names]
                 if absent := [name for name in names if name not in (*stored, *partition)]:
                     raise InputError(f"{self._name(path)} has no column {absent[0]!r}.")
+                unordered = _without_dictionary(file, stored)
                 for batch in file.iter_batches(_BLOCK_ROWS, columns=stored, use_threads=False):
                     columns = [
-                        batch[name]
+                        (batch[name].dictionary_decode() if name in unordered else batch[name])
                         if name in stored
                         else pa.repeat(pa.scalar(partition[name], pa.string()), batch.num_rows)
                         for name in names
                     ]
                     yield Cells(columns, np.arange(first, first + batch.num_rows))
                     first += batch.num_rows
+
+
+def _ordered_columns(schema: pa.Schema) -> dict[str, Declared]:
+    """The columns that were saved as ordered categories."""
+    ordered = {field.name for field in schema if getattr(field.type, "ordered", False)}
+    declared = dict.fromkeys(ordered, Declared(ordered=True))
+    # Arrow restores categories only of text, and not from the names of a partition's folders.
+    for column in (schema.pandas_metadata or {}).get("columns", ()):
+        if (column.get("metadata") or {}).get("ordered") and column["name"] not in ordered:
+            declared[column["name"]] = Declared(remark=_LOST_ORDER)
+    return declared
+
+
+def _without_dictionary(file: pyarrow.parquet.ParquetFile, names: Sequence[str]) -> set[str]:
+    """The ordered columns whose order this file lacks.
+
+    The order is that of the column's dictionary page, a list of its values. Without that page,
+    Arrow lists the values as they turn up in the rows, and still marks the column as ordered.
+    """
+    fields = (field for field in file.schema_arrow if field.name in names)
+    ordered = {field.name for field in fields if getattr(field.type, "ordered", False)}
+    groups = map(file.metadata.row_group, range(file.num_row_groups if ordered else 0))
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    return {
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in ordered
+        and chunk.num_values
+        and not any("DICTIONARY" in encoding for encoding in chunk.encodings)
+    }

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctm_pipeline.tables.column import Context, Values, is_date, is_text, trim
+from ctm_pipeline.tables.cells import as_shown, as_text, storage_of
+from ctm_pipeline.tables.column import Context, Values, is_date, is_text, is_time, trim
 from ctm_pipeline.tables.factor_column import FactorColumn
 from ctm_pipeline.tables.info import Spellings, level_text
 from ctm_pipeline.tables.kinds import kind_of_text
@@ -19,6 +20,8 @@ _USABLE_TYPES = (
     pa.types.is_boolean,
     pa.types.is_dictionary,
     pa.types.is_null,
+    pa.types.is_time,
+    pa.types.is_duration,
 )
 
 
@@ -32,10 +35,13 @@ class ColumnReader:
             self._start(context.kind)
 
     def add(self, cells: pa.Array, rows: np.ndarray) -> None:
-        if pa.types.is_string_view(cells.type):
-            cells = cells.cast(pa.string())
+        context = self.context
+        if context.declared.fault:
+            raise context.error(*context.declared.fault)
+        context.storage = storage_of(context, cells) or context.storage
+        cells = as_shown(context, as_text(context, cells), rows)
         if not (is_text(cells) or is_date(cells) or any(f(cells.type) for f in _USABLE_TYPES)):
-            raise self.context.error(
+            raise context.error(
                 f"holds values of type {cells.type}. Convert it to numbers, text or dates."
             )
         if self._column:
@@ -46,6 +52,11 @@ class ColumnReader:
             self._start(kind)
 
     def finish(self) -> Values:
+        context, clock = self.context, self.context.declared.clock
+        if context.declared.remark and not (context.spec.kind or context.request.known):
+            context.note(context.declared.remark)
+        if clock and context.keeps_counts:
+            context.note(f"holds dates, which are used as {clock.unit} from {clock.origin}")
         return (self._column or self._start("numeric")).finish()
 
     def _start(self, kind: Kind) -> NumericColumn | FactorColumn:
@@ -61,13 +72,15 @@ class ColumnReader:
     def _kind_of(self, cells: pa.Array) -> Kind | None:
         if cells.null_count == len(cells):
             return None
+        if self.context.declared.ordered:
+            return "ordered"
         if pa.types.is_dictionary(cells.type):
             return "ordered" if cells.type.ordered else "categorical"
         if pa.types.is_boolean(cells.type):
             return "categorical"
         if is_date(cells):
             return "date"
-        if self._is_all_labeled(cells):
+        if not is_time(cells) and self._is_all_labeled(cells):
             return "categorical"
         if not is_text(cells):
             return "numeric"

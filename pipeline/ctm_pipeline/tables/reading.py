@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
@@ -25,6 +26,10 @@ def spell(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, timedelta):
+        hours, rest = divmod(abs(value), timedelta(hours=1))
+        minutes_and_seconds = str(timedelta(seconds=rest.total_seconds())).removeprefix("0:")
+        return f"{'-' * (value < timedelta(0))}{hours:02}:{minutes_and_seconds}"
     return str(value).strip()
 
 
@@ -92,6 +97,7 @@ class Reading(Section):
     header_row: Annotated[int, Field(ge=1, le=100_000)] | None = None
     sheet: str | None = None
     catalog: Location | None = None
+    precision: Literal["decimal", "binary"] = "decimal"
     missing: Values = ()
     columns: dict[str, Column] = Field(default_factory=dict)
 
@@ -136,6 +142,7 @@ def keys_as_options() -> Iterator[None]:
     except InputError as error:
         keys = (key for key in _OPTIONS if re.search(f"`{key}`| {key} = ", str(error)))
         options = [f"--{key.replace('_', '-')}" for key in keys]
+        options += ["--no-total-check"] * ("check_total_row = " in str(error))
         if not options:
             raise
         raise InputError(f"{error} On the command line: {', '.join(options)}.") from None

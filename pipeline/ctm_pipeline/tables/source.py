@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from ctm_pipeline.tables.clocks import Clock
 from ctm_pipeline.tables.files import File
+from ctm_pipeline.tables.precision import Storage
 from ctm_pipeline.tables.reading import Reading
 
 
@@ -17,6 +19,16 @@ class Declared:
 
     label: str | None = None
     value_labels: dict[str, str] = field(default_factory=dict)
+    clock: Clock | None = None
+    """Set if the numbers stand for dates or times."""
+    storage: Storage | None = None
+    """Set if the numbers are stored in fewer bytes than their cells have."""
+    ordered: bool = False
+    """Whether the categories are meant to have an order, though the cells may not tell which."""
+    remark: str | None = None
+    """A note for those who have not stated the column's type."""
+    fault: tuple[str, int] | None = None
+    """Why the column cannot be read, and the first row that shows it."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Stata, SPSS, SAS and SAS transport files, with their labels and declared missing values."""
 
+import codecs
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
+from ctm_pipeline.tables.clocks import clock_of, format_name
 from ctm_pipeline.tables.files import local_copy
+from ctm_pipeline.tables.header import choose_table, require_table
+from ctm_pipeline.tables.precision import Storage
 from ctm_pipeline.tables.reading import spell
 from ctm_pipeline.tables.source import Cells, Declared, Source
+from ctm_pipeline.tables.transport import split_members
 from ctmcore.base.errors import InputError
 
 # Each block scans past the rows before it, so blocks are large.
@@ -22,50 +27,99 @@ _READERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "sas": ("SAS", pyreadstat.read_sas7bdat),
     "xpt": ("SAS transport", pyreadstat.read_xport),
 }
+# pyreadstat decodes with iconv, which has other names for these encodings than Python has.
+_ICONV_NAMES = {"utf-8-sig": "utf-8", "mac-roman": "macintosh"}
 
 
 class StatisticalSource(Source):
     def _open(self, wanted: Sequence[str]) -> list[str]:
         self._program, self._reader = _READERS[self.file.format]
-        # A transport file records no length, but it is made of whole 80-byte records.
-        if self.file.format == "xpt" and self.file.path.stat().st_size % 80:
-            raise InputError(f"{self.file.name} is cut short, or is not a SAS transport file.")
-        _, meta = self._read(self._reader, self.file.path, metadataonly=True)
+        self._is_sas = self.file.format in ("sas", "xpt")
+        self._path = self._member(wanted) if self.file.format == "xpt" else self.file.path
+        meta = self._metadata(self._path)
         self._row_count = meta.number_rows
         label_sets = dict(meta.value_labels)
-        if self.reading.catalog:
+        if self.reading.catalog and self._is_sas:
             catalog = local_copy(self.reading.catalog, self.file.scratch)
-            label_sets |= self._read(pyreadstat.read_sas7bcat, catalog)[1].value_labels
+            _, formats = self._read(pyreadstat.read_sas7bcat, catalog, catalog.name)
+            label_sets |= formats.value_labels
+        label_sets = {self._set_name(name): labels for name, labels in label_sets.items()}
         for position, name in enumerate(meta.column_names):
-            labels = label_sets.get(meta.variable_to_label.get(name), {})
-            self.declared[position] = Declared(
-                meta.column_names_to_labels.get(name) or None,
-                {spell(code): text.strip() for code, text in labels.items() if text.strip()},
-            )
+            labels = label_sets.get(self._set_name(meta.variable_to_label.get(name, "")), {})
+            self.declared[position] = self._declaration(meta, name, labels)
         return list(meta.column_names)
 
-    def _read(self, reader: Callable[..., Any], path: Path, **options: Any) -> Any:
+    def _member(self, wanted: Sequence[str]) -> Path:
+        """The data set of a transport file that `sheet` names, or that has the columns."""
+        paths = split_members(self.file)
+        if len(paths) == 1:
+            return paths[0]
+        members: dict[str, Path] = {}
+        headers: dict[str, list[str]] = {}
+        for number, path in enumerate(paths, 1):
+            meta = self._metadata(path)
+            title = meta.table_name or str(number)
+            title = f"{title} ({number})" if title in members else title
+            members[title], headers[title] = path, meta.column_names
+        if self.reading.sheet is not None:
+            return members[require_table(self.reading.sheet, members, self.file.name, "data set")]
+        title = choose_table(headers, wanted, self.file.name, "data set")
+        self.notes.append(f"Of the {len(paths)} data sets in {self.file.name}, {title} was read.")
+        return members[title]
+
+    def _set_name(self, name: str) -> str:
+        """SAS finds a column's labels by its format, which may carry a width, as in SEXF6."""
+        return format_name(name) if self._is_sas else name
+
+    def _declaration(self, meta: Any, name: str, labels: dict[Any, str]) -> Declared:
+        stored_as, size = meta.readstat_variable_types[name], meta.variable_storage_width[name]
+        shown_as = meta.original_variable_types.get(name) or ""
+        storage = None
+        if stored_as == "float":
+            storage = Storage(kind="float", size=4)
+        elif stored_as == "double" and self._is_sas and 2 <= size < 8:
+            storage = Storage(kind="sas" if self.file.format == "sas" else "ibm", size=size)
+        is_business_day = shown_as.startswith(("%tb", "%-tb"))
+        return Declared(
+            meta.column_names_to_labels.get(name) or None,
+            {spell(code): text.strip() for code, text in labels.items() if text.strip()},
+            clock=None if stored_as == "string" else clock_of(self.file.format, shown_as),
+            storage=storage,
+            remark=f"counts the days of a business calendar ({shown_as}), and is read as numbers"
+            if is_business_day
+            else None,
+        )
+
+    def _metadata(self, path: Path) -> Any:
+        return self._read(self._reader, path, self.file.name, metadataonly=True)[1]
+
+    def _read(self, reader: Callable[..., Any], path: Path, name: str, **options: Any) -> Any:
+        if encoding := self.reading.encoding:
+            encoding = codecs.lookup(encoding).name.replace("_", "-")
+            encoding = _ICONV_NAMES.get(encoding, encoding)
         try:
-            return reader(str(path), encoding=self.reading.encoding, **options)
+            return reader(str(path), encoding=encoding, **options)
         except UnicodeError:
             raise InputError(
-                f'{path.name} has text in an unknown encoding. Set `encoding` in [data]: "cp1252" '
+                f'{name} has text in an unknown encoding. Set `encoding` in [data]: "cp1252" '
                 "for most files from Windows."
             ) from None
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
-            hint = " Set `encoding` in [data]." if "encoding" in str(error) else ""
+            is_encoding = "encoding" in str(error) or "character set" in str(error)
+            hint = " Set `encoding` in [data]." if is_encoding else ""
             raise InputError(
-                f"{path.name} cannot be read as a {self._program} file: {error}.{hint}"
+                f"{name} cannot be read as a {self._program} file: {error}.{hint}"
             ) from None
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
         names = [self.names[position] for position in positions]
         size = max(_BLOCK_CELLS // len(names), 1)
+        options = {"usecols": names, "row_limit": size, "disable_datetime_conversion": True}
         done = 0
         while not self._row_count or done < self._row_count:
             # Declared missing values (SPSS's ranges, Stata's .a, SAS's .A) arrive as NaN.
             frame, _ = self._read(
-                self._reader, self.file.path, usecols=names, row_offset=done, row_limit=size
+                self._reader, self._path, self.file.name, row_offset=done, **options
             )
             if len(frame):
                 table = pa.Table.from_pandas(frame[names], preserve_index=False)

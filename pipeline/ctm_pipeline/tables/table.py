@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ctm_pipeline.tables.cells import as_shown
 from ctm_pipeline.tables.column import Context, Request, Values, is_text
 from ctm_pipeline.tables.delimited import DelimitedSource
 from ctm_pipeline.tables.excel import ExcelSource
@@ -87,6 +88,15 @@ class Table:
             )
         return {name: ColumnReader(context, self._marks) for name, context in contexts.items()}
 
+    def to_copy(self, name: str, cells: pa.Array, rows: np.ndarray) -> pa.Array:
+        """Cells as they are passed on to another file: dates as dates, and all else as written."""
+        context = self._context(name, Request())
+        if fault := context.declared.fault:
+            note = f"Column {name!r} is copied with gaps: row {fault[1]:,} {fault[0]}"
+            self.notes += [] if note in self.notes else [note]
+        is_coded = context.declared.clock or context.declared.storage
+        return as_shown(context, cells, rows) if is_coded else cells
+
     def _context(self, name: str, request: Request) -> Context:
         reading = self._source.reading
         spec = reading.column(name)
@@ -95,7 +105,7 @@ class Table:
             everywhere = [code for code in everywhere if as_number(code) is None]
         missing = tuple(dict.fromkeys([*everywhere, *map(level_text, spec.missing)]))
         declared = self._source.declared.get(self.position(name), Declared())
-        return Context(self.file.name, name, spec, missing, declared, request, self.typed)
+        return Context(self.file.name, name, reading, missing, declared, request, self.typed)
 
     def read(
         self, requests: Mapping[str, Request], refused: dict[str, InputError] | None = None

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import TracebackType
@@ -22,10 +22,16 @@ from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
 from ctm_pipeline.base.section import is_url
+from ctm_pipeline.tables.column import is_bytes
 from ctm_pipeline.tables.files import file_name
+from ctm_pipeline.tables.reading import spell
+from ctm_pipeline.tables.workbook import escape
 from ctmcore.base.errors import InputError
 
 MAX_EXCEL_ROWS = 1_048_575
+MAX_EXCEL_COLUMNS = 16_384
+MAX_EXCEL_CHARACTERS = 32_767
+"""In one cell. openpyxl would cut off the rest without a word."""
 
 _ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
@@ -42,6 +48,11 @@ class TableWriter:
             raise InputError(f"Cannot write {self._name}: it must end in {', '.join(_ENDINGS)}.")
         if not is_url(self.location) and Path(self.location).is_dir():
             raise InputError(f"Cannot write {self.location}: it is a directory.")
+
+    def check_rows(self, rows: int) -> None:
+        """Refuse a table that is too long for this format, before any work is spent on it."""
+        if self._name.lower().endswith(".xlsx"):
+            _refuse_beyond_excel(rows, MAX_EXCEL_ROWS, "rows")
 
     def __enter__(self) -> Self:
         # On the same file system as the target, so that one rename publishes it.
@@ -107,8 +118,9 @@ def _plain(frame: pd.DataFrame) -> pa.Table:
 
 
 def _for_text_file(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        column = pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
+    if pa.types.is_nested(column.type) or pa.types.is_duration(column.type) or is_bytes(column):
+        values = _python_values(column)
+        column = pa.array([None if v is None else spell(v) for v in values], pa.string())
     if column.type == pa.string():
         return _defused(column)
     if column.type == pa.float64():
@@ -117,6 +129,22 @@ def _for_text_file(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pc.all(is_whole).as_py():
             return column.cast(pa.int64())
     return column
+
+
+def _python_values(column: pa.ChunkedArray) -> list[Any]:
+    """With bytes as the text that they are in most files, and dates beyond 9999 as text."""
+    if is_bytes(column):
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.string())
+    try:
+        return column.to_pylist()
+    except OverflowError:
+        return column.cast(pa.string()).to_pylist()
+
+
+def _refuse_beyond_excel(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"An Excel sheet holds at most {limit:,} {what}. Write CSV or Parquet.")
 
 
 def _defused(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -135,14 +163,12 @@ class _Workbook:
 
     def append(self, table: pa.Table, name: str) -> None:
         self._lengths[name] = self._lengths.get(name, 0) + len(table)
-        if self._lengths[name] > MAX_EXCEL_ROWS:
-            raise InputError(
-                f"An Excel sheet holds at most {MAX_EXCEL_ROWS:,} rows. Write CSV or Parquet."
-            )
+        _refuse_beyond_excel(self._lengths[name], MAX_EXCEL_ROWS, "rows")
+        _refuse_beyond_excel(table.num_columns, MAX_EXCEL_COLUMNS, "columns")
         if name not in self._sheets:
             self._sheets[name] = self._new_sheet(name, table.column_names)
         sheet = self._sheets[name]
-        for row in zip(*(column.to_pylist() for column in table.columns), strict=True):
+        for row in zip(*map(_python_values, table.columns), strict=True):
             sheet.append([_cell(sheet, value) for value in row])
 
     def _new_sheet(self, name: str, columns: list[str]) -> Any:
@@ -172,6 +198,8 @@ def _cell(sheet: Any, value: object) -> Any:
         value = str(value)
     if not isinstance(value, str):
         return value
-    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+    text = escape(ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+    _refuse_beyond_excel(len(text), MAX_EXCEL_CHARACTERS, "characters in a cell")
+    cell = WriteOnlyCell(sheet, text)
     cell.data_type = "s"
     return cell

@@ -1,0 +1,69 @@
+"""Reading input at a URL: trying again after a passing failure, and telling it from bad input."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import fsspec
+
+from ctm_pipeline.base.errors import StorageError
+from ctmcore.base.errors import InputError
+
+T = TypeVar("T")
+
+RETRY_DELAYS = (0.5, 2.0, 5.0)
+"""Seconds between the attempts, unless the server asks for more."""
+SILENCE = 30
+"""Seconds after which a web server that sends nothing has failed. No wait is longer."""
+
+# "Request timeout", "too early" and "too many requests". Every other 4xx blames the request.
+_PASSING_STATUSES = (408, 425, 429)
+_BAD_INPUT = (PermissionError, IsADirectoryError, NotADirectoryError, ImportError, ValueError)
+
+_log = logging.getLogger(__name__)
+
+
+def read_url(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
+    """Call `action` with the URL's file system and its path there.
+
+    A failure that may pass is tried again, and ends in a StorageError. FileNotFoundError is an
+    answer, which the caller puts into words.
+    """
+    delays = iter(RETRY_DELAYS)
+    while True:
+        try:
+            return action(*fsspec.url_to_fs(url, use_listings_cache=False, **_options(url)))
+        except FileNotFoundError:
+            raise
+        except Exception as error:  # Each storage library has exceptions of its own.
+            cause = str(error) or type(error).__name__
+            if _is_bad_input(error):
+                raise InputError(f"Cannot read {url}: {cause}") from error
+            if (delay := next(delays, None)) is None:
+                raise StorageError(
+                    f"Could not read {url} in {len(RETRY_DELAYS) + 1} attempts: {cause}"
+                ) from error
+            delay = max(delay, _asked_delay(error))
+            _log.warning("Could not read %s (%s). Trying again in %g s.", url, cause, delay)
+            time.sleep(delay)
+
+
+def _options(url: str) -> dict[str, Any]:
+    if not url.startswith(("http://", "https://")):
+        return {}
+    from aiohttp import ClientTimeout
+
+    # By default aiohttp ends any request after five minutes, even a download that is going well.
+    return {"timeout": ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)}
+
+
+def _is_bad_input(error: Exception) -> bool:
+    if isinstance(status := getattr(error, "status", None), int):
+        return 400 <= status < 500 and status not in _PASSING_STATUSES
+    return isinstance(error, _BAD_INPUT)
+
+
+def _asked_delay(error: Exception) -> int:
+    seconds = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+    return min(int(seconds), SILENCE) if seconds.isdecimal() else 0

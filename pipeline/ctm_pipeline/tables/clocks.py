@@ -1,0 +1,119 @@
+"""Dates and times in Stata, SAS and SPSS, which are plain counts with a display format.
+
+pyreadstat converts only some of the formats, and one far date makes it fail for the whole file.
+So the counts are read as they are, and converted here.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from ctmcore.base.errors import refuse_rows
+
+_DAY = 86_400
+_YEAR = 365.25 * _DAY
+_YEARS_IN_REACH = 200_000  # Arrow's timestamps in microseconds end after 292,000 years.
+_SECONDS = {
+    "milliseconds": 1e-3,
+    "seconds": 1,
+    "days": _DAY,
+    "weeks": _YEAR / 52,
+    "months": _YEAR / 12,
+    "quarters": _YEAR / 4,
+    "half-years": _YEAR / 2,
+}
+_MONTHS = {"months": 1, "quarters": 3, "half-years": 6}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What a column's numbers count, and what they stand for."""
+
+    unit: str
+    shows: Literal["date", "moment", "time of day", "duration"]
+    origin: str = "1960-01-01"
+
+    @property
+    def is_calendar(self) -> bool:
+        return self.shows in ("date", "moment")
+
+    def convert(self, counts: np.ndarray) -> pa.Array:
+        """The counts as Arrow's dates, timestamps, times or durations. NaN becomes null."""
+        absent = np.isnan(counts)
+        counts = np.where(absent, 0, counts)
+        seconds = counts * _SECONDS[self.unit]
+        refuse_rows(np.abs(seconds) > _YEARS_IN_REACH * _YEAR, f"is too large for a {self.shows}")
+        if self.shows == "date":
+            return pa.array(self._days(counts, seconds), mask=absent)
+        if self.unit == "milliseconds":
+            micros = np.rint(counts * 1000).astype(np.int64)
+        else:
+            micros = np.floor(seconds).astype(np.int64) * 10**6
+            micros += np.rint(seconds % 1 * 1e6).astype(np.int64)
+        if self.shows == "moment":
+            return pa.array(np.datetime64(self.origin, "us") + micros, mask=absent)
+        if self.shows == "duration":
+            return pa.array(micros, pa.duration("us"), mask=absent)
+        return pa.array(micros % (_DAY * 10**6), pa.time64("us"), mask=absent)
+
+    def _days(self, counts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """The first day of each period."""
+        whole = np.floor(counts).astype(np.int64)
+        if self.unit in _MONTHS:
+            return (np.datetime64(self.origin, "M") + whole * _MONTHS[self.unit]).astype("M8[D]")
+        if self.unit == "weeks":  # Stata's years have 52 weeks, the last of which is longer.
+            return (np.datetime64(self.origin, "Y") + whole // 52).astype("M8[D]") + whole % 52 * 7
+        return np.datetime64(self.origin, "D") + (seconds // _DAY).astype(np.int64)
+
+
+_SPSS_ORIGIN = "1582-10-14"
+# SAS names a format for a language by a prefix, such as DEUDFDE for German.
+_LANGUAGE = "[A-Z]{3}DF"
+
+# For each program, patterns for the names of formats. The first that matches counts. A format that
+# is absent holds a plain number: Stata's %ty a year, SPSS's WKDAY and MONTH a code from 1, and the
+# minutes of SAS's MMSS and SPSS's MTIME a number of seconds.
+_FORMATS = {
+    "stata": {
+        r"%-?t[cC](HH|Hh|hH|hh|MM|mm|SS|ss|[aA]\.?[mM]\.?|\.s*|[:_ ])+": Clock(
+            "milliseconds", "time of day"
+        ),
+        r"%-?t[cC].*": Clock("milliseconds", "moment"),
+        r"%-?t?d.*": Clock("days", "date"),
+        r"%-?tw.*": Clock("weeks", "date"),
+        r"%-?tm.*": Clock("months", "date"),
+        r"%-?tq.*": Clock("quarters", "date"),
+        r"%-?th.*": Clock("half-years", "date"),
+    },
+    "spss": {
+        "[AEJS]?DATE|QYR|MOYR|WKYR": Clock("seconds", "date", _SPSS_ORIGIN),
+        "DATETIME|YMDHMS": Clock("seconds", "moment", _SPSS_ORIGIN),
+        "D?TIME": Clock("seconds", "duration"),
+    },
+    "sas": {
+        "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|WEEKV|YEAR|YYQC)|NLDATM[A-Z]*"
+        f"|(B|E|IS)8601(D[NTXZ]|LX)|ND8601D[NTZ]|{_LANGUAGE}DT": Clock("seconds", "moment"),
+        "DATE|DAY|DOWNAME|JULDAY|JULIAN|PDJUL[GI]|MONNAME|MONTH|MONYY|YEAR|YYMON|QTRR?"
+        "|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYQZ|(YY)?WEEK[UVW]|WEEKDAY"
+        "|(WEEK|WORD)DAT[EX]|NLDATE[A-Z]*|(B|E|IS|ND)8601DA|MINGUO|NENGO|HDATE|HEBDATE"
+        f"|{_LANGUAGE}(DD|DE|DN|DWN|MN|MY|WDX|WKX)": Clock("days", "date"),
+        "TOD|TIMEAMPM|NLTIMAP|NLTIME|(B|E|IS|ND)8601(T[MXZ]|LZ)": Clock("seconds", "time of day"),
+        "TIME|HHMM|HOUR": Clock("seconds", "duration"),
+    },
+}
+_FORMATS["xpt"] = _FORMATS["sas"]
+
+
+def format_name(display_format: str) -> str:
+    """A format of SAS or SPSS without its width and decimals: SEXF for "sexf6."."""
+    return re.sub(r"\d*\.?\d*$", "", display_format.strip()).upper()
+
+
+def clock_of(file_format: str, display_format: str) -> Clock | None:
+    """The clock of a column with this display format, or None if it holds plain numbers."""
+    name = display_format if file_format == "stata" else format_name(display_format)
+    clocks = _FORMATS[file_format].items()
+    return next((clock for pattern, clock in clocks if re.fullmatch(pattern, name)), None)
