@@ -6,6 +6,7 @@ from ctm_pipeline import predict
 from ctm_pipeline.jobs import prediction
 from ctm_pipeline.jobs.prediction import prepare_prediction
 from ctm_pipeline.stages import publish
+from ctm_pipeline.tables import writer
 from ctmcore.base.errors import InputError
 from tests.pipeline.runs import analysis, people, results_of
 
@@ -96,3 +97,26 @@ def test_a_new_event_code_does_not_pass_for_censoring(client, tmp_path):
     run = results_of(settings, tmp_path / "run", client).location
     with pytest.raises(InputError, match=r"row 3: The event code 'Dead'.*\(alive, dead\)"):
         predict(run, tmp_path / "new.csv", tmp_path / "out.csv", client)
+
+
+def test_a_table_that_changes_after_its_check_is_not_scored(results, client, tmp_path):
+    table, out = tmp_path / "new.csv", tmp_path / "out.csv"
+    people(5).to_csv(table, index=False)
+    prepared = prepare_prediction(results.location, table, out)
+    people(5)[::-1].to_csv(table, index=False)
+    with pytest.raises(InputError, match=r"new\.csv changed after it was checked"):
+        prepared.run(client)
+    assert not out.exists()
+
+
+def test_too_many_rows_for_a_workbook_are_refused_before_scoring(results, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_EXCEL_ROWS", 4)
+    people(5).to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(InputError, match="at most 4 rows"):
+        prepare_prediction(results.location, tmp_path / "new.csv", tmp_path / "out.xlsx")
+
+
+def test_what_reading_skipped_is_among_the_notes(results, tmp_path):
+    (tmp_path / "new.csv").write_text(people(5).to_csv(index=False) + "Source: a survey\n")
+    prepared = prepare_prediction(results.location, tmp_path / "new.csv", tmp_path / "out.csv")
+    assert "below the table, was skipped" in prepared.notes[-1]

@@ -4,6 +4,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,12 +122,13 @@ def prepare_prediction(
     if not all(0 < p < 1 for p in (*quantiles, *intervals)):
         raise InputError("Quantiles and the levels of intervals must lie between 0 and 1.")
     typed = typed_thresholds(thresholds, summary.columns[data.response.name])
-    out = TableWriter(out).location
+    writer = TableWriter(out)
+    out = writer.location
     if any(Place.at(out).is_same(Place.at(source)) for source in (table, data.path)):
         raise InputError(f"The predictions would overwrite {out}. Choose another name.")
 
-    def blocks() -> Iterator[NewRows]:
-        for block in read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading):
+    def blocks(checksum: str | None = None) -> Iterator[NewRows]:
+        for block in read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading, checksum):
             yield _as_trained(block, summary, unseen)
 
     model, kind = StoredModel.published(directory), model_of(analysis)
@@ -136,11 +138,13 @@ def prepare_prediction(
         if estimator is not None:
             _check_missing(block, estimator)
         rows += len(block)
+        writer.check_rows(rows)
         notes |= dict.fromkeys(block.notes)
     wanted = _Wanted(
         tuple(quantiles), tuple(intervals), typed, analysis.model.traits.varying_effects
     )
-    return Prediction(out, rows, model, model.block.place.url, list(notes), kind, wanted, blocks)
+    again = partial(blocks, block.checksum)
+    return Prediction(out, rows, model, model.block.place.url, list(notes), kind, wanted, again)
 
 
 def predict(
