@@ -56,7 +56,8 @@ def _add_reading(command: ArgumentParser) -> None:
     add("--delimiter", metavar="CHARACTER")
     add("--decimal", metavar="CHARACTER")
     add("--thousands", metavar="CHARACTER")
-    add("--sheet", metavar="NAME")
+    add("--sheet", metavar="NAME", help="of a workbook, or a data set of a SAS transport file")
+    add("--catalog", metavar="FILE", help="a SAS catalog (.sas7bcat) with the value labels")
     add("--header-row", type=_positive, metavar="N")
     add("--missing", nargs="+", metavar="CODE", help="values that mean 'missing'")
 
@@ -73,6 +74,7 @@ def _init(commands: Any) -> None:
     add("--strata", metavar="COLUMN", help="the survey's strata")
     add("--psu", metavar="COLUMN", help="the survey's primary sampling units")
     add("--model", choices=["forest", "tree", "linear", "boosting"], default="forest")
+    add("--no-total-check", action="store_true", help="the last row is data, though it is a sum")
     add("--out", metavar="FILE", help="default: analysis.toml")
     _add_reading(command)
 

@@ -17,6 +17,7 @@ def init(arguments: Namespace) -> None:
     out = new_file(location)
     options = given(arguments, "covariates", "weights", "strata", "psu", "model")
     options |= given(arguments, "event", "event_values") | reading_options(arguments)
+    options["check_total_row"] = not arguments.no_total_check
     text = starter_analysis(
         arguments.data, arguments.response, folder=posixpath.dirname(out.url), **options
     )

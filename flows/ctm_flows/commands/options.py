@@ -40,7 +40,7 @@ def cluster_for(arguments: Namespace, spec: ClusterSpec) -> ClusterSpec:
 
 def reading_options(arguments: Namespace) -> dict[str, Any]:
     """Those keys of [data] that were given to say how a table is read."""
-    options = given(arguments, *_READING)
+    options = given(arguments, *_READING, "catalog")
     if arguments.missing:
         options["missing"] = [number_or_text(code) for code in arguments.missing]
     with _naming_options():

@@ -7,14 +7,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.analysis.file import describe_problems
 from ctm_pipeline.base.section import is_url, resolve_location
-from ctm_pipeline.dataset import load_dataset
-from ctm_pipeline.starter.guesses import guess_cubes, guess_design, guess_response, why_unsuitable
+from ctm_pipeline.dataset import Dataset, load_dataset
+from ctm_pipeline.starter.covariates import choose_covariates
+from ctm_pipeline.starter.guesses import (
+    guess_cubes,
+    guess_design,
+    guess_missing_codes,
+    guess_response,
+    reading_of_na,
+)
 from ctm_pipeline.tables import Request, open_table
 from ctm_pipeline.tables.column import toml_key, toml_text
 from ctm_pipeline.tables.files import file_name
@@ -35,6 +43,7 @@ def starter_analysis(
     event: str | None = None,
     event_values: Sequence[str] = (),
     model: str = "forest",
+    check_total_row: bool = True,
     **reading: Any,
 ) -> str:
     """The text of an analysis file to be saved in `folder`. `reading` holds keys of `[data]`."""
@@ -58,41 +67,74 @@ def starter_analysis(
         candidates = [n for n in candidates if n not in passed_over]
         candidates = [n for n in candidates if table.position(n) not in positions]
         refused: dict[str, InputError] = {}
-        columns, _ = table.read(dict.fromkeys([response, *candidates], Request()), refused)
-    if response in refused:
-        raise refused[response]
-
-    offered = {key: guess_design(key, candidates) for key in design if design[key] is None}
-    chosen = list(covariates or ())
-    for name in candidates:
+        names = [response, *(covariates or candidates)]
+        columns, rows = table.read(dict.fromkeys(names, Request()), refused)
+    for name in (response, *(covariates or ())):
         if name in refused:
-            passed_over[name] = str(refused[name]).partition(f"{name!r}")[2].lstrip(",: ")
-        elif reason := why_unsuitable(name, columns[name], offered, candidates, len(chosen)):
-            passed_over[name] = reason
-        else:
-            chosen.append(name)
-    if not chosen and model != "linear":
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in passed_over.items())
-        raise InputError(f"{file_name(location)} has no column to use as a covariate.{reasons}")
+            raise refused[name]
 
-    settings = {
-        "reading": options.model_dump(exclude_unset=True),
-        "response": guess_response(response, event, event_values, columns[response]),
-        "covariates": chosen,
+    for name, refusal in refused.items():
+        passed_over[name] = str(refusal).partition(f"{name!r}")[2].lstrip(",: ")
+    codes = [] if event else guess_missing_codes(columns[response])
+    offered = {key: guess_design(key, candidates) for key in design if design[key] is None}
+    settings: dict[str, Any] = {
+        "reading": options.model_dump(exclude_unset=True, exclude={"columns"}),
+        "check_total_row": check_total_row,
+        "response": guess_response(response, event, event_values, columns[response], codes),
+        "covariates": [],
         "passed_over": passed_over,
         "design": design,
         "offered": offered,
+        "columns": options.model_dump(exclude_unset=True).get("columns", {}),
+        "guessed": {},
         "model": model,
+        "needs_complete_rows": model in ("linear", "boosting"),
     }
-    # Loading what has been written so far proves it, and shows the rows that cubes will cover.
-    draft = tomllib.loads(_render(**settings, path=location, cubes=None))
-    dataset = load_dataset(parse_analysis(draft, folder))
+    if codes:
+        why = 'these codes lie apart from the scale, so they were taken to mean "missing"'
+        _settle(settings, response, {"missing": codes}, why)
+
+    def drafted(**changes: Any) -> Dataset:
+        """Loading what has been written so far proves it, and shows the rows that are analyzed."""
+        draft = tomllib.loads(_render(**settings | changes, path=location, cubes=None))
+        return load_dataset(parse_analysis(draft, folder))
+
+    chosen = list(covariates or ())
+    if not chosen:
+        chosen, reasons = choose_covariates(
+            {name: columns[name] for name in candidates if name in columns},
+            np.isin(rows, drafted(model="linear").rows),
+            offered.values(),
+            needs_complete_rows=settings["needs_complete_rows"],
+        )
+        passed_over |= reasons
+    if not chosen and model != "linear":
+        listed = "".join(f"\n  {name}: {reason}" for name, reason in passed_over.items())
+        raise InputError(f"{file_name(location)} has no column to use as a covariate.{listed}")
+
+    settings["covariates"] = chosen
+    for name in (response, *chosen):
+        if name in columns and (keys := reading_of_na(columns[name])):
+            why = "NA is read as " + ("missing" if "missing" in keys else "a level, not as missing")
+            _settle(settings, name, keys, why)
+    dataset = drafted()
     cubes = guess_cubes(dataset, is_survival=bool(event))
-    path = location if is_url(location) else _relative(location, folder)
+    if options.catalog:
+        settings["reading"]["catalog"] = _relative(options.catalog, folder)
+    path = _relative(location, folder)
     return _render(**settings, path=path, cubes=cubes, notes=dataset.summary.notes)
 
 
+def _settle(settings: dict[str, Any], column: str, keys: dict[str, Any], why: str) -> None:
+    """Write a guess about a column into the file, unless the caller has given that key."""
+    given = settings["columns"].setdefault(column, {})
+    for key in keys.keys() - given.keys():
+        given[key], settings["guessed"][column, key] = keys[key], why
+
+
 def _relative(location: str, folder: str | os.PathLike[str]) -> str:
+    if is_url(location):
+        return location
     target = Path(location).parent.resolve() / Path(location).name
     relative = Path(os.path.relpath(target, Path(folder).resolve()))
     return (target if relative.parts.count("..") > 2 else relative).as_posix()
@@ -122,5 +164,5 @@ def _render(**settings: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(toml=_toml, comment=_comment)
+    environment.filters.update(toml=_toml, key=toml_key, comment=_comment)
     return environment.get_template("analysis.toml.jinja").render({"notes": []} | settings)

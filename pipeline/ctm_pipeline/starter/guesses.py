@@ -11,12 +11,13 @@ from matplotlib.ticker import MaxNLocator
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import Values
 from ctm_pipeline.tables.column import toml_text
+from ctm_pipeline.tables.info import as_number
+from ctm_pipeline.tables.kinds import codes_off_the_scale
 from ctmcore.base.errors import InputError
-from ctmcore.base.limits import MAX_LEVELS
 
-_MOST_COVARIATES = 50
 _MOST_PANELS = 6
 _FEWEST_CONTINUOUS_VALUES = 10
+_MOST_SCALE_POINTS = 11  # as in a rating from 0 to 10
 
 # A column called "weight" may be a body weight, so these are offered and never assumed.
 _DESIGN_NAMES = {
@@ -24,42 +25,36 @@ _DESIGN_NAMES = {
     "strata": r"(sdmv)?stra(t|ta|tum)?",
     "psu": r"(sdmv)?psu|cluster",
 }
-_REPLICATE_NAME = r".*(rep|brr|jk|boot|bsw|wgtp|wt)\D*\d{1,4}"
-_IDENTIFIER_NAME = r".*id|seqn|rownames|unnamed: 0"
 
 
 def guess_design(key: str, names: list[str]) -> str | None:
     return next((name for name in names if re.fullmatch(_DESIGN_NAMES[key], name.lower())), None)
 
 
-def why_unsuitable(
-    name: str, column: Values, offered: dict[str, str | None], names: list[str], chosen: int
-) -> str | None:
-    present = column.data[~pd.isna(column.data)]
-    distinct = len(pd.unique(present))
-    if name in offered.values():
-        return "may belong to the survey design; see below"
-    if re.fullmatch(_REPLICATE_NAME, name.lower()):
-        stem = name.rstrip("0123456789")
-        if sum(other.rstrip("0123456789") == stem for other in names) >= 8:
-            return "may be a replicate weight"
-    if distinct < 2:
-        return "holds one value only" if distinct else "is empty"
-    is_whole = column.info.is_factor or (present == np.floor(present)).all()
-    if re.fullmatch(_IDENTIFIER_NAME, name.lower()) and is_whole and distinct > len(present) / 2:
-        return "looks like an identifier"
-    if column.info.is_factor:
-        if distinct > min(MAX_LEVELS, max(len(present) / 3, 20)):
-            return f"has {distinct:,} different values, like an identifier or free text"
-    elif np.isinf(present).any():
-        return "holds infinite values"
-    elif len(present) > 20 and (np.diff(present) == 1).all():
-        return "numbers the rows"
-    return f"is beyond the first {_MOST_COVARIATES}" if chosen >= _MOST_COVARIATES else None
+def guess_missing_codes(response: Values) -> list[float]:
+    """Codes such as −9 in a response with few values, which would else become its lowest level."""
+    if response.info.is_factor:
+        labels = response.info.labels
+        texts = [code for code, level in labels.items() if level in response.info.levels]
+        numbers = (as_number(text) for text in (*texts, *response.info.levels))
+        values = [number for number in numbers if number is not None]
+    else:
+        values = pd.unique(response.data[~np.isnan(response.data)]).tolist()
+    if len(values) > 2 * _MOST_SCALE_POINTS:
+        return []
+    codes = codes_off_the_scale(values)
+    return codes if len(values) - len(codes) <= _MOST_SCALE_POINTS else []
+
+
+def reading_of_na(column: Values) -> dict[str, Any]:
+    """The keys that fix what NA means in a column, so that a new level cannot change it."""
+    if "NA" in column.blanked:
+        return {"missing": ["NA"]}
+    return {"labels": {"NA": "NA"}} if "NA" in column.info.levels else {}
 
 
 def guess_response(
-    name: str, event: str | None, event_values: Sequence[str], column: Values
+    name: str, event: str | None, event_values: Sequence[str], column: Values, missing: list[float]
 ) -> str | dict[str, Any]:
     if event:
         codes = {"event_values": list(event_values)} if event_values else {}
@@ -75,7 +70,7 @@ def guess_response(
             "from a numeric response, then write in the analysis file: response = "
             f'{{ kind = "ordinal", value = {toml_text(name)}, levels = [lowest, ..., highest] }}.'
         )
-    values = pd.unique(column.data[~np.isnan(column.data)])
+    values = pd.unique(column.data[~np.isnan(column.data) & ~np.isin(column.data, missing)])
     if len(values) < 2:
         raise InputError(f"Column {name!r} does not vary, so it cannot be the response.")
     if len(values) < _FEWEST_CONTINUOUS_VALUES:
