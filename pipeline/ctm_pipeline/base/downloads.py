@@ -1,6 +1,5 @@
 """Reading input at a URL: trying again after a passing failure, and telling it from bad input."""
 
-import logging
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 import fsspec
 
 from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.base.notices import notify
 from ctmcore.base.errors import InputError
 
 T = TypeVar("T")
@@ -20,8 +20,6 @@ SILENCE = 30
 # "Request timeout", "too early" and "too many requests". Every other 4xx blames the request.
 _PASSING_STATUSES = (408, 425, 429)
 _BAD_INPUT = (PermissionError, IsADirectoryError, NotADirectoryError, ImportError, ValueError)
-
-_log = logging.getLogger(__name__)
 
 
 def read_url(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
@@ -45,7 +43,7 @@ def read_url(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) ->
                     f"Could not read {url} in {len(RETRY_DELAYS) + 1} attempts: {cause}"
                 ) from error
             delay = max(delay, _asked_delay(error))
-            _log.warning("Could not read %s (%s). Trying again in %g s.", url, cause, delay)
+            notify(f"Could not read {url} ({cause}). Trying again in {delay:g} s.")
             time.sleep(delay)
 
 

@@ -40,9 +40,10 @@ def server(monkeypatch):
 
 
 @pytest.mark.parametrize("trouble", [503, 429, "cut"])
-def test_a_passing_failure_is_tried_again(server, read, trouble):
+def test_a_passing_failure_is_tried_again(server, read, notices, trouble):
     server.troubles = [trouble, trouble]
     assert read(f"{server.url}/t.csv")[0] == [1, 2, 3]
+    assert "Trying again" in notices()
     server.troubles = [trouble]
     assert load_analysis(f"{server.url}/a.toml").data.path == f"{server.url}/t.csv"
 
