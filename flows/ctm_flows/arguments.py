@@ -93,7 +93,11 @@ def _run(commands: Any) -> None:
 
 
 def _status(commands: Any) -> None:
-    _add_run(_command(commands, "status", "status", "show a run's progress and verify its files"))
+    command = _command(commands, "status", "status", "show a run's progress and verify its files")
+    _add_run(command)
+    command.add_argument(
+        "--check", action="store_true", help="exit with 1 unless the latest attempt completed"
+    )
 
 
 def _report(commands: Any) -> None:

@@ -54,8 +54,9 @@ def refresh_analysis(
     analysis: str, out: str, workers: int | None = None, address: str | None = None
 ) -> State:
     """Add a run to the folder `out` if the data or settings changed, and point to the latest."""
-    job = prepare(analysis, None)
     series = Series.open(out)
+    series.begin_firing()
+    job = prepare(analysis, None)
     place = series.place_for(job.key)
     job = job.at(place.url)
     if job.complete:

@@ -30,9 +30,12 @@ def status(arguments: Namespace) -> int:
         return 1
     if found.state == "complete":
         say("\nEvery file matches its checksum.")
-        return 0
-    if found.has_results:
+    elif found.has_results:
         say("\nThe earlier results are still in place.")
-    if found.state != "running":
+    if found.state == "complete" and found.stale:
+        say(f"\n{found.stale}", "yellow")
+    if found.state in ("failed", "interrupted"):
         say("\nRun the analysis again to resume.")
-    return 0
+    elif found.state == "complete" and found.awaits_report:
+        say("\nThe run ended before its report was drawn. Run the analysis again to finish it.")
+    return 1 if arguments.check and not found.is_current else 0

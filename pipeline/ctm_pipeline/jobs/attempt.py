@@ -18,6 +18,7 @@ from ctm_pipeline.stages.schedule import stages_of
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.store.lock import Lock
 from ctm_pipeline.store.record import Record, StageRecord
+from ctm_pipeline.store.swap import keep_unfinished, settle
 from ctmcore.base.errors import InputError
 
 CLOSING_STAGES = ("results", "report")
@@ -107,6 +108,8 @@ def attempt(directory: RunDirectory, record: Record, inputs: Inputs) -> Iterator
     is_refused = False
     try:
         with directory.lock() as lock:
+            settle(directory)
+            keep_unfinished(directory, record)
             current = _Attempt(directory, lock, record, inputs)
             try:
                 if record.seed_drawn:

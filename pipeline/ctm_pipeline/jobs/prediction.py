@@ -13,7 +13,7 @@ from distributed import Client, Future
 from scipy.special import ndtr
 
 from ctm_pipeline.analysis import parse_analysis
-from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.base.notices import notify
 from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.cubes.figures import FLAGS
 from ctm_pipeline.cubes.resolve import typed_thresholds
@@ -22,6 +22,7 @@ from ctm_pipeline.dataset.new_rows import NewRows, read_new_rows
 from ctm_pipeline.dataset.outcome import naming_rows
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.models.model import Model
+from ctm_pipeline.store.delivery import Delivery
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.store.place import Place
 from ctm_pipeline.store.stored_model import StoredModel
@@ -81,16 +82,14 @@ class Prediction:
                 yield workers.submit(_score, self._wanted, predictor.distribution(block.X), *known)
 
         done, flagged = 0, Counter[str]()
-        try:
-            with TableWriter(self.out) as writer:
-                for scores, counts in workers.results(futures()):
-                    writer.write(_beside(waiting.popleft(), scores))
-                    done += len(scores)
-                    flagged += counts
-                    if progress:
-                        progress(done)
-        except OSError as error:
-            raise StorageError(f"Could not write {self.out}: {error}") from error
+        out = Place.at(self.out)
+        with Delivery(out.parent) as delivery, TableWriter(delivery.draft(out.name)) as writer:
+            for scores, counts in workers.results(futures()):
+                writer.write(_beside(waiting.popleft(), scores))
+                done += len(scores)
+                flagged += counts
+                if progress:
+                    progress(done)
         workers.forget()
         return PredictionSummary(self.out, done, dict(flagged), self.notes)
 
@@ -113,6 +112,9 @@ def prepare_prediction(
     default the model's own. `reading` says how the table's layout differs from the data's.
     """
     directory = RunDirectory.existing(run)
+    if stale := directory.staleness():
+        notify(stale)
+    directory = directory.standing()
     record = directory.complete_record()
     analysis = parse_analysis(record.analysis)
     data, summary = analysis.data, DataSummary.model_validate(record.data)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ctm_pipeline.store.delivery import keep_beside
+from ctm_pipeline.store.directory import FIRING, LATEST
 from ctm_pipeline.store.place import UNFINISHED, Place
 from ctmcore.base.errors import InputError
 
 POINTER = "latest.json"
-LINK = "latest"
 FORMAT = "ctmflow-series"
 FORMAT_VERSION = 1
 _KEY_DIGITS = 12
@@ -55,17 +56,30 @@ class Series:
         """The run with this key, finished or not, or else a place for a new one."""
         ending = f"-{key[:_KEY_DIGITS]}"
         names = (name for name in self.root.names() if name.endswith(ending))
-        return self.root / next(names, f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}{ending}")
+        place = self.root / next(names, f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}{ending}")
+        if place == self.latest():
+            (self.root / FIRING).remove()  # The latest run is that of today's data after all.
+        return place
+
+    def begin_firing(self) -> None:
+        """Until `point_to` is called, readers of the latest run are warned that it may be stale."""
+        if latest := self.latest():
+            (self.root / FIRING).write(latest.name.encode())
 
     def point_to(self, run: Place) -> None:
-        if run == self.latest():
-            return
+        if run != self.latest():
+            self._move_pointer(run)
+        (self.root / FIRING).remove()
+
+    def _move_pointer(self, run: Place) -> None:
         if self.root.is_local:
+            if (self.root / LATEST).exists() and not Path(self.root.url, LATEST).is_symlink():
+                keep_beside(self.root / LATEST)
             # The link is a convenience, which some file systems cannot hold.
             with suppress(OSError):
                 link = Path(self.root.url, f".{uuid.uuid4().hex}{UNFINISHED}")
                 link.symlink_to(run.name, target_is_directory=True)
-                link.replace(link.with_name(LINK))
+                link.replace(link.with_name(LATEST))
         self._write_pointer(run.name)
 
     def _write_pointer(self, name: str | None) -> None:

@@ -7,7 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ctm_pipeline.report import about, cubes, model, trust
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.results.results import Results, open_results
-from ctm_pipeline.store.directory import REPORT
+from ctm_pipeline.store.delivery import Delivery, keep_beside
+from ctm_pipeline.store.directory import REPORT, RunDirectory
 from ctm_pipeline.store.place import Place
 from ctmcore.base.errors import InputError
 
@@ -28,6 +29,7 @@ def render_report(results: Results) -> str:
     return environment.get_template("page.html.jinja").render(
         title=study.analysis.title or about.default_title(study),
         facts=about.key_facts(study),
+        stale=results.stale,
         verdict=verdict,
         chapters={
             "findings": ("Findings", [*cubes.sections(study), *model.sections(study)]),
@@ -44,6 +46,14 @@ def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None
     if out is not None and not os.fspath(out).lower().endswith((".html", ".htm")):
         raise InputError(f"Cannot write the report to {os.fspath(out)}: it must end in .html.")
     results = open_results(run)
-    place = Place.at(results.location) / REPORT if out is None else Place.at(out)
-    place.write(render_report(results).encode())
+    directory, page = RunDirectory(Place(results.location)), render_report(results).encode()
+    own = directory.root / REPORT
+    place = own if out is None else Place.at(out)
+    if place.name == REPORT and place.parent.is_same(directory.root):
+        if directory.has_edited_report():
+            keep_beside(own)
+        directory.write_report(page)
+    else:
+        with Delivery(place.parent) as delivery:
+            delivery.write(place.name, page)
     return str(place)

@@ -1,15 +1,18 @@
 """`ctm export`: a run's results as tidy tables, one row for each estimate."""
 
+import io
 import os
 from collections.abc import Iterator
 
 import pandas as pd
 import xarray as xr
 
+from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.base.frames import as_table
 from ctm_pipeline.base.section import resolve_location
 from ctm_pipeline.base.variables import FIGURES
 from ctm_pipeline.results.results import Results, open_results
+from ctm_pipeline.store.delivery import Delivery, Source
 from ctm_pipeline.store.place import Place
 from ctm_pipeline.tables import TableWriter
 from ctmcore.base.errors import InputError
@@ -37,17 +40,32 @@ def export(
     results = open_results(run)
     tables = tidy_tables(results)
     if format == "xlsx":
-        files = {out if is_workbook else f"{out}.xlsx": list(tables)}
+        workbook = Place.at(out if is_workbook else f"{out}.xlsx")
+        folder, files, source = workbook.parent, {workbook.name: list(tables)}, None
     else:
-        files = {f"{out}/{name}.{format}": [name] for name in tables}
+        folder, files = Place.at(out), {f"{name}.{format}": [name] for name in tables}
+        source = Source(results.location, f"{results.record.key} {results.record.seed}")
     for file in files:
-        if Place(file).is_same(Place(results.analysis.data.path)):
-            raise InputError(f"Cannot export to {file}: that is the run's data.")
-    for file, names in files.items():
-        with TableWriter(file) as writer:
-            for name in names:
-                writer.write(tables[name], sheet=name)
-    return list(files)
+        if (folder / file).is_same(Place(results.analysis.data.path)):
+            raise InputError(f"Cannot export to {folder / file}: that is the run's data.")
+    with Delivery(folder, source) as delivery:
+        if source:
+            delivery.supersede(_earlier_tables(folder, format))
+        for file, names in files.items():
+            with TableWriter(delivery.draft(file)) as writer:
+                for name in names:
+                    writer.write(tables[name], sheet=name)
+    return [str(folder / file) for file in files]
+
+
+def _earlier_tables(folder: Place, format: str) -> list[str]:
+    """The files that an earlier export lists in its `about` table. Version 0.1.0 kept no ledger."""
+    try:
+        about = getattr(pd, f"read_{format}")(io.BytesIO((folder / f"about.{format}").read()))
+        names = about["value"][about["item"].astype(str).str.fullmatch(r"table \d+")]
+    except (OSError, StorageError, ValueError, KeyError):
+        return []  # There is none, or it is a user's own file.
+    return [f"{name}.{format}" for name in names]
 
 
 def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
@@ -63,7 +81,7 @@ def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
     tables["coverage"] = results.diagnostics["coverage"].to_dataframe().reset_index()
     if groups := {name: found.to_dataframe() for name, found in results.diagnostics_by.items()}:
         tables["coverage_by_group"] = pd.concat(groups, names=["covariate"]).reset_index()
-    # Excel shortens long names, and a folder may also hold the tables of an earlier export.
+    # Excel shortens long names, and a folder may also hold other files.
     contents = [(f"table {number}", name) for number, name in enumerate(tables, 1)]
     about = pd.DataFrame([*_about(results), *contents], columns=["item", "value"])
     return tables | {"about": about}
@@ -113,5 +131,5 @@ def _about(results: Results) -> Iterator[tuple[str, str]]:
             f"{results.groups['likelihood_ratio'].attrs['p_value']:.6g}",
         )
     yield from (
-        ("warning", text) for text in dict.fromkeys([*record.warnings, *record.data["notes"]])
+        ("warning", text) for text in dict.fromkeys([*results.warnings, *record.data["notes"]])
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctm_pipeline.store.blocks import MARKER, Block
-from ctm_pipeline.store.directory import RECORD, WORK, RunDirectory
+from ctm_pipeline.store.directory import PENDING, RECORD, WORK, RunDirectory
 from ctm_pipeline.store.record import StageRecord
 
 State = Literal["complete", "running", "interrupted", "failed", "damaged"]
@@ -22,16 +22,27 @@ class RunStatus:
     problems: list[str]
     error: str | None
     holder: str | None
+    stale: str | None = None
+    """A warning, if the results are those of an attempt before the latest."""
+    awaits_report: bool = False
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the latest attempt completed, and its files are intact."""
+        return self.state == "complete" and not self.stale and not self.awaits_report
 
 
 def status(run: str | os.PathLike[str]) -> RunStatus:
     """Read a run's progress, and verify every file that it has finished."""
     directory = RunDirectory.existing(run)
-    holder, standing, latest = directory.holder(), directory.record(), directory.attempt()
+    holder, latest, results = directory.holder(), directory.attempt(), directory.standing()
+    standing = results.record()
     has_results = standing is not None and standing.complete
-    problems = directory.problems() if has_results else []
+    problems = results.problems() if has_results else []
     if standing is None and not holder:
         problems.append(f"{RECORD} is missing or damaged")
+    elif latest is None and not holder:
+        problems.append(f"{WORK}/{PENDING} is damaged")
     if latest and not latest.complete:
         problems += _damaged_blocks(directory, latest.model.key)
 
@@ -52,6 +63,8 @@ def status(run: str | os.PathLike[str]) -> RunStatus:
         problems=list(dict.fromkeys(problems)),
         error=latest.error if latest else None,
         holder=str(holder) if holder else None,
+        stale=directory.staleness(),
+        awaits_report=directory.awaits_report(),
     )
 
 

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from ctm_pipeline.analysis import Analysis, parse_analysis
 from ctm_pipeline.base.frames import as_table
+from ctm_pipeline.base.notices import notify
 from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.base.variables import array_names
 from ctm_pipeline.store.directory import RESULTS, RunDirectory
@@ -21,13 +22,20 @@ from ctmcore.base.errors import InputError
 
 
 class Results:
-    """Every group of results.zarr, in memory and verified. The model and weights load on demand."""
+    """Every group of results.zarr, in memory and verified. The model and weights load on demand.
+
+    `stale` is a warning if a later attempt in the same directory has not completed, and else None.
+    """
 
     def __init__(self, directory: RunDirectory) -> None:
         self.location = str(directory)
-        self.record = directory.complete_record()
-        self._files = directory.published(RESULTS)
-        self._model = StoredModel.published(directory)
+        self.stale = directory.staleness()
+        standing = directory.standing()
+        self.record = standing.complete_record()
+        self._files = standing.published(RESULTS)
+        self._model = StoredModel.published(standing)
+        if self.stale:
+            notify(self.stale)
         root = json.loads(self._files[f"{RESULTS}/zarr.json"].read())
         self.groups: dict[str, xr.Dataset] = {
             path: read_group(self._files, f"{RESULTS}/{path}")[variables]
@@ -43,7 +51,7 @@ class Results:
 
     @property
     def warnings(self) -> list[str]:
-        return self.record.warnings
+        return [self.stale, *self.record.warnings] if self.stale else self.record.warnings
 
     @property
     def cubes(self) -> dict[str, xr.Dataset]:

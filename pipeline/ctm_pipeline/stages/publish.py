@@ -17,6 +17,7 @@ from ctm_pipeline.store.lock import Lock
 from ctm_pipeline.store.place import Place
 from ctm_pipeline.store.record import FORMAT_VERSION, Record, now
 from ctm_pipeline.store.stored_model import StoredModel
+from ctm_pipeline.store.swap import settle, swap_in
 
 LARGEST_MODEL_FILE = 128 * 2**20
 """A larger model is published as its shards, so that no process has to hold it."""
@@ -29,7 +30,7 @@ def publish(
     tasks.release()
     tasks.workers.forget()
     lock.confirm()
-    directory.staging.remove()
+    settle(directory)
     checksums = _stage_model(inputs.model, tasks, directory, record)
     checksums |= _stage_results(inputs, directory, record)
     for block in tasks.stored:
@@ -40,7 +41,7 @@ def publish(
     for stage in finished.stages:
         stage.state = "done"
     lock.confirm()
-    directory.publish(finished, checksums)
+    swap_in(directory, finished, checksums)
     record.complete = True
     directory.tidy(record.model.key)
 

@@ -3,10 +3,11 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from ctm_pipeline.base.errors import DamagedBlock
+from ctm_pipeline.base.errors import DamagedBlock, StorageError
 from ctm_pipeline.store.blocks import Block, Folder
 from ctm_pipeline.store.lock import Claim, Lock, holder
 from ctm_pipeline.store.place import UNFINISHED, Place
@@ -19,6 +20,10 @@ MODEL = "model.ctm"
 REPORT = "report.html"
 CHECKSUMS = "checksums.txt"
 WORK = "work"
+PENDING = "pending.json"
+# In a schedule's folder of runs: a link to the latest run, and a mark that a later firing is open.
+LATEST = "latest"
+FIRING = ".firing"
 
 _SIGN = "ctmflow-work.txt"
 _SIGN_TEXT = (
@@ -27,6 +32,9 @@ _SIGN_TEXT = (
 )
 _FIT_FOLDER = re.compile(r"fit-[0-9a-f]{16}")
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
+_SCHEDULED_RUN = re.compile(rf"{LATEST}|\d{{4}}-\d\d-\d\dT\d{{6}}Z-[0-9a-f]+")
+# The folder of a Zarr group or array, and then its metadata or a chunk; or a part of a model.
+_MEMBER = re.compile(rf"({RESULTS}(?:/.+)?)/(?:zarr\.json|c(?:/\d+)*)|({MODEL})/[^.].*")
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,22 @@ class RunDirectory:
 
     @property
     def staging(self) -> Place:
-        """Where new results are put together while the earlier ones stand."""
-        return self.work / "staging"
+        """Where new results are put together while the earlier ones stand.
+
+        It is not in the work folder, which may be a link to another file system.
+        """
+        return self.root / ".staging"
+
+    @property
+    def earlier(self) -> "RunDirectory":
+        """A duplicate of the earlier results, which exists only while new ones are swapped in."""
+        return RunDirectory(self.root / ".earlier")
+
+    def standing(self) -> "RunDirectory":
+        """Where the standing results are: the last ones that were complete."""
+        if self.earlier.record() and not ((record := self.record()) and record.complete):
+            return self.earlier
+        return self
 
     @property
     def sign(self) -> Place:
@@ -58,8 +80,14 @@ class RunDirectory:
         return self.work / _SIGN
 
     @property
-    def _pending(self) -> Place:
-        return self.work / "pending.json"
+    def pending(self) -> Place:
+        """The record of an attempt, while run.json describes standing results."""
+        return self.work / PENDING
+
+    @property
+    def _report_checksum(self) -> Place:
+        """Empty from when results are swapped in until their report is drawn."""
+        return self.work / "report-checksum"
 
     @property
     def _locks(self) -> Place:
@@ -126,12 +154,36 @@ class RunDirectory:
 
     def attempt(self) -> Record | None:
         """The record of the latest attempt, which may be newer than the standing results."""
-        return _read_record(self._pending) or self.record()
+        return _read_record(self.pending) if self.pending.exists() else self.record()
+
+    def staleness(self) -> str | None:
+        """A warning if there are standing results, and a later attempt has not completed."""
+        standing, latest = self.standing().record(), self.attempt()
+        if not standing or not standing.complete:
+            return None
+        if latest and latest.complete:
+            if not self._is_behind_schedule():
+                return None
+            news = f"The latest firing of the schedule in {self.root.parent} has not completed."
+        elif self.holder():
+            news = f"A later run in {self} is still running."
+        else:
+            outcome = "failed" if latest and latest.error else "was interrupted"
+            news = f"The latest run in {self} {outcome}."
+        return f"{news} These are the earlier results, of {standing.finished}."
+
+    def _is_behind_schedule(self) -> bool:
+        if not _SCHEDULED_RUN.fullmatch(self.root.name):
+            return False
+        with suppress(FileNotFoundError, StorageError):
+            latest = (self.root.parent / FIRING).read().decode(errors="replace")
+            return self.root.name in (LATEST, latest)
+        return False
 
     def attempt_place(self) -> Place:
         """Where an attempt keeps its record: run.json, unless that describes standing results."""
         record = self.record()
-        return self._pending if record and record.complete else self.root / RECORD
+        return self.pending if record and record.complete else self.root / RECORD
 
     def drawn_seed(self) -> int | None:
         """The seed that an earlier attempt drew, which a run without its own must keep."""
@@ -153,7 +205,21 @@ class RunDirectory:
         matches = [match for line in lines if (match := _CHECKSUM_LINE.fullmatch(line))]
         checksums = {match[2]: match[1] for match in matches}
         # The record is listed last, so a list that was cut short lacks it.
-        return checksums if len(matches) == len(lines) and RECORD in checksums else None
+        is_whole = len(checksums) == len(lines) and RECORD in checksums
+        return checksums if is_whole and self._lists_all(checksums) else None
+
+    def _lists_all(self, checksums: dict[str, str]) -> bool:
+        """A damaged name leaves its file unlisted, and readers would take the rest for all."""
+        if not {name.split("/")[0] for name in checksums} <= {MODEL, RESULTS, RECORD, WORK}:
+            return False
+        folders = {str(folder) for name in checksums for folder in PurePosixPath(name).parents}
+        for part in (MODEL, RESULTS):
+            for name in (self.root / part).sizes():
+                # A group that a user has added lies in no listed folder, and is no damage.
+                member = _MEMBER.fullmatch(f"{part}/{name}")
+                if member and member[0] not in checksums and (member[1] or member[2]) in folders:
+                    return False
+        return True
 
     def published(self, part: str) -> dict[str, Block]:
         """The files of the standing model or results, by their paths in the directory."""
@@ -188,33 +254,31 @@ class RunDirectory:
                 problems.append(f"the checksum of {name} is missing or damaged")
         return problems
 
-    def publish(self, record: Record, checksums: dict[str, str]) -> None:
-        """Put the staged results in place of the earlier ones. The record is written last."""
-        finished = record.model_copy(update={"complete": True}).to_bytes()
-        checksums = {**checksums, RECORD: hashlib.sha256(finished).hexdigest()}
-        listing = "".join(f"{digest}  {name}\n" for name, digest in checksums.items())
-        # Whatever needs space is written first, so that a full disk costs no standing result.
-        (self.staging / CHECKSUMS).write(listing.encode())
-        (self.staging / RECORD).write(finished)
-        (self.root / RECORD).write(record.to_bytes())
-        self._pending.remove()
-        (self.root / REPORT).remove()
-        for name in (MODEL, RESULTS, CHECKSUMS, RECORD):
-            if (self.staging / name).exists():
-                self._swap_in(name)
+    def expect_report(self) -> None:
+        self._report_checksum.write(b"")
 
-    def _swap_in(self, name: str) -> None:
-        staged, standing = self.staging / name, self.root / name
-        if standing.exists() and not (standing.is_file() and staged.is_file()):
-            if standing.is_local:
-                standing.move_to(self.staging / f"earlier-{name}")
-            else:
-                standing.remove()
-        staged.move_to(standing)
+    def awaits_report(self) -> bool:
+        """Whether the last attempt ended between its results and their report."""
+        return self._drawn_report() == "" and not (self.root / REPORT).exists()
+
+    def has_edited_report(self) -> bool:
+        """Whether report.html is known to differ from the one that was drawn there."""
+        drawn = self._drawn_report()
+        return bool(drawn) and (self.root / REPORT).checksum() not in (None, drawn)
+
+    def write_report(self, content: bytes) -> None:
+        (self.root / REPORT).write(content)
+        with suppress(StorageError):  # The work folder may be a link to a disk that is gone.
+            self._report_checksum.write(hashlib.sha256(content).hexdigest().encode())
+
+    def _drawn_report(self) -> str | None:
+        with suppress(FileNotFoundError, StorageError):
+            return self._report_checksum.read().decode("latin-1")
+        return None
 
     def tidy(self, fit_key: str) -> None:
         """Drop the work on other models, and whatever killed writers left behind."""
-        self.staging.remove()
+        (self.work / "staging").remove()  # Version 0.1.0 put new results together there.
         current = self.fit_folder(fit_key).place.name
         for name in self.work.names():
             if _FIT_FOLDER.fullmatch(name) and name != current:
@@ -228,7 +292,10 @@ class RunDirectory:
     def discard(self) -> None:
         """Remove all that a first attempt wrote."""
         (self.root / RECORD).remove()
-        self.work.remove()
+        for name in self.work.names():
+            (self.work / name).remove()
+        if not os.path.islink(self.work.url):
+            self.work.remove()
 
 
 def _read_record(place: Place) -> Record | None:

@@ -61,7 +61,8 @@ class Place:
 
     @property
     def parent(self) -> "Place":
-        return Place(posixpath.dirname(self.url))
+        folder = posixpath.dirname(self.url)
+        return Place(folder if self.is_local or is_url(folder) else f"{folder}//")
 
     @property
     def is_local(self) -> bool:
@@ -169,6 +170,24 @@ class Place:
         else:
             target._writing(lambda: self._fs.cp_file(self._path, target._path))
 
+    def duplicate(self, target: "Place") -> None:
+        """Copy a file or folder whose files are replaced whole, and never changed in place.
+
+        On a disk that allows it the copies are hard links, which take no time and no space.
+        """
+        names = [None] if self.is_file() else self.sizes()
+        for name in names:
+            source, copy = (self / name, target / name) if name else (self, target)
+            if not (self.is_local and _linked(Path(source.url), Path(copy.url))):
+                source.copy_to(copy)
+
+    def take(self, file: Path) -> None:
+        """Replace this file in one step with a local one, which lies on the same file system."""
+        if self.is_local:
+            Place(str(file)).move_to(self)
+        else:
+            self._writing(lambda: self._fs.put_file(str(file), self._path))
+
     def _replace_locally(self, fill: Callable[[Path], object]) -> None:
         path = Path(self.url)
 
@@ -194,6 +213,7 @@ class Place:
     def move_to(self, target: "Place") -> None:
         """Move a file or folder. Only a file may replace what is there."""
         if self.is_local:
+            target._writing(lambda: os.makedirs(target.parent.url, exist_ok=True))
             target._writing(lambda: os.replace(self.url, target.url))
             return
         if self.is_file():
@@ -205,6 +225,9 @@ class Place:
 
     def remove(self) -> None:
         """Delete the file or folder, if there is one."""
+        if self.is_local and os.path.islink(self.url):
+            self._remove_file()
+            return
         if self.is_local and os.path.isdir(self.url):
             self._retrying("remove", lambda: shutil.rmtree(self.url))
             return
@@ -218,6 +241,15 @@ class Place:
             self._retrying("remove", lambda: self._fs.rm_file(self._path))
         except FileNotFoundError:
             return
+
+
+def _linked(source: Path, link: Path) -> bool:
+    try:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.hardlink_to(source.resolve())
+    except OSError:
+        return False
+    return True
 
 
 def _depth(name: str) -> int:
