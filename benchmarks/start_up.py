@@ -1,11 +1,23 @@
-"""Wall-clock time to compile the kernels, and then for a new process to fit and predict."""
+"""Wall-clock time to compile the kernels, to fit in a new process, and around a run's stages.
 
+`python -m benchmarks.start_up CHECKOUT ...` measures only the last, for this code and beside it
+for other checkouts, such as a release.
+"""
+
+import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
+
+from benchmarks.measuring import show
+
+_ROOT = Path(__file__).resolve().parents[1]
+_REPEATS = 3
 _COMPILE = "import ctmcore; ctmcore.warm_up()"
 _FIT = """
 import numpy as np, ctmcore
@@ -24,3 +36,34 @@ def start_up() -> None:
             environment = os.environ | {"NUMBA_CACHE_DIR": cache}
             subprocess.run([sys.executable, "-c", code], env=environment, check=True)
             print(f"{label}: {time.perf_counter() - start:.1f} s", flush=True)
+    around_the_stages()
+
+
+def around_the_stages(*others: Path) -> None:
+    """Time the command of `make run`. The checkouts take turns, after a run that fills caches."""
+    checkouts = [_ROOT, *(other.resolve() for other in others)]
+    for checkout in checkouts:
+        _run_example(checkout)
+    runs = [_run_example(checkout) for _ in range(_REPEATS) for checkout in checkouts]
+    medians = pd.DataFrame(runs).groupby("checkout", sort=False).median()
+    if others:
+        medians["outside, as a share of the last"] = medians.outside / medians.outside.iloc[-1]
+    show(f"Seconds of `ctm run examples/bmi.toml`, the median of {_REPEATS} runs", medians)
+
+
+def _run_example(checkout: Path) -> dict[str, str | float]:
+    """The stages are those that run.json times, so drawing the report counts as outside them."""
+    packages = os.pathsep.join(str(checkout / folder) for folder in (".", "pipeline", "flows"))
+    command = [sys.executable, "-m", "ctm_flows", "run", str(checkout / "examples/bmi.toml")]
+    with TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        environment = os.environ | {"PYTHONPATH": packages}
+        subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE)
+        whole = time.perf_counter() - start
+        record = json.loads(Path(folder, "runs/bmi/run.json").read_text())
+    inside = sum(stage["seconds"] for stage in record["stages"])
+    return {"checkout": str(checkout), "whole": whole, "stages": inside, "outside": whole - inside}
+
+
+if __name__ == "__main__":
+    around_the_stages(*map(Path, sys.argv[1:]))

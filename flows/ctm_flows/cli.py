@@ -1,26 +1,33 @@
 """The `ctm` command. Nothing slow is imported until the arguments have been read."""
 
+import gc
 import importlib
+import logging
 import os
 import signal
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 
+from ctm_flows import head_start
 from ctm_flows.arguments import parser
 from ctm_flows.library_log import LibraryLog
 
 FAILURE = 1
 BAD_INPUT = 2
+SECONDS_TO_EXIT = 5
 
 
-def execute(argv: Sequence[str]) -> int:
-    """Run a command, and return its exit status."""
+def execute(argv: Sequence[str], owns_process: bool = False) -> int:
+    """Run a command, and return its exit status. Only `main` owns its process."""
     arguments = parser().parse_args(argv)
     with closing(LibraryLog()) as log:
         try:
             with nullcontext() if arguments.verbose else log.collecting():
+                if owns_process:
+                    _give_a_head_start(arguments)
                 return _dispatch(arguments)
         except KeyboardInterrupt:
             resumes = arguments.command in ("run", "rerun")
@@ -40,7 +47,32 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A name that the terminal's encoding lacks must not fail a finished run.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return execute(sys.argv[1:])
+    # Imports make a million objects that stay. By default Python searches them for garbage after
+    # every 700 new ones, and once more at exit, which takes a quarter of the time to start.
+    gc.set_threshold(100_000)
+    status = execute(sys.argv[1:], owns_process=True)
+    gc.freeze()
+    _limit_the_exit(status)
+    return status
+
+
+def _give_a_head_start(arguments: Namespace) -> None:
+    """Start what the command will probably need. What it does not use ends with it."""
+    if arguments.command in ("run", "rerun") and not os.environ.get("PREFECT_API_URL"):
+        head_start.server_process()
+    if arguments.command in ("run", "rerun", "predict") and not arguments.address:
+        head_start.import_for_workers()
+
+
+def _limit_the_exit(status: int) -> None:
+    """At exit Prefect offers its last events to the server, for minutes if the server is lost."""
+    logging.disable()
+    logging.raiseExceptions = False
+    with suppress(OSError):
+        sys.stdout.flush()
+    deadline = threading.Timer(SECONDS_TO_EXIT, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
 
 
 def _dispatch(arguments: Namespace) -> int:

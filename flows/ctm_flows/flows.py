@@ -2,19 +2,23 @@
 
 import errno
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
+import httpx
 from distributed import Client, KilledWorker
 from prefect import flow, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.context import SyncClientContext
+from prefect.runtime import flow_run
 from prefect.states import Completed, State
 
-from ctm_flows import server
+from ctm_flows import head_start, server
 from ctm_flows.markdown import to_markdown
 from ctm_flows.summary import summarize
+from ctm_flows.terminal import say
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.base.errors import StorageError
@@ -45,7 +49,8 @@ def run_analysis(
     job = prepare(analysis, out)
     if not job.complete:
         with _started(job, job.analysis.cluster.overridden(workers, address)) as (stages, client):
-            _run_stages(job, stages, client)
+            _run_stages(stages, client)
+        _publish(_summary(job))
     return str(job.out)
 
 
@@ -64,31 +69,59 @@ def refresh_analysis(
         return Completed(name="Unchanged", message=f"{place} is up to date.")
     get_run_logger().info("Writing %s", place)
     with _started(job, job.analysis.cluster.overridden(workers, address)) as (stages, client):
-        _run_stages(job, stages, client)
+        _run_stages(stages, client)
     series.point_to(place)
+    _publish(_summary(job))
     return Completed(message=f"The latest result is {place}.")
 
 
 def run_job(job: Job, cluster: ClusterSpec, watch: Watcher = _unwatched) -> None:
     """Run a prepared job as a flow, on the configured Prefect server or on a temporary one."""
     with ExitStack() as stack:
-        temporary = None
+        stack.callback(head_start.stop_server)
         if server.configured_url():
+            head_start.stop_server()
             server.check_server()
         else:
-            temporary = stack.enter_context(closing(server.TemporaryServer()))
+            head_start.server_process()
         # Outside the flow, so that the cluster and the temporary server start side by side.
         stages, client = stack.enter_context(_started(job, cluster, watch))
-        if temporary:
+        if not server.configured_url():
             watch("starting Prefect")
-            stack.enter_context(temporary.selected())
+        deadline = stack.enter_context(server.selected())
+        _as_flow(job, partial(_run_stages, stages, client, watch), deadline, watch)
 
-        # A closure, since Prefect would walk, hash and store the data of a parameter.
-        @flow(name="ctm-run", persist_result=False)
-        def run_prepared(data: str, out: str) -> None:
-            _run_stages(job, stages, client, watch)
 
+def _as_flow(job: Job, work: Callable[[], None], deadline: server.Deadline, watch: Watcher) -> None:
+    """Do the work as a flow. Its outcome stands even if the server cannot be told of it."""
+    outcome: Future[None] = Future()
+
+    # A closure, since Prefect would walk, hash and store the data of a parameter.
+    @flow(name="ctm-run", persist_result=False)
+    def run_prepared(data: str, out: str) -> None:
+        try:
+            work()
+            summary = _summary(job)
+        except BaseException as error:
+            outcome.set_exception(error)
+            raise
+        finally:
+            deadline.set()
+        outcome.set_result(None)
+        watch("reporting to Prefect")
+        _publish(summary)
+
+    try:
         run_prepared(job.analysis.data.path, str(job.out))
+    except httpx.HTTPError as error:
+        if not outcome.done():
+            raise server.unreachable(error) from error
+        outcome.result()  # If a stage failed, that failure is the one to report.
+        say(
+            f"The Prefect server at {server.address()} stopped answering, and may go on showing "
+            "this run as running. The results are complete.",
+            "yellow",
+        )
 
 
 @contextmanager
@@ -103,14 +136,30 @@ def _started(
         yield stages, client
 
 
-def _run_stages(
-    job: Job, stages: Sequence[Step], client: Client, watch: Watcher = _unwatched
-) -> None:
+def _run_stages(stages: Sequence[Step], client: Client, watch: Watcher = _unwatched) -> None:
     for stage in stages:
         watch(stage.name)
         _as_task(stage, client, partial(watch, stage.name))()
-    summary = to_markdown(summarize(open_results(job.out)))
-    create_markdown_artifact(summary, key="ctm-summary", description="Results of the run")
+
+
+def _summary(job: Job) -> str:
+    return to_markdown(summarize(open_results(job.out)))
+
+
+def _publish(summary: str) -> None:
+    artifact = ArtifactCreate(
+        type="markdown",
+        key="ctm-summary",
+        description="Results of the run",
+        data=summary,
+        flow_run_id=flow_run.id,
+    )
+    # Prefect's `create_markdown_artifact` would open a client of its own, without the deadline.
+    with SyncClientContext.get_or_create() as context:
+        try:
+            context.client.create_artifact(artifact)
+        except httpx.HTTPError as error:
+            get_run_logger().warning("The summary was not sent (%s).", type(error).__name__)
 
 
 def may_pass(error: BaseException) -> bool:
