@@ -3,8 +3,10 @@ VENV ?= .venv
 OUT ?= runs/bmi
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
+# Two processes take whole files in the order that tests/conftest.py gives them.
+PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run kernels test lint benchmark pins
+.PHONY: run kernels quick test lint benchmark pins
 
 run: $(VENV)/requirements.txt
 	$(BIN)/ctm run examples/bmi.toml --out $(OUT)
@@ -13,8 +15,11 @@ run: $(VENV)/requirements.txt
 kernels: $(VENV)/requirements-dev.txt
 	$(BIN)/python -c "import ctmcore; ctmcore.warm_up()"
 
+quick: kernels
+	$(BIN)/pytest $(PARALLEL) -m "not processes"
+
 test: kernels
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest $(PARALLEL)
 
 lint: $(VENV)/requirements-dev.txt
 	$(BIN)/ruff check .

@@ -1,13 +1,52 @@
+"""What all tests share."""
+
+import gc
+
+import dask.config
 import pytest
 from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_limits
 
 from tests.pipeline.runs import people
+
+# A test that uses one of these fixtures is marked `processes` without having to say so.
+STARTING_PROCESSES = {"ctm", "prefect_api"}
+
+# Dask's self-observation wakes up a hundred times a second, in every test that follows.
+UNOBSERVED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+}
+
+
+def pytest_configure():
+    # The libraries hold a million objects, which Python would search for garbage again and again.
+    gc.set_threshold(100_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if STARTING_PROCESSES & set(item.fixturenames):
+            item.add_marker(pytest.mark.processes)
+    # The slow files go first, so that no test process ends with one while the other sits idle.
+    slow = {item.path for item in items if item.get_closest_marker("processes")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    # Each core has a test process of its own, so further threads would only wait for each other.
+    threadpool_limits(1)
 
 
 @pytest.fixture(scope="session")
 def client():
     """Two workers in this process, which start at once but still talk over loopback."""
     with (
+        dask.config.set(UNOBSERVED),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,

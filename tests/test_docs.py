@@ -49,6 +49,7 @@ def run_python_blocks(page, folder):
     python(folder, "page.py")
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("page", [p for p in pages_with("python") if p.id != TUTORIAL.name])
 def test_python_examples_run(page, tmp_path):
     copytree(ROOT / "examples", tmp_path / "examples")
@@ -70,6 +71,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.processes
 def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for block in blocks(TUTORIAL, "toml"):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from distributed import Client
 
 SMALL = """
 [data]
@@ -50,9 +49,3 @@ def result_files(run):
     }
     assert any("/value/" in name for name in files)
     return files
-
-
-def threads():
-    """A cluster inside this process, for the results that `ctm` is compared with."""
-    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    return Client(processes=False, n_workers=1, threads_per_worker=1, **loopback)

@@ -12,6 +12,7 @@ import ctmcore
 from tests.flows.analyses import people, write_analysis
 
 
+@pytest.mark.processes
 def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "ctm_flows", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -20,12 +21,14 @@ def test_help_imports_nothing_slow():
     assert not imported & {"numpy", "prefect", "dask", "pydantic", "rich"}
 
 
+@pytest.mark.processes
 def test_importing_the_flows_switches_prefects_telemetry_off(monkeypatch):
     monkeypatch.delenv("DO_NOT_TRACK", raising=False)
     code = "import os, ctm_flows; print(os.environ['DO_NOT_TRACK'])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 
 
+@pytest.mark.processes
 def test_an_unforeseen_failure_keeps_its_traceback_in_a_file(call, monkeypatch, tmp_path):
     def fail(run):
         subprocess.run([sys.executable, "-c", "import sys; print('noise', file=sys.stderr)"])
@@ -92,13 +95,14 @@ def test_export_and_report(call, small_run):
     assert "by_age" in Path("page.html").read_text()
 
 
-def test_predict_agrees_with_the_saved_model(ctm, small_run, tmp_path):
+def test_predict_agrees_with_the_saved_model(call, client, small_run, tmp_path):
     new = people(rows=30, seed=5)
     new.to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
     options = ["--quantiles", 0.2, "--thresholds", 30, "--keep", "id", "--decimal", ","]
-    with ctm("predict", small_run, "new.csv", *options, "--workers", 1) as driver:
-        assert driver.finish() == 0, driver.stderr
-        assert "Wrote 30 rows" in driver.stdout
+    options += ["--address", client.scheduler.address]
+    status, output = call("predict", small_run, "new.csv", *options)
+    assert status == 0, output
+    assert "Wrote 30 rows" in output
     scored = pd.read_csv(tmp_path / "new-predictions.csv")
     expected = ctmcore.load(small_run / "model.ctm").predict_distribution(new)
     assert scored["id"].equals(new["id"])

@@ -9,7 +9,7 @@ import pytest
 
 import ctm_pipeline
 from tests.flows import hang
-from tests.flows.analyses import result_files, threads, write_analysis
+from tests.flows.analyses import result_files, write_analysis
 from tests.processes import dask_scheduler, dask_workers
 
 # Four blocks in each stage.
@@ -50,10 +50,9 @@ def analysis(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(analysis):
+def undisturbed(analysis, client):
     out = analysis.with_name("undisturbed")
-    with threads() as client:
-        ctm_pipeline.run(analysis, out, client)
+    ctm_pipeline.run(analysis, out, client)
     return out
 
 
@@ -91,7 +90,7 @@ def test_a_worker_is_killed_in_each_stage(ctm, prefect_api, analysis, undisturbe
 
 
 def test_the_driver_is_killed_in_each_stage(
-    ctm, call, prefect_api, analysis, undisturbed, tmp_path
+    ctm, call, call_flow, prefect_api, analysis, undisturbed, tmp_path
 ):
     run, before = tmp_path / "run", {}
     command = ("run", analysis, "--out", run, "--workers", 1)
@@ -106,8 +105,8 @@ def test_the_driver_is_killed_in_each_stage(
         assert not (run / "results.zarr").exists()
         assert f"{run}: interrupted" in call("status", run)[1]
 
-    with ctm(*command, api=prefect_api) as driver:
-        assert driver.finish() == 0, driver.stderr
+    status, output = call_flow("run", analysis, "--out", run)
+    assert status == 0, output
     assert result_files(run) == result_files(undisturbed)
     assert_untouched(run, before)
     stages = {
@@ -116,7 +115,9 @@ def test_the_driver_is_killed_in_each_stage(
     assert all(stages[name]["reused"] >= len(blocks) for name, blocks in before.items())
 
 
-def test_ctrl_c_ends_every_process_and_a_rival_run_is_refused(ctm, call, analysis, tmp_path):
+def test_ctrl_c_ends_every_process_and_a_rival_run_is_refused(
+    ctm, call, call_flow, analysis, tmp_path
+):
     run = tmp_path / "run"
     with ctm(
         "run", analysis, "--out", run, "--workers", 2, env=hang.environment(tmp_path)
@@ -125,9 +126,9 @@ def test_ctrl_c_ends_every_process_and_a_rival_run_is_refused(ctm, call, analysi
         sockets = [s for p in [driver.process, *driver.descendants()] for s in p.net_connections()]
         assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
         assert f"running (process {driver.process.pid}" in call("status", run)[1]
-        with ctm("run", analysis, "--out", run) as rival:
-            assert rival.finish() == 1
-            assert "Another run" in rival.stderr
+        status, output = call_flow("run", analysis, "--out", run)
+        assert status == 1
+        assert "Another run" in output
 
         os.killpg(driver.process.pid, signal.SIGINT)  # as a terminal does
         assert driver.finish() == 1
@@ -137,7 +138,7 @@ def test_ctrl_c_ends_every_process_and_a_rival_run_is_refused(ctm, call, analysi
 
 def test_ctrl_c_while_workers_start_gives_no_traceback(ctm, analysis, tmp_path):
     with ctm("run", analysis, "--out", tmp_path / "run", "--workers", 1) as driver:
-        driver.until(lambda: len(driver.descendants()) > 1, "a worker's process")
+        driver.until(lambda: "starting workers" in driver.stdout, "the workers to start")
         os.killpg(driver.process.pid, signal.SIGINT)
         assert driver.finish() == 1
         assert driver.stderr == "Interrupted. Run the same command again to resume.\n"

@@ -1,14 +1,16 @@
 import errno
 import json
+import time
 
 import pytest
 from distributed import KilledWorker
 
-from ctm_flows.flows import may_pass
+from ctm_flows.flows import may_pass, run_analysis
 from ctm_pipeline.base.errors import RunError, RunLocked, StorageError
+from ctm_pipeline.stages import schedule
 from ctmcore.base.errors import InputError
 from tests.flows.analyses import result_files, write_analysis
-from tests.processes import Program
+from tests.processes import wait_until
 
 
 def caused(error, cause):
@@ -32,29 +34,25 @@ def test_only_what_may_pass_is_retried(error, expected):
     assert may_pass(error) is expected
 
 
-FLAKY = """
-from ctm_flows import flows
-from ctm_pipeline.stages import cubes
+@pytest.mark.usefixtures("reporting")
+def test_the_flow_retries_a_stage(client, prefect_api, small_run, tmp_path, monkeypatch):
+    sound, failures = schedule.cubes, [ConnectionResetError()]
 
-sound, failures = cubes.cubes, [ConnectionResetError()]
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return sound(*arguments)
 
-def flaky(run):
-    if failures:
-        raise failures.pop()
-    sound(run)
+    monkeypatch.setattr(schedule, "cubes", flaky)
+    analysis, out = write_analysis(tmp_path), tmp_path / "run"
+    state = run_analysis(str(analysis), str(out), None, client.scheduler.address, return_state=True)
+    assert state.is_completed()
 
-if __name__ == "__main__":
-    cubes.cubes = flaky
-    flows.run_analysis("bmi.toml", "run", workers=1)
-"""
+    def is_logged():
+        time.sleep(0.2)
+        within = {"logs": {"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}}}
+        return "Retry 1/2" in prefect_api.post("/logs/filter", json=within).text
 
-
-def test_the_flow_retries_a_stage(prefect_api, unconfigured, small_run, tmp_path):
-    write_analysis(tmp_path)
-    (tmp_path / "flaky.py").write_text(FLAKY)
-    environment = unconfigured | {"PREFECT_API_URL": str(prefect_api.base_url).rstrip("/")}
-    with Program("flaky", cwd=tmp_path, env=environment) as program:
-        assert program.finish() == 0, program.stderr
-        assert "Retry 1/2" in program.stderr
-    assert result_files(tmp_path / "run") == result_files(small_run)
-    assert json.loads((tmp_path / "run/run.json").read_text())["error"] is None
+    wait_until(is_logged, "the server to log the retry", seconds=60)
+    assert result_files(out) == result_files(small_run)
+    assert json.loads((out / "run.json").read_text())["error"] is None

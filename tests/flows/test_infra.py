@@ -41,6 +41,7 @@ def test_compose_publishes_only_prefect_on_loopback_with_a_password():
     assert ":?" in services["postgres"]["environment"]["POSTGRES_PASSWORD"]
 
 
+@pytest.mark.processes
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
 def test_compose_accepts_the_stack(monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "a")

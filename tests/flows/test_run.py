@@ -5,6 +5,7 @@ import shutil
 import socket
 
 import pytest
+from prefect.settings import temporary_settings
 
 from tests.flows.analyses import SMALL, result_files, write_analysis
 from tests.processes import wait_until
@@ -38,12 +39,12 @@ def test_with_nothing_configured(ctm, call, small_run, closed_port, tmp_path):
     assert (status, again) == (0, f"Nothing to do: {run} is complete and up to date.\n\n{summary}")
 
 
-def test_stages_and_a_summary_show_in_prefect(ctm, prefect_api, tmp_path):
+def test_stages_and_a_summary_show_in_prefect(call_flow, prefect_api, tmp_path):
     write_analysis(tmp_path, sexes=("<script>", "[/b]"))
-    with ctm("run", "bmi.toml", "--out", "{run}", "--workers", 1, api=prefect_api) as driver:
-        assert driver.finish() == 0, driver.stderr
-        assert "<script>" in driver.stdout
-        assert "[/b]" in driver.stdout
+    status, output = call_flow("run", "bmi.toml", "--out", "{run}")
+    assert status == 0, output
+    assert "<script>" in output
+    assert "[/b]" in output
 
     def search(kind, **criteria):
         return prefect_api.post(f"/{kind}/filter", json=criteria).json()
@@ -64,7 +65,7 @@ def test_stages_and_a_summary_show_in_prefect(ctm, prefect_api, tmp_path):
     wait_until(recorded, "the server to record each stage", seconds=120)
 
 
-def test_damage_is_reported_and_repaired(ctm, call, prefect_api, small_run, tmp_path):
+def test_damage_is_reported_and_repaired(call, call_flow, small_run, tmp_path):
     run = shutil.copytree(small_run, tmp_path / "run")
     assert call("status", run)[0] == 0
     shard = next(run.glob("work/*/trees/shard-00000"))
@@ -79,16 +80,16 @@ def test_damage_is_reported_and_repaired(ctm, call, prefect_api, small_run, tmp_
     assert f"{shard.relative_to(run)} is damaged" in output
     assert f"{chunk.relative_to(run)} is missing" in output
     analysis = small_run.with_name("bmi.toml")
-    with ctm("run", analysis, "--out", run, "--workers", 1, api=prefect_api) as driver:
-        assert driver.finish() == 0, driver.stderr
+    status, output = call_flow("run", analysis, "--out", run)
+    assert status == 0, output
     assert result_files(run) == result_files(small_run)
     assert call("status", run)[0] == 0
 
 
-def test_a_rerun_is_identical_and_refuses_changed_data(ctm, call, prefect_api, small_run, tmp_path):
-    with ctm("rerun", small_run, "--out", "again", "--workers", 1, api=prefect_api) as driver:
-        assert driver.finish() == 0, driver.stderr
-        assert "are identical" in driver.stdout
+def test_a_rerun_is_identical_and_refuses_changed_data(call, call_flow, small_run, tmp_path):
+    status, output = call_flow("rerun", small_run, "--out", "again")
+    assert status == 0, output
+    assert "are identical" in output
     assert result_files(tmp_path / "again") == result_files(small_run)
 
     write_analysis(tmp_path, seed=1)
@@ -98,13 +99,16 @@ def test_a_rerun_is_identical_and_refuses_changed_data(ctm, call, prefect_api, s
     assert not (tmp_path / "changed").exists()
 
 
-def test_an_unreachable_prefect_server_is_named_without_its_password(ctm, closed_port, tmp_path):
-    url = {"PREFECT_API_URL": f"http://me:hunter2@127.0.0.1:{closed_port}/api"}
-    with ctm("run", write_analysis(tmp_path), env=url | {"TMPDIR": str(tmp_path)}) as driver:
-        assert driver.finish() == 1
-        assert f"Cannot reach the Prefect server at 127.0.0.1:{closed_port}/api" in driver.stderr
-        assert "hunter2" not in driver.stderr
-        assert "Traceback" not in driver.stderr
+def test_an_unreachable_prefect_server_is_named_without_its_password(
+    call, closed_port, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with temporary_settings({"api.url": f"http://me:hunter2@127.0.0.1:{closed_port}/api"}):
+        status, output = call("run", write_analysis(tmp_path))
+    assert status == 1
+    assert f"Cannot reach the Prefect server at 127.0.0.1:{closed_port}/api" in output
+    assert "hunter2" not in output
+    assert "Traceback" not in output
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,13 @@ import signal
 import time
 
 import pytest
+from prefect.settings import temporary_settings
 
 from tests.flows.analyses import people, result_files, write_analysis
 
 
 def test_a_schedule_picks_up_changed_data_and_rests_otherwise(
-    ctm, prefect_api, small_run, tmp_path
+    ctm, client, prefect_api, small_run, tmp_path
 ):
     write_analysis(tmp_path)
     (tmp_path / "flows").mkdir()
@@ -32,7 +33,7 @@ def test_a_schedule_picks_up_changed_data_and_rests_otherwise(
         return runs
 
     # Cron's finest step is a minute. This interval only saves waiting.
-    command = ["schedule", "bmi.toml", "--interval", 5, "--workers", 1]
+    command = ["schedule", "bmi.toml", "--interval", 5, "--address", client.scheduler.address]
     with ctm(*command, api=prefect_api, env={"PREFECT_RUNNER_POLL_FREQUENCY": "1"}) as served:
         served.until(ended_runs, "the first run")
         first = latest()
@@ -65,11 +66,12 @@ def test_cron_and_its_time_zone_reach_the_server(ctm, prefect_api, tmp_path):
         return found.is_success and found.json()
 
     write_analysis(tmp_path)
-    with ctm("schedule", "bmi.toml", *when, api=prefect_api) as served:
+    with ctm("schedule", "bmi.toml", *when, "--workers", 3, api=prefect_api) as served:
         found = served.until(deployment, "the deployment")
     schedule = found["schedules"][0]["schedule"]
     assert (schedule["cron"], schedule["timezone"]) == ("0 2 29 2 *", "Europe/Zurich")
     assert found["parameters"]["analysis"] == str(tmp_path / "bmi.toml")
+    assert found["parameters"]["workers"] == 3
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,8 @@ def test_a_bad_schedule_is_refused(call, tmp_path, options, complaint):
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_schedule_without_a_server_says_how_to_start_one(ctm, tmp_path):
-    with ctm("schedule", write_analysis(tmp_path), "--cron", "0 2 * * *") as served:
-        assert served.finish() == 2
-        assert "prefect server start" in served.stderr
+def test_a_schedule_without_a_server_says_how_to_start_one(call, tmp_path):
+    with temporary_settings({"api.url": None}):
+        status, output = call("schedule", write_analysis(tmp_path), "--cron", "0 2 * * *")
+    assert status == 2
+    assert "prefect server start" in output
