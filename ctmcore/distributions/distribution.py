@@ -39,6 +39,9 @@ class Status(IntFlag):
     FLAT_TAIL = 32
 
 
+FLAGS = tuple(str(flag.name).lower() for flag in Status)
+
+
 @stored("Distribution")
 @dataclass(frozen=True, eq=False, repr=False)
 class Distribution:

@@ -20,13 +20,13 @@ class Patterns:
     pool: sparse.csr_array
 
     @classmethod
-    def find(cls, frame: pd.DataFrame, cell: np.ndarray) -> "Patterns":
-        """The patterns of the rows that lie in a cell, which is any but -1."""
-        inside = np.flatnonzero(cell >= 0)
+    def find(cls, frame: pd.DataFrame, members: sparse.csr_array) -> "Patterns":
+        """The patterns of the rows that `members` (cells × rows) marks in each cell."""
+        cell, rows = members.nonzero()
         # Factors sort first, so that a systematic sample is balanced in as much as possible.
         columns = sorted((frame[name] for name in frame), key=lambda data: not is_factor(data))
-        keys = [cell, *(_sort_key(data) for data in columns)]
-        order = inside[np.lexsort([key[inside] for key in reversed(keys)])]
+        keys = [cell, *(_sort_key(data)[rows] for data in columns)]
+        order = np.lexsort(keys[::-1])
         is_new = np.zeros(len(order), dtype=bool)
         is_new[:1] = True
         for key in keys:
@@ -34,10 +34,10 @@ class Patterns:
             is_new[1:] |= in_order[1:] != in_order[:-1]
         starts = np.flatnonzero(is_new)
         pool = sparse.csr_array(
-            (np.ones(len(order)), order, np.append(starts, len(order))),
-            shape=(len(starts), len(cell)),
+            (np.ones(len(order)), rows[order], np.append(starts, len(order))),
+            shape=(len(starts), len(frame)),
         )
-        return cls(order[starts], cell[order[starts]], pool)
+        return cls(rows[order[starts]], cell[order[starts]], pool)
 
     def __len__(self) -> int:
         return len(self.first)

@@ -21,6 +21,9 @@ from ctmcore.inference.observation import draw_responses
 Evaluate = Callable[[Any, np.ndarray | None], Mapping]
 """Figures from a fitted estimator and, if they differ from the sampling weights, its weights."""
 
+Part = Callable[[Any, Training, Any, Evaluate, int, int], Replicate | str]
+"""One replicate, from the model, its rows, what all parts share, the seed and the part's number."""
+
 FIT_FAILURES = (InputError, ArithmeticError, np.linalg.LinAlgError)
 """What an unlucky replicate can raise, such as a response that came out constant."""
 
@@ -39,33 +42,8 @@ class Variance(Protocol):
     def prepare(self, model: Any, rows: Training) -> Any:
         """What all parts share, in a form that can be stored."""
 
-    def part(
-        self, model: Any, rows: Training, shared: Any, evaluate: Evaluate, seed: int, number: int
-    ) -> Replicate | str: ...
-
-
-@dataclass(frozen=True)
-class ParametricBootstrap:
-    parts: int
-    design: None = None
-
-    def prepare(self, model: Any, rows: Training) -> Distribution:
-        return parametric_source(model, rows)
-
-    def part(self, *arguments: Any) -> Replicate | str:
-        return parametric_replicate(*arguments)
-
-
-@dataclass(frozen=True)
-class DesignBootstrap:
-    parts: int
-    design: Design
-
-    def prepare(self, model: Any, rows: Training) -> Design:
-        return self.design
-
-    def part(self, *arguments: Any) -> Replicate | str:
-        return design_replicate(*arguments)
+    @property
+    def part(self) -> Part: ...
 
 
 def family_of(model: Any, training: Training) -> Family:
@@ -112,6 +90,26 @@ def design_replicate(
     except FIT_FAILURES as error:
         return str(error)
     return Replicate(evaluate(refitted, weights), design.magnification(number))
+
+
+@dataclass(frozen=True)
+class ParametricBootstrap:
+    parts: int
+    design: None = None
+    part = staticmethod(parametric_replicate)
+
+    def prepare(self, model: Any, rows: Training) -> Distribution:
+        return parametric_source(model, rows)
+
+
+@dataclass(frozen=True)
+class DesignBootstrap:
+    parts: int
+    design: Design
+    part = staticmethod(design_replicate)
+
+    def prepare(self, model: Any, rows: Training) -> Design:
+        return self.design
 
 
 def design_for(model: Any, design: Design) -> Design:

@@ -12,6 +12,7 @@ from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
 from ctmcore.base.formatting import level_name
+from ctmcore.figures.statistics import STATISTICS, Exceedance, Quantile, Statistic
 
 MAX_ROWS = 18
 MAX_CUBES = 4
@@ -65,7 +66,7 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
     rows, is_marked = [], False
     for positions in itertools.product(*_shown_positions(cube, axes)):
         cell = cube.isel(dict(zip(axes, positions, strict=True)))
-        figures = [_figure(cell.isel(where), variable) for variable, where in columns.values()]
+        figures = [_figure(cell.isel(where), statistic) for statistic, where in columns.values()]
         is_marked |= any("*" in figure for figure in figures)
         rows.append([*(level_name(cell[axis].item()) for axis in axes), *figures])
 
@@ -86,18 +87,19 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
 
 def _figure_columns(
     cube: xr.Dataset, quantiles: int, thresholds: int
-) -> dict[str, tuple[str, dict[str, int]]]:
-    """By heading: the variable, and its position along the quantiles or thresholds."""
+) -> dict[str, tuple[type[Statistic], dict[str, int]]]:
+    """By heading: the statistic, and its position along the quantiles or thresholds."""
     levels = cube["quantile"].values
     central = int(np.argmin(abs(levels - 0.5)))
     chosen = {central} if quantiles == 1 else {0, central, len(levels) - 1}
-    columns = {
-        "median" if levels[i] == 0.5 else f"{100 * levels[i]:g}%": ("value", {"quantile": i})
-        for i in sorted(chosen)
+    columns: dict[str, tuple[type[Statistic], dict[str, int]]] = {
+        Quantile.heading(levels[i]).lower(): (Quantile, {"quantile": i}) for i in sorted(chosen)
     }
     if "exceedance" in cube:
         for i, threshold in enumerate(cube["threshold"].values[:thresholds].tolist()):
-            columns[f"P(> {level_name(threshold)})"] = ("exceedance", {"threshold": i})
+            columns[f"P(> {level_name(threshold)})"] = (Exceedance, {"threshold": i})
+    for name in cube.attrs["cube"].get("figures", ()):
+        columns[name.replace("_", " ")] = (STATISTICS[name], {})
     return columns
 
 
@@ -113,12 +115,16 @@ def _shown_positions(cube: xr.Dataset, axes: list[str]) -> list[list[int]]:
     ]
 
 
-def _figure(cell: xr.Dataset, variable: str) -> str:
+def _figure(cell: xr.Dataset, statistic: type[Statistic]) -> str:
+    variable = statistic.variable
+
     def text(name: str) -> str:
         value = cell[name].item()
         if isinstance(value, str):
             return value or "-"
-        return f"{value:.1%}" if variable == "exceedance" and np.isfinite(value) else _number(value)
+        return (
+            f"{value:.1%}" if statistic.unit == "share" and np.isfinite(value) else _number(value)
+        )
 
     shown = text(variable)
     if shown == "-":

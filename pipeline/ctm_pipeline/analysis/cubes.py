@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from ctm_pipeline.base.section import Section
+from ctmcore.base.limits import MAX_CELLS
+from ctmcore.figures.statistics import figure_named
 
-MAX_CELLS = 250_000
 MAX_FIGURES = 10_000_000
 """Cells times quantiles and thresholds, in one cube."""
 MAX_QUERIES = 100_000_000
@@ -41,6 +42,7 @@ def _group_name(name: str) -> str:
 Value = Annotated[Any, AfterValidator(_plain_value)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 Probabilities = Annotated[tuple[Probability, ...], Field(min_length=1), AfterValidator(_distinct)]
+FigureName = Annotated[str, AfterValidator(lambda name: figure_named(name).name)]
 CubeName = Annotated[str, AfterValidator(_group_name)]
 
 
@@ -111,6 +113,7 @@ class CubeSpec(Section):
     quantiles: Probabilities = (0.1, 0.25, 0.5, 0.75, 0.9)
     thresholds: Annotated[tuple[Value, ...], AfterValidator(_distinct)] = ()
     mean: bool | None = None
+    figures: tuple[FigureName, ...] = ()
     at: dict[str, Value] = Field(default_factory=dict)
     rows: int | None = Field(default=None, ge=1)
     min_rows: float = Field(default=30, ge=0)

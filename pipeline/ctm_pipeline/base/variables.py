@@ -3,15 +3,10 @@
 import re
 from collections.abc import Collection, Iterable
 
-FIGURES = {"value": ("quantile",), "exceedance": ("threshold",), "mean": (), "effect": ("term",)}
-"""The estimates, each with the dimensions that follow the cube's axes."""
+from ctmcore.figures.statistics import STATISTICS
 
 MEANINGS = {
-    "value": "Quantile of the response",
     "code": "Position of the quantile among the levels, from 0",
-    "exceedance": "Probability that the response is above the threshold",
-    "mean": "Mean of the response",
-    "effect": "Shift coefficient, averaged over the cell",
     "fits": "Number of distributions averaged in the cell",
     "flagged": "Number of the cell's distributions with each flag",
     "extrapolated": "The quantile lies outside the range of the observed responses",
@@ -22,8 +17,8 @@ MEANINGS = {
 }
 
 _DIMENSIONS = ("quantile", "threshold", "term", "flag")
-_BAND = re.compile(rf"({'|'.join([*FIGURES, 'code'])})_(se|(simultaneous_)?(lower|upper))")
-_RESERVED = frozenset([*MEANINGS, *_DIMENSIONS, "band_status", "zarr.json"])
+_ALWAYS_RESERVED = ("value", "code", "exceedance", "mean", "effect")
+_SUFFIX = re.compile(r"(_se|(_simultaneous)?_(lower|upper))$")
 # Each array is a folder, on any file system and in any object store.
 _UNSAFE = re.compile(r'[/\\:*?"<>|#%\x00-\x1f]|^[._]+|[. ]+$')
 _LONGEST = 60
@@ -42,8 +37,15 @@ def array_names(columns: Iterable[str], reserved: Collection[str] = ()) -> list[
     return names
 
 
-def axis_names(columns: list[str]) -> list[str]:
-    """`array_names` that also keep clear of a cube's own arrays."""
-    bands = [column for column in columns if _BAND.fullmatch(column.casefold())]
-    ends = [f"{name}_{end}" for name in array_names(columns, _RESERVED) for end in ("from", "to")]
-    return array_names(columns, [*_RESERVED, *bands, *ends])
+def axis_names(columns: list[str], figures: Collection[str] = ()) -> list[str]:
+    """`array_names` that also keep clear of the arrays of a cube with these `figures`."""
+    estimates = [*_ALWAYS_RESERVED, *(STATISTICS[name].variable for name in figures)]
+    own = [*estimates, *MEANINGS, *_DIMENSIONS, "band_status", "zarr.json"]
+    bands = [column for column in columns if estimate_of(column.casefold()) in estimates]
+    ends = [f"{name}_{end}" for name in array_names(columns, own) for end in ("from", "to")]
+    return array_names(columns, [*own, *bands, *ends])
+
+
+def estimate_of(variable: object) -> str:
+    """The estimate that a variable belongs to, such as "mean" for "mean_se"."""
+    return _SUFFIX.sub("", str(variable))

@@ -12,6 +12,7 @@ from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables.reading import DATE_ADVICE
 from ctmcore.base.errors import InputError
+from ctmcore.figures.patterns import is_factor
 
 MAX_NUMERIC_LEVELS = 1_000
 """More distinct numbers than this are a measurement, of which "levels" is surely a mistake."""
@@ -68,10 +69,6 @@ class Axis:
         numbers = data.to_numpy()
         bands = np.searchsorted(self.breaks[:-1], numbers, side="right") - 1
         return np.where(numbers <= self.breaks[-1], bands, -1)
-
-
-def is_factor(data: pd.Series) -> bool:
-    return isinstance(data.dtype, pd.CategoricalDtype)
 
 
 def covariate(column: str, dataset: Dataset) -> pd.Series:

@@ -5,20 +5,23 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
-from ctm_pipeline.base.variables import FIGURES, MEANINGS
+from ctm_pipeline.base.variables import MEANINGS, estimate_of
 from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.cubes.cube import Cube
-from ctm_pipeline.cubes.figures import FLAGS, Arrays
 from ctm_pipeline.dataset import Dataset
 from ctmcore.data.response import Response
+from ctmcore.distributions.distribution import FLAGS
+from ctmcore.figures.request import Arrays
+from ctmcore.figures.statistics import statistics_among
 
 EMPTY = "no rows of the data lie in this cell"
 THIN = "the effective sample size is below {:g}"
 
 # A few flagged fits among many hardly move a cell. `flagged` counts them all the same.
 _NOTABLE_SHARE = 0.05
-_TRAILING = {**FIGURES, "extrapolated": ("quantile",), "flagged": ("flag",)}
+_TRAILING = {"extrapolated": "quantile", "flagged": "flag"}
 _FLAG_WORDS = {
     "not_converged": "rest on fits that did not converge",
     "too_little_data": "rest on fits with too little data",
@@ -40,36 +43,36 @@ def labelled(
     if cube.spec.kind != "profile":
         attributes["rows_averaged"] = int(arrays["fits"].max())
         attributes["rows_sampled"] = cube.is_sampled
-    if cube.cell_of is not None:
-        arrays |= _domain_sizes(cube, cube.cell_of, dataset)
-        attributes["rows_in_no_cell"] = int(np.count_nonzero(cube.cell_of < 0))
+    if cube.members is not None:
+        arrays |= _domain_sizes(cube, cube.members, dataset)
+        attributes["rows_in_no_cell"] = int(np.count_nonzero(cube.members.sum(axis=0) == 0))
 
+    points = {each.dim: each.points for each in cube.request.statistics if each.dim}
     labels = {
-        "quantile": np.array(cube.request.quantiles),
-        "threshold": np.array(cube.request.thresholds, dtype=object if cube.is_ordinal else float),
-        "term": np.array(terms, dtype=object),
-        "flag": np.array(FLAGS, dtype=object),
+        dim: np.array(values, dtype=object if any(isinstance(v, str) for v in values) else float)
+        for dim, values in (points | {"term": terms, "flag": FLAGS}).items()
     }
-    groups = {cube.path: _dataset(arrays, cube.axes, labels, attributes)}
-    figures = cube.figures(arrays)
-    for contrast in cube.contrasts:
-        path, axis = cube.contrast_path(contrast), cube.axes[contrast.axis]
-        differences = {name: array for (group, name), array in figures.items() if group == path}
+    groups = {cube.path(): _dataset(arrays, cube.axes, labels, attributes)}
+    figures = cube.request.figures(arrays)
+    for contrast in cube.request.contrasts:
+        axis = cube.axes[contrast.axis]
+        differences = {
+            name: array for (group, name), array in figures.items() if group == contrast.name
+        }
         if "thin" in arrays:
-            pair = [contrast.first, contrast.second]
-            rows, thin = (arrays[name].take(pair, contrast.axis) for name in ("rows", "thin"))
-            differences["rows"] = np.asarray(rows.sum(contrast.axis))
-            differences |= _doubts(cube, rows.min(contrast.axis) == 0, thin.any(contrast.axis))
+            rows, thin = (contrast.sides(arrays[name]) for name in ("rows", "thin"))
+            differences["rows"] = np.asarray(rows.sum(axis=0))
+            differences |= _doubts(cube, rows.min(axis=0) == 0, thin.any(axis=0))
         level, minus = axis.values[[contrast.first, contrast.second]].tolist()
         about = attributes | {"column": axis.column, "level": level, "minus": minus}
         others = tuple(other for other in cube.axes if other is not axis)
-        groups[path] = _dataset(differences, others, labels, about)
+        groups[cube.path(contrast.name)] = _dataset(differences, others, labels, about)
     return groups
 
 
 def with_levels(cube: xr.Dataset, levels: tuple) -> xr.Dataset:
     """An ordinal cube whose quantiles are levels; their positions move to `code`."""
-    names = [str(name) for name in cube.data_vars if str(name).split("_")[0] == "value"]
+    names = [str(name) for name in cube.data_vars if estimate_of(name) == "value"]
     cube = cube.rename({name: name.replace("value", "code") for name in names})
     choices = np.array([*levels, ""], dtype=object)
     for name in names:
@@ -108,9 +111,16 @@ def _dataset(
     arrays: Arrays, axes: tuple[Axis, ...], labels: Arrays, attributes: dict[str, Any]
 ) -> xr.Dataset:
     dims = [axis.name for axis in axes]
+    statistics = statistics_among(arrays)
+    trailing = _TRAILING | {each.variable: each.dim for each in statistics if each.dim}
+    meanings = MEANINGS | {each.variable: each.meaning for each in statistics}
     dataset = xr.Dataset(
         {
-            name: ([*dims, *_TRAILING.get(name, ())], array, {"long_name": MEANINGS[name]})
+            name: (
+                [*dims, *filter(None, [trailing.get(name)])],
+                array,
+                {"long_name": meanings[name]},
+            )
             for name, array in arrays.items()
         },
         attrs={"axes": dims, **attributes},
@@ -131,14 +141,11 @@ def _extrapolated(quantiles: np.ndarray, response: Response) -> np.ndarray:
     return (quantiles < least) | (quantiles > most)
 
 
-def _domain_sizes(cube: Cube, cell_of: np.ndarray, dataset: Dataset) -> Arrays:
-    inside = cell_of >= 0
-    weights = dataset.row_weights[inside] / dataset.row_weights.max()
-    rows, total, squares = (
-        np.bincount(cell_of[inside], summed, cube.size).reshape(cube.shape)
-        for summed in (None, weights, weights**2)
-    )
-    effective = np.divide(total**2, squares, out=np.zeros(cube.shape), where=rows > 0)
+def _domain_sizes(cube: Cube, members: sparse.csr_array, dataset: Dataset) -> Arrays:
+    shape, weights = cube.request.shape, dataset.row_weights / dataset.row_weights.max()
+    rows = np.diff(members.indptr).astype(np.int64).reshape(shape)
+    total, squares = ((members @ summed).reshape(shape) for summed in (weights, weights**2))
+    effective = np.divide(total**2, squares, out=np.zeros(shape), where=rows > 0)
     doubts = _doubts(cube, rows == 0, effective < cube.spec.min_rows)
     return {"rows": rows, "effective_rows": effective, **doubts}
 

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ctm_pipeline.analysis import Analysis
-from ctm_pipeline.analysis.cubes import MAX_CELLS, MAX_FIGURES, MAX_QUERIES, CubeSpec
+from ctm_pipeline.analysis.cubes import MAX_FIGURES, MAX_QUERIES, CubeSpec
 from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.base.variables import axis_names
 from ctm_pipeline.cubes.axes import Axis, typed_value
-from ctm_pipeline.cubes.cube import Contrast, Cube
-from ctm_pipeline.cubes.figures import Request
+from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import ColumnInfo
 from ctmcore.base.errors import InputError
+from ctmcore.base.limits import MAX_CELLS
 from ctmcore.figures.patterns import Patterns, typical_value
+from ctmcore.figures.populations import Averages, cross
+from ctmcore.figures.request import Contrast, Request
+from ctmcore.figures.statistics import Effect, Statistic, choose_statistics
 
 # Unless `rows` is given, a cube's cells share this many queries, within the bounds for one cell.
 QUERY_BUDGET = {"partial": 100_000, "domain": 200_000}
@@ -42,15 +46,15 @@ def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
 
 def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
     spec = analysis.cubes[name]
-    names = axis_names(list(spec.over))
+    names = axis_names(list(spec.over), spec.figures)
     axes = tuple(
         Axis.resolve(axis_name, column, axis, dataset)
         for axis_name, (column, axis) in zip(names, spec.over.items(), strict=True)
     )
-    request = _request(spec, analysis, dataset)
-    size = prod(len(axis) for axis in axes)
+    statistics, shape = _statistics(spec, analysis, dataset), tuple(map(len, axes))
+    size = prod(shape)
     _refuse_beyond(size, MAX_CELLS, "cells", "Take fewer axes or larger steps")
-    figures = size * (len(request.quantiles) + len(request.thresholds))
+    figures = size * sum(len(each.points) for each in statistics)
     _refuse_beyond(figures, MAX_FIGURES, "figures", "Take fewer cells, quantiles or thresholds")
 
     weights = dataset.row_weights
@@ -60,17 +64,15 @@ def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
         at |= {column: typical_value(dataset.X[column], weights) for column in free}
         free = []
 
-    cell_of = _domains(axes, dataset.X) if spec.kind == "domain" else None
-    if cell_of is None:
-        patterns = Patterns.find(dataset.X[free], np.zeros(len(dataset), dtype=np.int8))
+    members = _members(axes, dataset) if spec.kind == "domain" else None
+    if members is None:
+        patterns = Patterns.find(dataset.X[free], _members((), dataset))
         most = int(np.clip(QUERY_BUDGET["partial"] // size, FEWEST_ROWS, MOST_PARTIAL_ROWS))
-    else:
-        patterns = Patterns.find(dataset.X, cell_of)
-        most = _domain_rows(patterns)
-    sample = patterns.bounded(spec.rows or most, weights)
-    if cell_of is None:
+        sample = patterns.bounded(spec.rows or most, weights)
         starts = np.arange(size + 1) * len(sample)
     else:
+        patterns = Patterns.find(dataset.X, members)
+        sample = patterns.bounded(spec.rows or _domain_rows(patterns), weights)
         starts = np.searchsorted(sample.cell, np.arange(size + 1))
     _refuse_beyond(starts[-1], MAX_QUERIES, "rows to predict", "Take fewer cells or `rows`")
     if spec.store_weights:
@@ -80,33 +82,24 @@ def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
     base = dataset.X.take(sample.first).reset_index(drop=True)
     for column, value in at.items():
         base[column] = pd.Series([value] * len(base), dtype=base[column].dtype)
-    return Cube(
-        name=name,
-        spec=spec,
-        axes=axes,
-        request=request,
-        contrasts=tuple(_contrast(contrast, spec, axes, dataset) for contrast in spec.contrasts),
-        base=base,
-        pool=sample.pool,
-        base_weights=sample.pool @ weights,
-        starts=starts,
-        at=at,
-        is_sampled=len(sample) < len(patterns),
-        is_ordinal=dataset.response.kind == "ordinal",
-        cell_of=cell_of,
-    )
+    moves = {axis.column: axis.values for axis in axes if members is None}
+    population = Averages(base, sample.pool, sample.pool @ weights, starts, moves)
+    contrasts = tuple(_contrast(contrast, spec, axes, dataset) for contrast in spec.contrasts)
+    request = Request(statistics, shape, contrasts, bool(dataset.response.levels))
+    return Cube(name, spec, axes, request, population, at, len(sample) < len(patterns), members)
 
 
-def _request(spec: CubeSpec, analysis: Analysis, dataset: Dataset) -> Request:
+def _statistics(spec: CubeSpec, analysis: Analysis, dataset: Dataset) -> tuple[Statistic, ...]:
     response, info = dataset.response, dataset.columns[analysis.data.response.name]
-    if response.levels and spec.mean:
+    if response.levels and (spec.mean or "mean" in spec.figures):
         raise InputError("an ordinal response has no mean; its exceedances describe it in full")
     # The mean of right-censored times rests on a tail that nobody has seen.
     mean = bool(np.isfinite(response.upper).all()) if spec.mean is None else spec.mean
     thresholds = typed_thresholds(spec.thresholds, info) or response.levels[:-1]
+    figures = ["mean"] * (mean and not response.levels) + list(spec.figures)
+    chosen = choose_statistics(response, spec.quantiles, thresholds, figures)
     # Effects that are the same in every cell have their own table.
-    effects = analysis.model.traits.varying_effects
-    return Request(spec.quantiles, thresholds, mean and not response.levels, effects)
+    return (*chosen, Effect()) if analysis.model.traits.varying_effects else chosen
 
 
 def typed_thresholds(thresholds: Sequence[Any], response: ColumnInfo) -> tuple:
@@ -130,15 +123,12 @@ def _refuse_beyond(count: int, limit: int, what: str, advice: str) -> None:
         raise InputError(f"it has {count:,} {what}, and the limit is {limit:,}. {advice}.")
 
 
-def _domains(axes: tuple[Axis, ...], X: pd.DataFrame) -> np.ndarray:
-    """Each row's cell; -1 if it lies in none."""
-    cell = np.zeros(len(X), dtype=np.int64)
-    for axis in axes:
-        position = axis.locate(X[axis.column])
-        cell = np.where((cell >= 0) & (position >= 0), cell * len(axis) + position, -1)
-    if not (cell >= 0).any():
+def _members(axes: tuple[Axis, ...], dataset: Dataset) -> sparse.csr_array:
+    positions = [axis.locate(dataset.X[axis.column]) for axis in axes]
+    members = cross(positions, tuple(map(len, axes)), np.ones(len(dataset), dtype=bool), False)
+    if not members.nnz:
         raise InputError("no row of the data lies in any of its cells")
-    return cell
+    return members
 
 
 def _domain_rows(patterns: Patterns) -> int:

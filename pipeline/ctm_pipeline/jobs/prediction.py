@@ -15,7 +15,6 @@ from scipy.special import ndtr
 from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.base.notices import notify
 from ctm_pipeline.cluster.workers import Workers
-from ctm_pipeline.cubes.figures import FLAGS
 from ctm_pipeline.cubes.resolve import typed_thresholds
 from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.dataset.new_rows import NewRows, read_new_rows
@@ -31,7 +30,7 @@ from ctm_pipeline.tables.reading import Reading
 from ctmcore.base.errors import InputError
 from ctmcore.data.features import Column
 from ctmcore.data.response import Response
-from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.distribution import FLAGS, Distribution
 
 _BLOCK_ROWS = 10_000
 

@@ -27,7 +27,7 @@ def weights(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
     """Each block holds the data and indices of some queries' weights, and how many each has."""
 
     def arguments(cube: Cube, queries: np.ndarray) -> tuple:
-        return (predictor(inputs, tasks).row_weights(cube.rows(queries)),)
+        return (predictor(inputs, tasks).row_weights(cube.population.rows(queries)),)
 
     blocks: dict[str, dict[Block, Arguments]] = {}
     for name, cube in inputs.cubes.items():

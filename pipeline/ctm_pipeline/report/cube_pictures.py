@@ -12,6 +12,7 @@ from ctm_pipeline.report.parts import Picture, picture, spread
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
 from ctmcore.base.formatting import level_name
+from ctmcore.figures.statistics import STATISTICS, statistics_among
 
 _MOST_PANELS = 12
 _MOST_LEVELS_ACROSS = 12
@@ -40,10 +41,13 @@ def pictures(study: Study, cube: xr.Dataset) -> Iterator[Picture]:
     if "effect" in cube:
         subject = "The shift coefficient. A positive shift means larger responses."
         yield from _picture(study, cube, "effect", "term", difference + "Shift", subject)
+    for statistic in map(STATISTICS.__getitem__, cube.attrs["cube"].get("figures", ())):
+        name = f"{difference}{statistic.heading()}"
+        yield from _picture(study, cube, statistic.variable, None, name, f"{statistic.meaning}.")
 
 
 def _picture(
-    study: Study, cube: xr.Dataset, value: str, curves: str, name: str, caption: str
+    study: Study, cube: xr.Dataset, value: str, curves: str | None, name: str, caption: str
 ) -> Iterator[Picture]:
     axes = list(cube.attrs["axes"])
     labels = {axis: cube[axis].attrs["long_name"] for axis in axes}
@@ -58,8 +62,7 @@ def _picture(
     by: str | None = curves
 
     # Many thresholds make a curve of their own, such as a survival curve, for each group.
-    is_curve = curves == "threshold" and cube.sizes[curves] >= _FEWEST_FOR_A_CURVE
-    if is_curve and not study.is_ordinal:
+    if curves == "threshold" and cube.sizes[curves] >= _FEWEST_FOR_A_CURVE and not study.is_ordinal:
         x, by = curves, max(axes, key=lambda axis: cube.sizes[axis], default=None)
         labels[curves] = study.response
     if x is None or not cube[value].count():
@@ -103,7 +106,7 @@ def _picture(
                 (panel.axvline if is_long else panel.axhline)(0, color="black", linewidth=0.8)
             if x == "threshold" and "minus" not in cube.attrs:
                 panel.set_ylim(0, 1.02)
-            if value == "exceedance":
+            if statistics_among([value])[0].unit == "share":
                 (panel.xaxis if is_long else panel.yaxis).set_major_formatter(PercentFormatter(1))
 
     yield picture(size, caption, draw)

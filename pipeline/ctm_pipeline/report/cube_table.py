@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ import xarray as xr
 from ctm_pipeline.report.parts import Cell, Table, formatter, percent, round_positions, spread
 from ctm_pipeline.report.study import Study
 from ctmcore.base.formatting import level_name
+from ctmcore.figures.statistics import Statistic, statistics_among
 
 _MOST_ROWS = 24
 _ENDS_SHOWN = 6
@@ -41,15 +43,17 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
     shown = shown if ranked is None else ranked
     places = list(islice(np.ndindex(*(shown.sizes[axis] for axis in axes)), _MOST_ROWS))
     keys = [_axis_column(shown[axis], depth, places) for depth, axis in enumerate(axes)]
-    # Levels cannot be subtracted, so a contrast of an ordinal response has no quantiles.
-    quantiles = list(_quantiles(shown, places)) if "value" in cube else []
-    others = list(_others(study, shown, places))
+    quantiles: list[_Column] = []
+    others: list[_Column] = []
+    for statistic in statistics_among(cube.data_vars):
+        columns = quantiles if statistic.unit == "response" else others
+        columns += _figures(study, shown, statistic, places)
     rows = list(_sizes(shown, places))
 
     is_contrast = "minus" in cube.attrs
     subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
     notes = [f"Below each estimate is its {study.band} interval."] * bool(study.band)
-    if is_contrast and "exceedance" in cube:
+    if is_contrast and any(each.unit == "share" for each in statistics_among(cube.data_vars)):
         notes.append("Probabilities differ by percentage points.")
     if ranked is not None:
         notes.append(f"Shown are the {_ENDS_SHOWN} lowest and the {_ENDS_SHOWN} highest.")
@@ -67,9 +71,14 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
         yield _table(keys, [*quantiles, *others, *rows], [subject, *notes])
 
 
-def cube_formatter(cube: xr.Dataset, figure: str = "value") -> Callable[[float], str]:
+def cube_formatter(cube: xr.Dataset, statistic: type[Statistic]) -> Callable[[Any], str]:
     """Means are written like the quantiles beside them, and differences like their bands."""
-    names = ["effect"] if figure == "effect" else list(dict.fromkeys(["value", figure]))
+    if cube[statistic.variable].dtype.kind not in "iuf":
+        return lambda level: level or "–"
+    if statistic.unit == "share":
+        return percent
+    names = ["value"] * (statistic.unit == "response") + [statistic.variable]
+    names = list(dict.fromkeys(names))
     if "minus" in cube.attrs:
         names = [f"{name}_upper" if f"{name}_upper" in cube else name for name in names]
     return formatter(np.concatenate([cube[name].values.ravel() for name in names]))
@@ -114,25 +123,15 @@ def _axis_column(axis: xr.DataArray, depth: int, places: list[Place]) -> _Column
     return _Column(axis.attrs["long_name"], cells)
 
 
-def _quantiles(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
-    is_level = cube["value"].dtype.kind not in "iuf"
-    write = _level_or_dash if is_level else cube_formatter(cube)
-    for position, p in enumerate(cube["quantile"].values):
-        name = "Median" if p == 0.5 else f"{100 * p:g}%"
-        yield _Column(name, [_cell(cube, "value", write, place, position) for place in places])
-    if "mean" in cube:
-        write = cube_formatter(cube, "mean")
-        yield _Column("Mean", [_cell(cube, "mean", write, place) for place in places])
-
-
-def _others(study: Study, cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
-    for position, threshold in enumerate(cube["threshold"].values if "exceedance" in cube else ()):
-        name = f"{'Survival at' if study.is_survival else 'Above'} {level_name(threshold)}"
-        yield _Column(name, [_cell(cube, "exceedance", percent, each, position) for each in places])
-    for position, term in enumerate(cube["term"].values if "effect" in cube else ()):
-        write = cube_formatter(cube, "effect")
-        cells = [_cell(cube, "effect", write, place, position) for place in places]
-        yield _Column(f"Shift: {term}", cells)
+def _figures(
+    study: Study, cube: xr.Dataset, statistic: type[Statistic], places: list[Place]
+) -> Iterator[_Column]:
+    write, name = cube_formatter(cube, statistic), statistic.variable
+    for position, point in enumerate(cube[statistic.dim].values if statistic.dim else [None]):
+        heading, last = statistic.heading(point), [position] * bool(statistic.dim)
+        if study.is_survival and statistic.dim == "threshold":
+            heading = f"Survival at {level_name(point)}"
+        yield _Column(heading, [_cell(cube, name, write, place, *last) for place in places])
 
 
 def _sizes(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
@@ -145,10 +144,6 @@ def _sizes(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
         yield _Column("Rows", [Cell(mark + n) for mark, n in zip(marks, counts, strict=True)])
     elif any(marks):
         yield _Column("", [Cell(mark) for mark in marks])
-
-
-def _level_or_dash(level: str) -> str:
-    return level or "–"
 
 
 def _cell(cube: xr.Dataset, name: str, write: Callable[..., str], place: Place, *last: int) -> Cell:

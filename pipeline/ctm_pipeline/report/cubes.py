@@ -10,6 +10,7 @@ from ctm_pipeline.report.cube_table import cube_formatter, cube_tables
 from ctm_pipeline.report.parts import Part, Section, Text, listing
 from ctm_pipeline.report.study import Study
 from ctmcore.base.formatting import level_name
+from ctmcore.figures.statistics import Quantile
 
 _FEWEST_ON_A_SCALE = 4
 
@@ -86,7 +87,7 @@ def _headline(study: Study, cube: xr.Dataset) -> str:
     what = "median" if p == 0.5 else f"{100 * p:g}% quantile"
     opening = "The" if middle.count() == middle.size else "Where the data suffice, the"
     subject = f"{opening}{' difference in the' * ('minus' in cube.attrs)} {what}"
-    write = cube_formatter(cube)
+    write = cube_formatter(cube, Quantile)
     if write(float(middle.min())) == write(float(middle.max())):
         return f"{subject} is {write(float(middle.min()))}{' throughout' * (middle.size > 1)}."
 

@@ -10,15 +10,15 @@ import xarray as xr
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.base.frames import as_table
 from ctm_pipeline.base.section import resolve_location
-from ctm_pipeline.base.variables import FIGURES
+from ctm_pipeline.base.variables import estimate_of
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.store.delivery import Delivery, Source
 from ctm_pipeline.store.place import Place
 from ctm_pipeline.tables import TableWriter
 from ctmcore.base.errors import InputError
+from ctmcore.figures.statistics import statistics_among
 from ctmcore.inference import BandStatus
 
-_TABLE_OF = {"value": "quantiles", "exceedance": "exceedance", "mean": "means", "effect": "effects"}
 _ABOUT_A_CELL = ("rows", "effective_rows", "thin", "reason", "band_status")
 
 
@@ -89,17 +89,15 @@ def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
 
 def _cube_tables(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
     axes = list(cube.attrs["axes"])
-    for figure, last in FIGURES.items():
-        if figure not in cube:
-            continue
-        prefixes = ("value", "code", "extrapolated") if figure == "value" else (figure,)
-        variables = [each for each in cube.data_vars if str(each).split("_")[0] in prefixes]
-        variables.sort(key=lambda each: prefixes.index(str(each).split("_")[0]))
+    for statistic in statistics_among(cube.data_vars):
+        figure = statistic.variable
+        owners = ("value", "code", "extrapolated") if figure == "value" else (figure,)
+        variables = [each for own in owners for each in cube if estimate_of(each) == own]
         part = cube[[*variables, *(each for each in _ABOUT_A_CELL if each in cube)]]
         for flag in cube["flag"].values if "flagged" in cube else ():
             if (count := cube["flagged"].sel(flag=flag, drop=True)).any():
                 part[f"flagged_{flag}"] = count
-        if dims := [*axes, *last]:
+        if dims := [*axes, *filter(None, [statistic.dim])]:
             table = part.to_dataframe(dim_order=dims).reset_index()
         else:
             table = pd.DataFrame([{each: part[each].item() for each in part.data_vars}])
@@ -108,7 +106,7 @@ def _cube_tables(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFram
         # An axis gets its column's name back, unless a figure has that name.
         columns = {axis: cube[axis].attrs["column"] for axis in axes}
         names = {axis: column for axis, column in columns.items() if column not in table}
-        yield f"{name}.{_TABLE_OF[figure]}", table.rename(columns=names)
+        yield f"{name}.{statistic.table}", table.rename(columns=names)
 
 
 def _about(results: Results) -> Iterator[tuple[str, str]]:

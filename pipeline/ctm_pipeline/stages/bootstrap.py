@@ -1,7 +1,7 @@
 """Bootstrap replicates, one block each, and the bands that they give the cubes."""
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.analysis.bootstrap import BootstrapSpec
-from ctm_pipeline.base.variables import FIGURES
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cubes.cube import Cube, Figures
@@ -20,7 +19,9 @@ from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore import inference
 from ctmcore.distributions.family import Family
-from ctmcore.inference import Bands, BandStatus, Design, Figure, Replicate, Scale
+from ctmcore.inference import Bands, BandStatus, Design, Figure, Replicate
+from ctmcore.inference.bands import band_figures
+from ctmcore.inference.refits import DesignBootstrap, ParametricBootstrap, Part, Variance
 
 _LIMITS = {
     "se": "Standard error",
@@ -78,26 +79,23 @@ def _compute_replicates(
     )
     cubes = list(inputs.cubes.values())
     folder = tasks.folder("bootstrap", settings, seed, sorted(cube.key for cube in cubes))
-    if design is None:
-        source = tasks.block("parametric-source")
-        tasks.compute(_source, {source: (inputs.rows, inputs.model)})
-        count = spec.replicates or inference.DEFAULT_REPLICATES
-    else:
-        source = tasks.folder("design", settings).block("design")
-        tasks.keep(source, lambda: design)
-        count = design.count(spec.replicates)
+    variance: Variance = ParametricBootstrap(spec.replicates or inference.DEFAULT_REPLICATES)
+    if design is not None:
+        variance = DesignBootstrap(design.count(spec.replicates), design)
+    source = tasks.folder("source", settings).block("source")
+    tasks.compute(_prepare, {source: (variance, inputs.rows, inputs.model)})
 
-    shared = tasks.share(cubes)
-    arguments = (inputs.rows, inputs.model, source, design is None, shared, seed)
+    arguments = (variance.part, inputs.rows, inputs.model, source, tasks.share(cubes), seed)
     blocks = {
-        folder.block(f"replicate-{number:05}"): (*arguments, number) for number in range(count)
+        folder.block(f"replicate-{number:05}"): (*arguments, number)
+        for number in range(variance.parts)
     }
     tasks.compute(_replicate, blocks)
     return list(blocks)
 
 
-def _source(data: StoredRows, model: StoredModel) -> Any:
-    return inference.parametric_source(model.for_refits(), data.load())
+def _prepare(variance: Variance, data: StoredRows, model: StoredModel) -> Any:
+    return variance.prepare(model.for_refits(), data.load())
 
 
 def _family(data: StoredRows, model: StoredModel) -> Family:
@@ -105,10 +103,10 @@ def _family(data: StoredRows, model: StoredModel) -> Family:
 
 
 def _replicate(
+    part: Part,
     data: StoredRows,
     model: StoredModel,
     source: Block,
-    is_parametric: bool,
     cubes: list[Cube],
     seed: int,
     number: int,
@@ -116,8 +114,7 @@ def _replicate(
     def evaluate(estimator: Any, weights: np.ndarray | None) -> Figures:
         return {k: v for cube in cubes for k, v in cube.evaluate(estimator, weights).items()}
 
-    refit = inference.parametric_replicate if is_parametric else inference.design_replicate
-    result = refit(model.for_refits(), data.load(), load_once(source), evaluate, seed, number)
+    result = part(model.for_refits(), data.load(), load_once(source), evaluate, seed, number)
     if isinstance(result, str):
         return result
     return tuple(result.figures.items()), result.magnification
@@ -133,33 +130,15 @@ def _figures(
     inputs: Inputs, cube: Cube, family: Family, design: Design | None, along: str | None
 ) -> Iterator[tuple[tuple[str, str], Figure]]:
     """The estimates of a cube and of its contrasts, with what their bands must respect."""
-    psus, response = np.full(cube.shape, math.inf), inputs.dataset.response
-    direct: Figures = {}
-    if design is not None and cube.cell_of is not None:
-        domains = cube.cell_of, cube.size
-        psus = inference.psus_by_domain(design, *domains).reshape(cube.shape)
-        if cells := inference.DirectEstimates.of(family, response, design.weights, *domains):
-            direct = cube.figures(cube.combine([cube.request.read(cells)]))
-    scales = {
-        "value": Scale.of_quantiles(family, response),
-        "exceedance": Scale.of_probabilities(),
-        "mean": Scale.of_means(family, response),
-    }
-    groups = {cube.path: (scales, psus)}
-    for contrast in cube.contrasts:
-        pair = psus.take([contrast.first, contrast.second], contrast.axis)
-        differences = {name: scale.of_differences() for name, scale in scales.items()}
-        groups[cube.contrast_path(contrast)] = (differences, pair.min(axis=contrast.axis))
-
+    groups, response = inputs.earlier.groups, inputs.dataset.response
+    arrays = {str(name): array.values for name, array in groups[cube.path()].items()}
+    values = cube.request.figures(arrays)
+    figures = band_figures(cube.request, values, family, response, design, cube.members)
     dimension = next((axis.name for axis in cube.axes if axis.column == along), along)
-    for path, (own_scales, own_psus) in groups.items():
-        for name, trailing in FIGURES.items():
-            if name in inputs.earlier.groups[path]:
-                array = inputs.earlier.groups[path][name]
-                axis = array.dims.index(dimension) if dimension in array.dims else None
-                behind = np.asarray(own_psus)[(..., *[None] * len(trailing))]
-                key, scale = (path, name), own_scales.get(name, Scale())
-                yield key, Figure(array.values, scale, axis, behind, direct.get(key))
+    for (group, name), figure in figures.items():
+        dims = groups[cube.path(group)][name].dims
+        axis = dims.index(dimension) if dimension in dims else None
+        yield (cube.path(group), name), replace(figure, axis=axis)
 
 
 def _with_bands(group: xr.Dataset, bands: dict[str, Bands]) -> xr.Dataset:

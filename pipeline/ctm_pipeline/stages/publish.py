@@ -119,11 +119,13 @@ def _write_weights(
             yield {"data": data, "indices": indices}
 
     writer.extend(f"weights/{cube.name}", "entry", pieces())
-    shares = cube.shares(range(cube.size))
+    shares = cube.population.block(range(cube.size), cube.population.base_weights)[1]
+    cells = cube.population.cells_of(np.arange(cube.queries))
+    places = np.unravel_index(cells, cube.request.shape) if cube.axes else ()
     totals = np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
     labels = {
         f"axis_{number}": ("query", axis.values[positions], {"column": axis.column})
-        for number, (axis, positions) in enumerate(cube.positions(np.arange(cube.queries)))
+        for number, (axis, positions) in enumerate(zip(cube.axes, places, strict=True))
     }
     group = xr.Dataset(
         {"indptr": ("boundary", np.concatenate(counts).cumsum())},

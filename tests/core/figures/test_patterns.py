@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ctmcore.data.columns import members_of
 from ctmcore.figures.patterns import Patterns, typical_value
 
 
@@ -14,7 +15,7 @@ def test_patterns_pool_equal_rows_as_groupby_does():
         }
     )
     cell, weights = rng.integers(-1, 2, 300), rng.random(300)
-    patterns = Patterns.find(frame, cell)
+    patterns = Patterns.find(frame, members_of(cell, 2))
 
     table = frame.assign(cell=cell, w=weights)
     totals = table.groupby(["cell", "x", "f"], dropna=False, observed=True)["w"].transform("sum")
@@ -26,7 +27,7 @@ def test_a_bounded_sample_keeps_each_cells_weight_and_distribution():
     rng = np.random.default_rng(1)
     x = rng.normal(size=20_000)
     cell, weights = (np.arange(20_000) >= 50).astype(int), np.exp(x)
-    sample = Patterns.find(pd.DataFrame({"x": x}), cell).bounded(200, weights)
+    sample = Patterns.find(pd.DataFrame({"x": x}), members_of(cell, 2)).bounded(200, weights)
 
     pooled = sample.pool @ weights
     assert np.bincount(sample.cell)[0] == 50

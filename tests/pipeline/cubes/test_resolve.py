@@ -1,6 +1,5 @@
 import re
 
-import numpy as np
 import pytest
 
 from ctm_pipeline import prepare
@@ -65,13 +64,13 @@ def test_a_domain_over_its_budget_samples_only_its_large_cells(people_csv, monke
     bounded = cube_of(people_csv, **spec)
     assert (whole.is_sampled, bounded.is_sampled) == (False, True)
     assert 140 <= bounded.queries <= 150
-    assert bounded.starts[1] == whole.starts[1]
+    assert bounded.population.starts[1] == whole.population.starts[1]
 
 
 def test_blocks_cover_the_cells_and_each_has_a_query(people_csv, monkeypatch):
-    monkeypatch.setattr("ctm_pipeline.cubes.cube.BLOCK_QUERIES", 1)
+    monkeypatch.setattr("ctmcore.figures.populations.BLOCK_QUERIES", 1)
     cube = cube_of(people_csv, kind="domain", over={"age": {"start": 0, "stop": 100}})
-    assert [cell for block in cube.blocks for cell in block] == list(range(101))
-    queries = [cube.queries_of(block) for block in cube.blocks]
-    assert all(map(len, queries))
-    np.testing.assert_array_equal(np.concatenate(queries), np.arange(cube.queries))
+    runs, starts = cube.population.runs, cube.population.starts
+    assert [cell for run in runs for cell in run] == list(range(101))
+    assert len(runs) > 1
+    assert all(starts[run.stop] > starts[run.start] for run in runs)
