@@ -6,7 +6,7 @@ INSTALL ?= $(BIN)/pip install
 # Two processes take whole files in the order that tests/conftest.py gives them.
 PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run kernels quick test lint benchmark pins
+.PHONY: run kernels quick test lowest lint benchmark pins
 
 run: $(VENV)/requirements.txt
 	$(BIN)/ctm run examples/bmi.toml --out $(OUT)
@@ -20,6 +20,15 @@ quick: kernels
 
 test: kernels
 	$(BIN)/pytest $(PARALLEL)
+
+# Needs uv. Only our own dependencies are held down; the tools for testing are the latest that fit.
+LOWEST = $(VENV)-lowest
+lowest:
+	uv venv --quiet --clear --python 3.11 $(LOWEST)
+	uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
+		--output-file $(LOWEST)/lowest.txt
+	uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/lowest.txt --editable ".[dev]"
+	$(LOWEST)/bin/pytest $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/requirements-dev.txt
 	$(BIN)/ruff check .
