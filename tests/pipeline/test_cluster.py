@@ -18,6 +18,7 @@ from ctmcore.base.errors import InputError
 from tests.processes import dask_scheduler, dask_workers, is_alive, wait_until
 
 
+@pytest.mark.processes
 def test_a_local_cluster_stays_on_loopback_grows_with_the_work_and_stops():
     before = set(psutil.Process().net_connections())
     with connect(ClusterSpec(max_workers=2)) as client:
@@ -46,6 +47,7 @@ def write_keys(folder):
     return dict(new_keys(folder))
 
 
+@pytest.mark.processes
 def test_a_scheduler_with_tls_admits_only_its_own_keys_and_is_left_running(tmp_path):
     tls, others = write_keys(tmp_path / "keys"), write_keys(tmp_path / "other-keys")
     options = ["--tls-ca-file", tls["ca"], "--tls-cert", tls["cert"], "--tls-key", tls["key"]]
@@ -84,6 +86,7 @@ def slurm(timeout=None, **options):
     return ClusterSpec(kind="slurm", threads=4, memory="8 GB", timeout=timeout, options=options)
 
 
+@pytest.mark.processes
 def test_a_slurm_job_asks_for_what_is_configured_and_is_canceled(queue, tmp_path):
     queue("sbatch", 'cp "$1" job.sh; echo Submitted batch job 77')
     queue("scancel", 'echo "$1" > canceled')
@@ -96,6 +99,7 @@ def test_a_slurm_job_asks_for_what_is_configured_and_is_canceled(queue, tmp_path
     assert not list(tmp_path.glob(".ctm-keys*")), "the keys were left behind"
 
 
+@pytest.mark.processes
 def test_a_job_that_the_queue_refuses_ends_the_wait(queue):
     queue("sbatch", "echo 'invalid partition specified' >&2; exit 1")
     with pytest.raises(ClusterError, match="invalid partition") as raised:

@@ -11,6 +11,8 @@ from ctm_pipeline.cluster.checks import ready_workers
 from ctm_pipeline.cluster.clusters import ClusterError
 from tests.processes import dask_scheduler, dask_workers
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):

@@ -69,6 +69,7 @@ def test_a_directory_that_is_not_ours_is_left_alone(people_csv, tmp_path, name):
         status(tmp_path)
 
 
+@pytest.mark.processes
 def test_one_worker_and_two_write_the_same_bytes(people_csv, client, tmp_path):
     cubes = {"c": BY_AGE | {"kind": "partial", "store_weights": True}}
     model = {"n_estimators": 40, "center": True, "random_state": 1}

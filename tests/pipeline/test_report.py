@@ -43,6 +43,7 @@ def results(tmp_path, client):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.processes
 def test_in_a_browser_the_page_is_offline_unclipped_and_shows_text_as_typed(tmp_path, client):
     frame = people().replace({"sex": {"male": SCRIPT, "female": MATH}})
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -53,6 +53,7 @@ def drawn_text(ax):
     return {element.text for element in picture.iter("{http://www.w3.org/2000/svg}text")}
 
 
+@pytest.mark.processes
 def test_fitting_does_not_import_matplotlib():
     code = "import sys, ctmcore; ctmcore.BoostedCTM; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

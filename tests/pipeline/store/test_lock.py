@@ -56,6 +56,7 @@ def test_runs_that_start_together_never_both_hold_it(folder):
 
 
 @pytest.mark.parametrize("reused", [False, True])
+@pytest.mark.processes
 def test_a_dead_process_does_not_block(folder, reused):
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass
