@@ -160,6 +160,7 @@ def _local(spec: ClusterSpec, stack: ExitStack) -> Cluster:
         "threads_per_worker": spec.threads,
         # Dask's default, an equal share each, kills the one worker that holds a large plan.
         "memory_limit": spec.memory or 0,
+        "death_timeout": SECONDS_FOR_A_WORKER,  # which bounds a worker's start
         "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:0",
         "scheduler_kwargs": {"dashboard": "dashboard_address" in spec.options},

@@ -85,6 +85,8 @@ class _Job:
         super().__init__(*args, **options)
 
     async def start(self) -> None:
+        # The cluster lists a job only once its whole batch is submitted, which may be too late.
+        self.jobs.by_name[self.name] = self
         try:
             await super().start()  # type: ignore[misc]
         except Exception:
@@ -173,6 +175,7 @@ class QueueJobs(SchedulerPlugin):
             f"jobqueue.{cluster_class.job_cls.config_name}.walltime", None
         )
         self._logs = arguments.get("log_directory")
+        self.by_name: dict[str, _Job] = {}
         self._failures = Counter[str]()
         self._last_failure = ""
         self._connected: dict[str, tuple[Any, float]] = {}
@@ -190,8 +193,7 @@ class QueueJobs(SchedulerPlugin):
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         name = str(scheduler.workers[worker].name)
         # A job of several processes names each by adding a number.
-        jobs = self.cluster.workers
-        if job := jobs.get(name) or jobs.get(name.rpartition("-")[0]):
+        if job := self.by_name.get(name) or self.by_name.get(name.rpartition("-")[0]):
             job.has_connected = True
             del self._failures[job.name]
             self._connected[worker] = job, time.monotonic()
