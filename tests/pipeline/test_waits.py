@@ -39,7 +39,8 @@ def squares(client, count):
 
 
 def test_a_worker_that_dask_pauses_for_good_goes_on(notices):
-    limit = int(psutil.Process().memory_info().rss / 0.88)
+    # A worker in this process has no nanny to end it, so any limit that it exceeds pauses it.
+    limit = psutil.Process().memory_info().rss // 2
     with own_client(n_workers=1, memory_limit=limit) as client:
         (worker,) = client.cluster.scheduler.workers.values()
         wait_until(lambda: worker.status.name == "paused", "the pause", seconds=20)
