@@ -7,6 +7,19 @@ def level_name(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
+def short_number(value: float | str, is_share: bool = False) -> str:
+    """A figure or a level on its own, with about four digits; "-" if there is none."""
+    if isinstance(value, str):
+        return value or "-"
+    if not math.isfinite(value):
+        return "-" if math.isnan(value) else str(value)
+    if is_share:
+        return f"{value:.1%}"
+    if abs(value) < 1e15 and (abs(value) >= 1000 or value == round(value)):
+        return f"{value:,.0f}"
+    return f"{value:#.4g}"
+
+
 def p_value(p: float) -> str:
     """For a table: "0.032" or "< 0.001"."""
     return "–" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"

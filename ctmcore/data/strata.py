@@ -37,6 +37,7 @@ class SurveyDesign:
     lonely_psu: str
     fractions: NDArray[np.float64] | float = 0.0  # by stratum: the share of its PSUs that was drawn
     calibration: Calibration | None = None
+    is_freedom_given: bool = False  # Every cell then has the whole survey's degrees of freedom.
 
     @classmethod
     def of(
@@ -100,12 +101,14 @@ class SurveyDesign:
 
     def freedom(self, members: sparse.csr_array) -> NDArray[np.float64]:
         """The PSUs that hold a cell's rows, minus the strata that do."""
+        if self.is_freedom_given:
+            return np.full(members.shape[0], self.degrees_of_freedom)
         psus = members @ self._rows_to_psus
         return (np.diff(psus.indptr) - np.diff((psus @ self._psus_to_strata).indptr)).astype(float)
 
     @property
     def units(self) -> NDArray[np.int64]:
-        fixed = self._by_psu(self._is_lonely)[self.psu] & (
+        fixed = self._by_psu(self.is_lonely)[self.psu] & (
             self.lonely_psu in ("remove", "certainty")
         )
         return np.where(fixed | self.is_certain, -1, self.psu)
@@ -138,14 +141,14 @@ class SurveyDesign:
         return self.weights * factors[self.psu]
 
     def magnification(self, number: int) -> float:
-        return 1 / float(np.mean(~self._is_lonely)) if self.lonely_psu == "average" else 1
+        return 1 / float(np.mean(~self.is_lonely)) if self.lonely_psu == "average" else 1
 
     def inflation(self, members: sparse.csr_array) -> NDArray[np.float64]:
         """Under "average", a cell's lonely strata add as much as its average other stratum."""
         if self.lonely_psu != "average":
             return np.ones(members.shape[0])
         strata = (members @ self._rows_to_psus @ self._psus_to_strata > 0).astype(float)
-        return strata.sum(axis=1) / np.maximum(strata @ ~self._is_lonely, 1)
+        return strata.sum(axis=1) / np.maximum(strata @ ~self.is_lonely, 1)
 
     def errors_of_totals(self, values: sparse.csr_array) -> Errors:
         totals = values @ self._rows_to_psus
@@ -191,7 +194,8 @@ class SurveyDesign:
         return np.repeat(np.broadcast_to(by_stratum, sizes.shape), sizes)
 
     @property
-    def _is_lonely(self) -> NDArray[np.bool_]:
+    def is_lonely(self) -> NDArray[np.bool_]:
+        """Whether each stratum has a single sampled PSU, and so shows no variance."""
         return (self.psus_per_stratum == 1) & (self.fractions < 1)
 
     @property
@@ -203,7 +207,7 @@ class SurveyDesign:
     @property
     def _centering(self) -> NDArray[np.float64]:
         """The share of each stratum's total that its PSUs' totals are compared with."""
-        return ~(self._is_lonely & (self.lonely_psu == "adjust")) / self.psus_per_stratum
+        return ~(self.is_lonely & (self.lonely_psu == "adjust")) / self.psus_per_stratum
 
     @cached_property
     def _rows_to_psus(self) -> sparse.csr_array:

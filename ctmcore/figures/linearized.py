@@ -33,11 +33,13 @@ class Linearized(NDArrayOperatorsMixin):
     Its error is the sum over `terms` of a factor times the errors of a simpler estimate. So a
     statistic that is written as a formula needs no formula for its variance. An estimate that has
     an interval of its own kind, such as a quantile, gives the `limits` for a tail probability.
+    `bias` is the part of the error that is known from the sample. Intervals allow for it.
     """
 
     value: np.ndarray
     terms: tuple[tuple[Any, Errors], ...]
     limits: Callable[[float], np.ndarray] | None = None
+    bias: Any = 0.0
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
@@ -49,18 +51,17 @@ class Linearized(NDArrayOperatorsMixin):
                 return result
             if function not in _SLOPES:
                 return NotImplemented
-            terms = tuple(
-                (slope * factor, errors)
-                for each, slope in zip(inputs, _SLOPES[function](*values), strict=True)
-                for factor, errors in (each.terms if isinstance(each, Linearized) else ())
-            )
-        return Linearized(result, terms)
+            pairs = zip(inputs, _SLOPES[function](*values), strict=True)
+            moving = [(each, slope) for each, slope in pairs if isinstance(each, Linearized)]
+            terms = tuple((slope * a, errors) for each, slope in moving for a, errors in each.terms)
+            return Linearized(result, terms, bias=sum(slope * each.bias for each, slope in moving))
 
     def __getitem__(self, index: Any) -> "Linearized":
         """Some columns. The rows must stay as they are."""
         shape = self.value.shape
         terms = ((np.broadcast_to(factor, shape)[index], errors) for factor, errors in self.terms)
-        return Linearized(self.value[index], tuple(terms))
+        bias = np.broadcast_to(self.bias, shape)[index]
+        return Linearized(self.value[index], tuple(terms), bias=bias)
 
     def errors(self) -> Errors:
         """Those of an array with one estimate for each cell; zero where there is no estimate."""

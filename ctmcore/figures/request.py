@@ -71,11 +71,14 @@ class Request:
 
     def relative_to(self, whole: Any) -> Self:
         """With what its statistics need to know of the entire population, given as one cell."""
-        statistics = (
-            replace(each, reference=each.refer(whole)) if each.needs_whole else each
-            for each in self.statistics
-        )
-        return replace(self, statistics=tuple(statistics))
+        return self.referring_to(self.references(whole))
+
+    def references(self, whole: Any) -> list[Any]:
+        return [each.refer(whole) if each.needs_whole else None for each in self.statistics]
+
+    def referring_to(self, references: Sequence[Any]) -> Self:
+        pairs = zip(self.statistics, references, strict=True)
+        return replace(self, statistics=tuple(replace(a, reference=b) for a, b in pairs))
 
     def contrasts_of(self, variable: str) -> tuple[Contrast, ...]:
         """Ordinal quantiles are levels, which have no differences."""

@@ -5,7 +5,7 @@ mean is a weighted sum over the sample's rows, so its variance is the design's v
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,9 +77,12 @@ class SampledCells:
     def lower_mean(self, p: float) -> Linearized:
         steps, quantile = self.plain.steps, self._quantile(p)
         # More rows below the quantile pull it down, unless it is held by a value that many share.
-        pushed_out = np.where(quantile.terms[0][0] == 0, 0, quantile.value)[steps.cell]
-        below = np.where(steps.points <= quantile.value[steps.cell], steps.points - pushed_out, 0)
-        return self._mean_of(below, self.plain.lower_mean(p))
+        pushed_out = np.where(quantile.terms[0][0] == 0, 0, quantile.value)
+        is_below = steps.points <= quantile.value[steps.cell]
+        below = np.where(is_below, steps.points - pushed_out[steps.cell], 0)
+        # The sampled unit at the quantile counts in full, though only a part of it lies below p.
+        excess = np.minimum(steps.expect(is_below) - p, 1 / self.independent_rows)
+        return replace(self._mean_of(below, self.plain.lower_mean(p)), bias=excess * pushed_out)
 
     def mean_difference(self) -> Linearized:
         return self._mean_of(2 * self.plain.steps.distances(), self.plain.mean_difference())

@@ -110,6 +110,11 @@ class Statistic:
         """The name of a column that holds this figure."""
         return cls.name.replace("_", " ").capitalize()
 
+    @classmethod
+    def phrase(cls, point: Any = None) -> str:
+        """The name of this figure within a sentence."""
+        return cls.name.replace("_", " ")
+
 
 def statistics_among(variables: Container[Any]) -> list[type[Statistic]]:
     """The statistics whose estimates are among a cube's variables."""
@@ -178,6 +183,10 @@ class Quantile(Statistic):
     def heading(cls, point: Any = None) -> str:
         return "Median" if point == 0.5 else f"{100 * point:g}%"
 
+    @classmethod
+    def phrase(cls, point: Any = None) -> str:
+        return "median" if point == 0.5 else f"{100 * point:g}% quantile"
+
 
 class Exceedance(Statistic):
     name, dim, unit = "exceedance", "threshold", "share"
@@ -189,6 +198,10 @@ class Exceedance(Statistic):
     @classmethod
     def heading(cls, point: Any = None) -> str:
         return f"Above {level_name(point)}"
+
+    @classmethod
+    def phrase(cls, point: Any = None) -> str:
+        return f"share above {level_name(point)}"
 
 
 class Mean(Statistic):

@@ -181,7 +181,8 @@ class _Table:
                 contrast.sides(each.reshape(request.shape)) for each in vars(precision).values()
             )
             least = Precision(*(each.min(axis=0).ravel() for each in sides))
-            difference = Linearized(signs @ estimate.value.ravel(), ())
+            bias = signs @ np.broadcast_to(estimate.bias, estimate.value.shape).ravel()
+            difference = Linearized(signs @ estimate.value.ravel(), (), bias=bias)
             along = None if self.along == contrast.axis else self.along
             groups[contrast.name] = (difference, variances, scale.of_differences(), least, along)
 

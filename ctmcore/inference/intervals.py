@@ -37,8 +37,10 @@ def limits_of(
         if scale.kind == "probability":
             rows = np.where(value * (1 - value) > 0, value * (1 - value) / se**2, cells.rows)
             return _share_limits(value, rows * (special.ndtri(tail) / critical) ** 2, tail)
-        margin = critical * se / (np.where(value > 0, value, 1) if scale.kind == "log" else 1)
-    return np.where(se == 0, value, np.stack(scale.limits(value, np.stack([margin, margin]))))
+        unit = np.where(value > 0, value, 1) if scale.kind == "log" else 1
+        shift = np.nan_to_num(estimate.bias + 0 * estimate.value).ravel() / unit
+        margins = np.maximum(critical * se / unit + np.stack([shift, -shift]), 0)
+    return np.where(se == 0, value, np.stack(scale.limits(value, margins)))
 
 
 def bands_of(

@@ -120,7 +120,8 @@ def design_for(model: Any, design: Design) -> Design:
         raise InputError(
             "Jackknife replicate weights are not valid for trees, forests or boosting: a refit "
             "changes by chance as well as with the weights, and the jackknife multiplies that by "
-            "the number of replicates. Use the survey's strata and PSUs, or a linear model."
+            "the number of replicates. Use direct estimates, which need no refit, or the survey's "
+            "strata and PSUs, or a linear model."
         )
     return design.widened()
 

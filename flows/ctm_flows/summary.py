@@ -8,14 +8,20 @@ import numpy as np
 import xarray as xr
 
 from ctm_flows.table import Table
+from ctm_pipeline.cubes.comparison import doubt
 from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
-from ctmcore.base.formatting import level_name
+from ctmcore.base.formatting import level_name, short_number
 from ctmcore.figures.statistics import STATISTICS, Exceedance, Quantile, Statistic
 
 MAX_ROWS = 18
 MAX_CUBES = 4
+MAX_NAMED_FIGURES = 3
+_MARKS = {
+    "*": "* Rests on few rows, or lies beyond the data.",
+    "!": "! Differs from the direct estimate by more than chance.",
+}
 
 
 def summarize(results: Results) -> list[Table]:
@@ -63,21 +69,24 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
     axes = list(cube.attrs["axes"])
     has_bands = "value_lower" in cube
     columns = _figure_columns(cube, quantiles=1 if has_bands else 3, thresholds=2 - has_bands)
-    rows, is_marked = [], False
+    rows, marks = [], ""
     for positions in itertools.product(*_shown_positions(cube, axes)):
         cell = cube.isel(dict(zip(axes, positions, strict=True)))
         figures = [_figure(cell.isel(where), statistic) for statistic, where in columns.values()]
-        is_marked |= any("*" in figure for figure in figures)
+        marks += "".join(figure[:2] for figure in figures)
         rows.append([*(level_name(cell[axis].item()) for axis in axes), *figures])
 
     cells = math.prod(cube.sizes[axis] for axis in axes)
     notes = [f"{len(rows)} of {cells:,} cells."] if len(rows) < cells else []
     if has_bands:
-        notes.append(f"In parentheses: {100 * cube.attrs['bootstrap']['level']:g}% bands.")
-    if is_marked:
-        notes.append("* Rests on few rows, or lies beyond the data.")
+        level = (cube.attrs.get("bootstrap") or cube.attrs["intervals"])["level"]
+        notes.append(f"In parentheses: {100 * level:g}% bands.")
+    notes += [note for mark, note in _MARKS.items() if mark in marks]
+    notes += filter(None, [doubt(cube)])
+    estimator = cube.attrs.get("estimator", "model")
     return Table(
-        f"{name}: {cube.attrs['response']}, {cube.attrs['kind']} cube",
+        f"{name}: {cube.attrs['response']}, {cube.attrs['kind']} cube"
+        + f", {estimator} estimates" * (estimator != "model"),
         rows,
         header=[*(cube[axis].attrs["column"] for axis in axes), *columns],
         first_figure=len(axes),
@@ -98,7 +107,7 @@ def _figure_columns(
     if "exceedance" in cube:
         for i, threshold in enumerate(cube["threshold"].values[:thresholds].tolist()):
             columns[f"P(> {level_name(threshold)})"] = (Exceedance, {"threshold": i})
-    for name in cube.attrs["cube"].get("figures", ()):
+    for name in cube.attrs["cube"].get("figures", ())[:MAX_NAMED_FIGURES]:
         columns[name.replace("_", " ")] = (STATISTICS[name], {})
     return columns
 
@@ -119,25 +128,14 @@ def _figure(cell: xr.Dataset, statistic: type[Statistic]) -> str:
     variable = statistic.variable
 
     def text(name: str) -> str:
-        value = cell[name].item()
-        if isinstance(value, str):
-            return value or "-"
-        return (
-            f"{value:.1%}" if statistic.unit == "share" and np.isfinite(value) else _number(value)
-        )
+        return short_number(cell[name].item(), statistic.unit == "share")
 
     shown = text(variable)
     if shown == "-":
         return shown
     if f"{variable}_lower" in cell and (lower := text(f"{variable}_lower")) != "-":
         shown += f" ({lower} to {text(f'{variable}_upper')})"
+    if cell.get(f"{variable}_differs", False):
+        shown = f"!{shown}"
     doubts = ["thin", "extrapolated"] if variable == "value" else ["thin"]
-    return f"*{shown}" if any(doubt in cell and cell[doubt].item() for doubt in doubts) else shown
-
-
-def _number(value: float) -> str:
-    if math.isnan(value):
-        return "-"
-    if abs(value) < 1e15 and (abs(value) >= 1000 or value == round(value)):
-        return f"{value:,.0f}"
-    return f"{value:#.4g}"
+    return f"*{shown}" if any(cell.get(each, False) for each in doubts) else shown

@@ -6,11 +6,19 @@ from itertools import pairwise
 from math import isfinite
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Discriminator,
+    Field,
+    Tag,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from ctm_pipeline.base.section import Section
 from ctmcore.base.limits import MAX_CELLS
-from ctmcore.figures.statistics import figure_named
+from ctmcore.figures.statistics import Options, figure_named
 
 MAX_FIGURES = 10_000_000
 """Cells times quantiles and thresholds, in one cube."""
@@ -68,16 +76,28 @@ class Steps(Section):
 
 
 class Breaks(Section):
-    """Bands [a, b) of a numeric covariate; the last includes its upper end."""
+    """Ranges [a, b) of a numeric column. The last includes its upper end. The ends may be inf."""
 
-    breaks: tuple[float, ...] = Field(min_length=2)
+    breaks: tuple[Annotated[float, Field(allow_inf_nan=True)], ...] = Field(min_length=2)
 
     @field_validator("breaks")
     @classmethod
     def _increase(cls, breaks: tuple[float, ...]) -> tuple[float, ...]:
-        if any(low >= high for low, high in pairwise(breaks)):
+        if not all(low < high for low, high in pairwise(breaks)):
             raise ValueError("must increase")
         return breaks
+
+    @field_serializer("breaks")
+    def _as_json(self, breaks: tuple[float, ...]) -> list[float | str]:
+        return [each if isfinite(each) else str(each) for each in breaks]  # JSON has no infinity.
+
+
+def _known_estimator(name: str) -> str:
+    if name != "model":
+        from ctmcore.inference.cell_estimators import CellEstimator  # Slow to import.
+
+        CellEstimator.named(name)
+    return name
 
 
 def _axis_form(given: Any) -> str | None:
@@ -109,19 +129,48 @@ class CubeSpec(Section):
     """Figures of the response's distribution over a grid of covariates."""
 
     kind: Literal["profile", "partial", "domain"] = "partial"
+    estimator: Annotated[str, AfterValidator(_known_estimator)] = "model"
     over: dict[str, AxisSpec] = Field(default_factory=dict)
+    margins: bool = False
     quantiles: Probabilities = (0.1, 0.25, 0.5, 0.75, 0.9)
     thresholds: Annotated[tuple[Value, ...], AfterValidator(_distinct)] = ()
     mean: bool | None = None
     figures: tuple[FigureName, ...] = ()
+    poverty_line: Any = None
+    horizon: Any = None
     at: dict[str, Value] = Field(default_factory=dict)
     rows: int | None = Field(default=None, ge=1)
     min_rows: float = Field(default=30, ge=0)
     contrasts: dict[CubeName, dict[str, tuple[Value, Value]]] = Field(default_factory=dict)
     store_weights: bool = False
 
+    @property
+    def is_modeled(self) -> bool:
+        """Whether the figures are the model's alone, so that bands need refits."""
+        return self.estimator == "model"
+
+    @property
+    def options(self) -> Options:
+        return Options.of(self.poverty_line, self.horizon)
+
+    @model_validator(mode="after")
+    def _figures_have_their_options(self) -> Self:
+        options = self.options
+        for statistic in map(figure_named, self.figures):
+            statistic(options=options).check()
+            if statistic.is_additive and self.kind == "profile":
+                raise ValueError(
+                    f"a profile cube describes no population, so it has no {statistic.name}"
+                )
+        return self
+
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
+        if self.kind != "domain" and (self.margins or not self.is_modeled):
+            key = "margins" if self.margins else f"estimator = {self.estimator!r}"
+            raise ValueError(f'{key} needs kind = "domain"')
+        if not self.is_modeled and (self.rows is not None or self.store_weights):
+            raise ValueError('`rows` and `store_weights` apply only with estimator = "model"')
         if self.at and self.kind == "domain":
             raise ValueError("a domain cube describes rows as they are, so it takes no `at`")
         if self.rows is not None and self.kind == "profile":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -47,6 +47,24 @@ class Analysis(Section):
     bootstrap: BootstrapSpec | None = None
     likelihood_ratio: LikelihoodRatioSpec | None = None
     cluster: ClusterSpec = Field(default_factory=ClusterSpec)
+    conventions: Literal[1, 2] = 2
+    """1 measures precision as release 0.1.0 did, so that its runs can be repeated exactly."""
+
+    @property
+    def level(self) -> float:
+        """The confidence level of every interval."""
+        return (self.bootstrap or BootstrapSpec()).level
+
+    @property
+    def has_refits(self) -> bool:
+        """Whether the bootstrap fits the model again, for the bands of the model's own cubes."""
+        modeled = [cube.is_modeled for cube in self.cubes.values()]
+        if self.bootstrap is None or not any(modeled):
+            return False
+        # A jackknife is not valid for refits of a model that smooths, but it serves other cubes.
+        return all(modeled) or not (
+            self.bootstrap.method == "jackknife" and self.model.traits.smooths
+        )
 
     @model_validator(mode="after")
     def _check_model_against_data(self) -> Self:

@@ -11,14 +11,28 @@ MEANINGS = {
     "flagged": "Number of the cell's distributions with each flag",
     "extrapolated": "The quantile lies outside the range of the observed responses",
     "rows": "Rows of the data in the cell",
-    "effective_rows": "Kish's effective sample size",
+    "effective_rows": "Rows of a simple random sample that would be as precise",
+    "psus": "Primary sampling units that hold the cell's rows",
+    "degrees_of_freedom": "Degrees of freedom that the design gives the cell",
+    "design_effect": "Variance of the cell's mean, over that under simple random sampling",
+    "differs": "A figure of the cell differs from its direct estimate by more than chance",
     "thin": "The effective sample size is below min_rows",
     "reason": "Why the cell has no estimate or needs care",
 }
 
+BAND_MEANINGS = {
+    "se": "Standard error",
+    "lower": "Lower limit of the pointwise band",
+    "upper": "Upper limit of the pointwise band",
+    "simultaneous_lower": "Lower limit of the simultaneous band",
+    "simultaneous_upper": "Upper limit of the simultaneous band",
+}
+DIRECT = "_direct"
+"""Ends the name of the direct estimate that a modeled cube holds beside each of its own."""
+
 _DIMENSIONS = ("quantile", "threshold", "term", "flag")
 _ALWAYS_RESERVED = ("value", "code", "exceedance", "mean", "effect")
-_SUFFIX = re.compile(r"(_se|(_simultaneous)?_(lower|upper))$")
+_SUFFIX = re.compile(rf"(_differs|({DIRECT})?(_se|(_simultaneous)?_(lower|upper))?)$")
 # Each array is a folder, on any file system and in any object store.
 _UNSAFE = re.compile(r'[/\\:*?"<>|#%\x00-\x1f]|^[._]+|[. ]+$')
 _LONGEST = 60

@@ -1,6 +1,6 @@
-"""The axes of a cube: what the analysis file asks for, checked against a covariate."""
+"""The axes of a cube: what the analysis file asks for, checked against a column."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +12,9 @@ from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables.reading import DATE_ADVICE
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import level_name
 from ctmcore.figures.patterns import is_factor
+from ctmcore.figures.populations import MARGIN
 
 MAX_NUMERIC_LEVELS = 1_000
 """More distinct numbers than this are a measurement, of which "levels" is surely a mistake."""
@@ -20,17 +22,21 @@ MAX_NUMERIC_LEVELS = 1_000
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """`values` holds numbers, a factor's levels or, with `breaks`, the names of the bands."""
+    """`values` holds numbers, a factor's levels or, with `breaks`, the names of the ranges.
+
+    With `has_margin`, the axis has one more position after those, which holds every row.
+    """
 
     name: str
     column: str
     label: str
     values: np.ndarray
     breaks: np.ndarray | None = None
+    has_margin: bool = False
 
     @classmethod
     def resolve(cls, name: str, column: str, spec: AxisSpec, dataset: Dataset) -> "Axis":
-        data = covariate(column, dataset)
+        data = any_column(column, dataset)
         label = dataset.columns[column].label
         if isinstance(spec, Breaks | Steps) and is_factor(data):
             raise InputError(f'{column!r} is categorical, so it takes "levels" or a list of them')
@@ -48,10 +54,24 @@ class Axis:
         return cls(name, column, label, np.array(values, object if is_factor(data) else float))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.values) + self.has_margin
+
+    def with_margin(self) -> "Axis":
+        if MARGIN in self.values.tolist():
+            raise InputError(f"{self.column!r} has a level {MARGIN!r}, which names the margin")
+        return replace(self, has_margin=True)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The name of each position. Beside a margin, numbers become text."""
+        if not self.has_margin:
+            return self.values
+        return np.array([*map(level_name, self.values), MARGIN], dtype=object)
 
     def position(self, given: Any, dataset: Dataset) -> int:
-        """Where a value that the user typed lies on this axis. A band goes by its lower end."""
+        """Where a value that the user typed lies on this axis. Name a range by its lower end."""
+        if self.has_margin and given == MARGIN:
+            return len(self.values)
         names = self.values.tolist()
         if self.breaks is None:
             given, choices = typed_value(self.column, given, dataset), names
@@ -62,13 +82,20 @@ class Axis:
             raise InputError(f"{given!r} is not on the axis {self.column!r}. {hint}")
         return choices.index(given)
 
-    def locate(self, data: pd.Series) -> np.ndarray:
+    def locate(self, dataset: Dataset) -> np.ndarray:
         """Each row's position on the axis; -1 if it has none."""
+        data, as_read = any_column(self.column, dataset), dataset.columns[self.column].as_read
         if self.breaks is None:
-            return pd.Index(self.values).get_indexer(data)
-        numbers = data.to_numpy()
-        bands = np.searchsorted(self.breaks[:-1], numbers, side="right") - 1
-        return np.where(numbers <= self.breaks[-1], bands, -1)
+            values = self.values if is_factor(data) else as_read(self.values)
+            return pd.Index(values).get_indexer(data)
+        numbers, breaks = data.to_numpy(), as_read(self.breaks)
+        ranges = np.searchsorted(breaks[:-1], numbers, side="right") - 1
+        return np.where(numbers <= breaks[-1], ranges, -1)
+
+
+def any_column(column: str, dataset: Dataset) -> pd.Series:
+    """A covariate, or a column that was read only for the axis of a domain cube."""
+    return dataset.domains[column] if column in dataset.domains else covariate(column, dataset)
 
 
 def covariate(column: str, dataset: Dataset) -> pd.Series:
@@ -79,8 +106,8 @@ def covariate(column: str, dataset: Dataset) -> pd.Series:
 
 
 def typed_value(column: str, given: Any, dataset: Dataset) -> str | float:
-    """The level or number of a covariate that the user means."""
-    data = covariate(column, dataset)
+    """The level or number of a column that the user means."""
+    data = any_column(column, dataset)
     if not is_factor(data):
         if isinstance(given, str | bool):
             advice = f"; {DATE_ADVICE}" if dataset.columns[column].kind == "date" else ""
@@ -108,4 +135,8 @@ def _all_values(data: pd.Series) -> list[Any]:
 def _band_names(breaks: tuple[float, ...]) -> np.ndarray:
     names = [f"[{low:.15g}, {high:.15g})" for low, high in pairwise(breaks)]
     names[-1] = names[-1].replace(")", "]")
+    if np.isinf(breaks[0]) and np.isfinite(breaks[1]):
+        names[0] = f"under {breaks[1]:.15g}" if len(names) > 1 else f"up to {breaks[1]:.15g}"
+    if np.isinf(breaks[-1]) and np.isfinite(breaks[-2]):
+        names[-1] = f"{breaks[-2]:.15g} and over"
     return np.array(names, dtype=object)

@@ -1,6 +1,6 @@
 """A cube's specification, resolved against the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -22,17 +22,24 @@ Figures = dict[tuple[str, str], np.ndarray]
 class Cube:
     """`population` holds what the model predicts for the cube, and `request` what is read off.
 
-    In a domain cube, `members` (cells × rows of the data) marks the rows of each cell.
+    In a domain cube, `members` (cells × rows of the data) marks the rows of each cell. `columns`
+    is a digest of those of its axes that are no covariates, and so are not part of the fit.
     """
 
     name: str
     spec: CubeSpec
     axes: tuple[Axis, ...]
     request: Request
-    population: Averages
-    at: dict[str, str | float]
-    is_sampled: bool
-    members: sparse.csr_array | None = None
+    members: sparse.csr_array | None
+    columns: str
+    averages: Averages | None = None
+    at: dict[str, str | float] = field(default_factory=dict)
+    is_sampled: bool = False
+
+    @property
+    def population(self) -> Averages:
+        assert self.averages is not None, "Only a modeled cube has rows to predict"
+        return self.averages
 
     def path(self, contrast: str = "") -> str:
         """Where in results.zarr the cube lies, or one of its contrasts."""
@@ -42,7 +49,7 @@ class Cube:
     def key(self) -> str:
         """A digest of all that determines the figures, given the data and the model."""
         spec = self.spec.model_dump(mode="json", exclude={"min_rows", "store_weights"})
-        return content_key(self.name, spec, list(self.spec.over))
+        return content_key(self.name, spec, list(self.spec.over), self.columns)
 
     @property
     def size(self) -> int:
@@ -52,7 +59,7 @@ class Cube:
     @property
     def queries(self) -> int:
         """The number of rows to predict."""
-        return self.population.queries
+        return 0 if self.averages is None else self.averages.queries
 
     def evaluate(self, estimator: Any, weights: np.ndarray | None = None) -> Figures:
         """All figures from a fitted estimator; `weights` replace the data's sampling weights."""

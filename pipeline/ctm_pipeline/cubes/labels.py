@@ -7,14 +7,18 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.base.variables import MEANINGS, estimate_of
 from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset import Dataset
+from ctm_pipeline.dataset.resampling import has_design
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import FLAGS
 from ctmcore.figures.request import Arrays
 from ctmcore.figures.statistics import statistics_among
+from ctmcore.inference.cell_estimators import Survey
+from ctmcore.inference.cell_sizes import cell_sizes
 
 EMPTY = "no rows of the data lie in this cell"
 THIN = "the effective sample size is below {:g}"
@@ -36,16 +40,16 @@ def labelled(
     cube: Cube, arrays: Arrays, terms: tuple[str, ...], dataset: Dataset
 ) -> dict[str, xr.Dataset]:
     """The cube and its contrasts, by their paths in results.zarr."""
-    arrays = arrays | {"extrapolated": _extrapolated(arrays["value"], dataset.response)}
-    attributes: dict[str, Any] = {"kind": cube.spec.kind}
+    attributes: dict[str, Any] = {"kind": cube.spec.kind, "estimator": cube.spec.estimator}
+    if cube.spec.is_modeled:
+        arrays = arrays | {"extrapolated": _extrapolated(arrays["value"], dataset.response)}
     if cube.at:
         attributes["at"] = {name: None if at != at else at for name, at in cube.at.items()}
-    if cube.spec.kind != "profile":
+    if cube.spec.kind != "profile" and cube.spec.is_modeled:
         attributes["rows_averaged"] = int(arrays["fits"].max())
         attributes["rows_sampled"] = cube.is_sampled
     if cube.members is not None:
-        arrays |= _domain_sizes(cube, cube.members, dataset)
-        attributes["rows_in_no_cell"] = int(np.count_nonzero(cube.members.sum(axis=0) == 0))
+        attributes["rows_in_no_cell"] = _rows_in_no_cell(cube, cube.members)
 
     points = {each.dim: each.points for each in cube.request.statistics if each.dim}
     labels = {
@@ -63,7 +67,10 @@ def labelled(
             rows, thin = (contrast.sides(arrays[name]) for name in ("rows", "thin"))
             differences["rows"] = np.asarray(rows.sum(axis=0))
             differences |= _doubts(cube, rows.min(axis=0) == 0, thin.any(axis=0))
-        level, minus = axis.values[[contrast.first, contrast.second]].tolist()
+        if "degrees_of_freedom" in arrays:
+            freedom = contrast.sides(arrays["degrees_of_freedom"]).min(axis=0)
+            differences["degrees_of_freedom"] = np.asarray(freedom)
+        level, minus = axis.labels[[contrast.first, contrast.second]].tolist()
         about = attributes | {"column": axis.column, "level": level, "minus": minus}
         others = tuple(other for other in cube.axes if other is not axis)
         groups[cube.path(contrast.name)] = _dataset(differences, others, labels, about)
@@ -73,10 +80,11 @@ def labelled(
 def with_levels(cube: xr.Dataset, levels: tuple) -> xr.Dataset:
     """An ordinal cube whose quantiles are levels; their positions move to `code`."""
     names = [str(name) for name in cube.data_vars if estimate_of(name) == "value"]
+    names = [name for name in names if name != "value_differs"]
     cube = cube.rename({name: name.replace("value", "code") for name in names})
     choices = np.array([*levels, ""], dtype=object)
     for name in names:
-        if name != "value_se":
+        if not name.endswith("_se"):
             codes = cube[name.replace("value", "code")]
             # A band between two levels is widened to hold both.
             whole = np.floor(codes.values) if name.endswith("lower") else np.ceil(codes.values)
@@ -88,6 +96,36 @@ def with_levels(cube: xr.Dataset, levels: tuple) -> xr.Dataset:
 
 def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:
     """What a reader of this cube should be told."""
+    counts = _model_counts(cube) if "fits" in cube else {}
+    if "rows" in cube:
+        empty = np.count_nonzero(cube["rows"] == 0)
+        counts["hold no rows, and so have no estimate"] = empty
+        counts["are thin, with few effective rows"] = np.count_nonzero(cube["thin"]) - empty
+    for words, count in counts.items():
+        if count:
+            yield f"Cube {name}: {count:,} of {cube['value'][..., 0].size:,} cells {words}."
+    if outside := cube.attrs.get("rows_in_no_cell"):
+        yield f"Cube {name}: {outside:,} rows lie in no cell; a value is missing or off its axis."
+
+
+def domain_sizes(cube: Cube, survey: Survey | None, analysis: Analysis, dataset: Dataset) -> Arrays:
+    """What each cell of a domain cube rests on. `survey` is None if it gives no variance."""
+    if cube.members is None:
+        return {}
+    weights, rows = dataset.row_weights / dataset.row_weights.max(), np.diff(cube.members.indptr)
+    total, squares = (cube.members @ summed for summed in (weights, weights**2))
+    sizes = {"rows": rows.astype(np.int64)} if survey is None else cell_sizes(survey)
+    if survey is None or not has_design(analysis) or analysis.conventions == 1:
+        # Where only the weights are known, Kish's formula says what they cost.
+        sizes["effective_rows"] = np.divide(
+            total**2, squares, out=np.zeros(len(rows)), where=rows > 0
+        )
+    sizes = {name: array.reshape(cube.request.shape) for name, array in sizes.items()}
+    return sizes | _doubts(cube, sizes["rows"] == 0, sizes["effective_rows"] < cube.spec.min_rows)
+
+
+def _model_counts(cube: xr.Dataset) -> dict[str, Any]:
+    """The number of cells with each doubt about the fits behind them, by its wording."""
     is_notable = cube["flagged"] > _NOTABLE_SHARE * cube["fits"]
     counts = {
         words: np.count_nonzero(is_notable.sel(flag=flag)) for flag, words in _FLAG_WORDS.items()
@@ -96,15 +134,13 @@ def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:
     counts["have a quantile beyond the observed responses, which is an extrapolation"] = beyond
     if "mean" in cube:
         counts["have a tail too heavy for a finite mean"] = np.count_nonzero(np.isinf(cube["mean"]))
-    if "rows" in cube:
-        empty = np.count_nonzero(cube["rows"] == 0)
-        counts["hold no rows, and so have no estimate"] = empty
-        counts["are thin, with few effective rows"] = np.count_nonzero(cube["thin"]) - empty
-    for words, count in counts.items():
-        if count:
-            yield f"Cube {name}: {count:,} of {cube['fits'].size:,} cells {words}."
-    if outside := cube.attrs.get("rows_in_no_cell"):
-        yield f"Cube {name}: {outside:,} rows lie in no cell; a value is missing or off its axis."
+    return counts
+
+
+def _rows_in_no_cell(cube: Cube, members: sparse.csr_array) -> int:
+    """Margins do not count as cells here."""
+    rows = np.diff(members.indptr).reshape(cube.request.shape)
+    return members.shape[1] - int(rows[tuple(slice(len(axis.values)) for axis in cube.axes)].sum())
 
 
 def _dataset(
@@ -127,10 +163,11 @@ def _dataset(
     )
     for axis in axes:
         about = {"column": axis.column, "long_name": axis.label}
-        dataset.coords[axis.name] = (axis.name, axis.values, about)
+        dataset.coords[axis.name] = (axis.name, axis.labels, about)
         if axis.breaks is not None:
-            dataset.coords[f"{axis.name}_from"] = (axis.name, axis.breaks[:-1])
-            dataset.coords[f"{axis.name}_to"] = (axis.name, axis.breaks[1:])
+            for end, values in {"from": axis.breaks[:-1], "to": axis.breaks[1:]}.items():
+                padded = np.append(values, [np.nan] * axis.has_margin)
+                dataset.coords[f"{axis.name}_{end}"] = (axis.name, padded)
     return dataset.assign_coords({name: labels[name] for name in labels if name in dataset.dims})
 
 
@@ -139,15 +176,6 @@ def _extrapolated(quantiles: np.ndarray, response: Response) -> np.ndarray:
         return np.zeros(quantiles.shape, dtype=bool)
     least, most = response.range
     return (quantiles < least) | (quantiles > most)
-
-
-def _domain_sizes(cube: Cube, members: sparse.csr_array, dataset: Dataset) -> Arrays:
-    shape, weights = cube.request.shape, dataset.row_weights / dataset.row_weights.max()
-    rows = np.diff(members.indptr).astype(np.int64).reshape(shape)
-    total, squares = ((members @ summed).reshape(shape) for summed in (weights, weights**2))
-    effective = np.divide(total**2, squares, out=np.zeros(shape), where=rows > 0)
-    doubts = _doubts(cube, rows == 0, effective < cube.spec.min_rows)
-    return {"rows": rows, "effective_rows": effective, **doubts}
 
 
 def _doubts(cube: Cube, is_empty: Any, is_thin: Any) -> Arrays:

@@ -1,6 +1,7 @@
 """From [cubes.NAME] and the data to a Cube, refusing what cannot be computed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isfinite, prod
 from typing import Any
 
@@ -12,7 +13,7 @@ from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.cubes import MAX_FIGURES, MAX_QUERIES, CubeSpec
 from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.base.variables import axis_names
-from ctm_pipeline.cubes.axes import Axis, typed_value
+from ctm_pipeline.cubes.axes import Axis, covariate, typed_value
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import ColumnInfo
@@ -22,11 +23,13 @@ from ctmcore.figures.patterns import Patterns, typical_value
 from ctmcore.figures.populations import Averages, cross
 from ctmcore.figures.request import Contrast, Request
 from ctmcore.figures.statistics import Effect, Statistic, choose_statistics
+from ctmcore.inference.cell_estimators import CellEstimator
 
 # Unless `rows` is given, a cube's cells share this many queries, within the bounds for one cell.
 QUERY_BUDGET = {"partial": 100_000, "domain": 200_000}
 FEWEST_ROWS = 100
 MOST_PARTIAL_ROWS = 1_000
+MOST_WHOLE_ROWS = 20_000
 MAX_STORED_QUERIES = 250_000
 
 
@@ -46,25 +49,41 @@ def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
 
 def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
     spec = analysis.cubes[name]
+    for column in [*spec.at, *(spec.over if spec.kind != "domain" else ())]:
+        covariate(column, dataset)
     names = axis_names(list(spec.over), spec.figures)
     axes = tuple(
         Axis.resolve(axis_name, column, axis, dataset)
         for axis_name, (column, axis) in zip(names, spec.over.items(), strict=True)
     )
+    axes = tuple(axis.with_margin() for axis in axes) if spec.margins else axes
     statistics, shape = _statistics(spec, analysis, dataset), tuple(map(len, axes))
     size = prod(shape)
     _refuse_beyond(size, MAX_CELLS, "cells", "Take fewer axes or larger steps")
     figures = size * sum(len(each.points) for each in statistics)
     _refuse_beyond(figures, MAX_FIGURES, "figures", "Take fewer cells, quantiles or thresholds")
 
-    weights = dataset.row_weights
+    contrasts = tuple(_contrast(contrast, spec, axes, dataset) for contrast in spec.contrasts)
+    request = Request(statistics, shape, contrasts, bool(dataset.response.levels))
+    members = _members(axes, dataset) if spec.kind == "domain" else None
+    columns = dataset.column_fingerprint(name for name in spec.over if name not in dataset.X)
+    cube = Cube(name, spec, axes, request, members, columns)
+    if spec.is_modeled:
+        return _with_population(cube, dataset)
+    with dataset.naming_rows():
+        CellEstimator.named(spec.estimator).check(dataset.response)
+    return cube
+
+
+def _with_population(cube: Cube, dataset: Dataset) -> Cube:
+    """The cube with the rows that the model is to predict for it."""
+    spec, members, size, weights = cube.spec, cube.members, cube.size, dataset.row_weights
     at = {column: typed_value(column, given, dataset) for column, given in spec.at.items()}
     free = [column for column in dataset.X if column not in spec.over and column not in at]
     if spec.kind == "profile":
         at |= {column: typical_value(dataset.X[column], weights) for column in free}
         free = []
 
-    members = _members(axes, dataset) if spec.kind == "domain" else None
     if members is None:
         patterns = Patterns.find(dataset.X[free], _members((), dataset))
         most = int(np.clip(QUERY_BUDGET["partial"] // size, FEWEST_ROWS, MOST_PARTIAL_ROWS))
@@ -82,11 +101,18 @@ def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
     base = dataset.X.take(sample.first).reset_index(drop=True)
     for column, value in at.items():
         base[column] = pd.Series([value] * len(base), dtype=base[column].dtype)
-    moves = {axis.column: axis.values for axis in axes if members is None}
-    population = Averages(base, sample.pool, sample.pool @ weights, starts, moves)
-    contrasts = tuple(_contrast(contrast, spec, axes, dataset) for contrast in spec.contrasts)
-    request = Request(statistics, shape, contrasts, bool(dataset.response.levels))
-    return Cube(name, spec, axes, request, population, at, len(sample) < len(patterns), members)
+    moves = {axis.column: axis.values for axis in cube.axes if members is None}
+    everyone = _everyone(dataset) if cube.request.needs_whole else None
+    averages = Averages(base, sample.pool, sample.pool @ weights, starts, moves, everyone)
+    return replace(cube, averages=averages, at=at, is_sampled=len(sample) < len(patterns))
+
+
+def _everyone(dataset: Dataset) -> Averages:
+    """All analyzed rows as one cell, from which a relative poverty line is taken."""
+    weights = dataset.row_weights
+    sample = Patterns.find(dataset.X, _members((), dataset)).bounded(MOST_WHOLE_ROWS, weights)
+    base, starts = dataset.X.take(sample.first), np.array([0, len(sample)])
+    return Averages(base, sample.pool, sample.pool @ weights, starts)
 
 
 def _statistics(spec: CubeSpec, analysis: Analysis, dataset: Dataset) -> tuple[Statistic, ...]:
@@ -97,9 +123,10 @@ def _statistics(spec: CubeSpec, analysis: Analysis, dataset: Dataset) -> tuple[S
     mean = bool(np.isfinite(response.upper).all()) if spec.mean is None else spec.mean
     thresholds = typed_thresholds(spec.thresholds, info) or response.levels[:-1]
     figures = ["mean"] * (mean and not response.levels) + list(spec.figures)
-    chosen = choose_statistics(response, spec.quantiles, thresholds, figures)
+    chosen = choose_statistics(response, spec.quantiles, thresholds, figures, spec.options)
     # Effects that are the same in every cell have their own table.
-    return (*chosen, Effect()) if analysis.model.traits.varying_effects else chosen
+    has_effects = spec.is_modeled and analysis.model.traits.varying_effects
+    return (*chosen, Effect()) if has_effects else chosen
 
 
 def typed_thresholds(thresholds: Sequence[Any], response: ColumnInfo) -> tuple:
@@ -124,9 +151,10 @@ def _refuse_beyond(count: int, limit: int, what: str, advice: str) -> None:
 
 
 def _members(axes: tuple[Axis, ...], dataset: Dataset) -> sparse.csr_array:
-    positions = [axis.locate(dataset.X[axis.column]) for axis in axes]
-    members = cross(positions, tuple(map(len, axes)), np.ones(len(dataset), dtype=bool), False)
-    if not members.nnz:
+    positions = [axis.locate(dataset) for axis in axes]
+    margins, shape = any(axis.has_margin for axis in axes), tuple(map(len, axes))
+    members = cross(positions, shape, np.ones(len(dataset), dtype=bool), margins)
+    if members.nnz == len(dataset) * margins:
         raise InputError("no row of the data lies in any of its cells")
     return members
 

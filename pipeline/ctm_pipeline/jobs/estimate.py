@@ -72,7 +72,7 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
 
 def _replicates(job: Job) -> int:
     bootstrap = job.analysis.bootstrap
-    if bootstrap is None:
+    if bootstrap is None or not job.analysis.has_refits:
         return 0
     if bootstrap.kind == "replicate_weights":
         return len(job.dataset.design.replicate_names)

@@ -17,7 +17,7 @@ from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import resolve_cubes
 from ctm_pipeline.dataset import Dataset, load_dataset
-from ctm_pipeline.dataset.resampling import check_bootstrap, survey_design
+from ctm_pipeline.dataset.resampling import check_bootstrap, check_designs
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.jobs.attempt import CLOSING_STAGES, Step, attempt
 from ctm_pipeline.models.kinds import model_of
@@ -118,6 +118,7 @@ class Job:
     def _new_record(self) -> Record:
         code, model = provenance.computing_fingerprint(), self.analysis.to_dict()["model"]
         model.pop("random_state", None)  # The seed stands for it, whether given or drawn.
+        model |= model_of(self.analysis).determinants(self.analysis)
         fit_key = content_key(self.dataset.fingerprint, model, self.chosen, self.seed, code)
         return Record(
             key=self.key,
@@ -148,7 +149,7 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     dataset = load_dataset(analysis)
     cubes = resolve_cubes(analysis, dataset)
     grouping_columns(analysis, dataset)
-    survey_design(analysis.bootstrap, dataset, estimator)
+    check_designs(analysis, dataset, estimator)
     model_of(analysis).check(analysis, dataset)
     with dataset.naming_rows():
         estimator.check(dataset.X, dataset.response, dataset.weights, dataset.groups)

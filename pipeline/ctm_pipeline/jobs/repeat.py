@@ -40,6 +40,7 @@ def prepare_rerun(run: Location, out: Location, data: Location | None = None) ->
     settings = original.record.model_dump()["analysis"]
     if data is not None:
         settings["data"]["path"] = str(data)
+    settings.setdefault("conventions", 1)
     # Arguments that the original's release lacked take the values that act as that release did.
     added = original.analysis.model.added_arguments
     settings["model"] |= {k: v for k, v in added.items() if k not in original.record.model.settings}

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.dataset.resampling import coefficient_design
+from ctm_pipeline.dataset.resampling import coefficient_design, design_cautions, uses_replicates
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.models.model import Model, settled, store_rows
-from ctmcore.inference import SurveyDesign
+from ctmcore.inference import Design
 
 
 class Linear(Model):
@@ -26,6 +25,12 @@ class Linear(Model):
     def check(self, analysis: Analysis, dataset: Dataset) -> None:
         coefficient_design(analysis, dataset)
 
+    def determinants(self, analysis: Analysis) -> dict[str, Any]:
+        spec = analysis.bootstrap if uses_replicates(analysis) else None
+        keys = {"method", "fay", "scale", "degrees_of_freedom"}
+        replicates = spec and spec.model_dump(mode="json", include=keys)
+        return {"conventions": analysis.conventions, "replicates": replicates}
+
     def tables(self, fitted: Any) -> dict[str, pd.DataFrame]:
         return {"tables/coefficients": fitted.summary().rename_axis("term")}
 
@@ -34,15 +39,9 @@ class Linear(Model):
         if design is None:
             return super()._fit(inputs, tasks)
         made = self.fit_whole(tasks, _fit, settled(inputs), store_rows(inputs, tasks), design)
-        lonely = np.count_nonzero(design.psus_per_stratum == 1)
-        caution = (
-            f"{lonely:,} of {len(design.psus_per_stratum):,} strata have only one PSU. For the "
-            "standard errors of coefficients, it is compared with the whole sample, which is "
-            "cautious."
-        )
-        return made | Outputs(warnings=[caution] if lonely else [])
+        return made | Outputs(warnings=list(design_cautions(inputs.analysis, design)))
 
 
-def _fit(estimator: Any, rows: StoredRows, design: SurveyDesign) -> Any:
+def _fit(estimator: Any, rows: StoredRows, design: Design) -> Any:
     data = rows.read()
     return estimator.fit_survey(data.X, data.response, design)

@@ -38,6 +38,10 @@ class Model:
     def check(self, analysis: Analysis, dataset: Dataset) -> None:
         """Raise an InputError for what only this kind cannot use, before any work starts."""
 
+    def determinants(self, analysis: Analysis) -> dict[str, Any]:
+        """The settings outside [data] and [model] that the stored fit depends on."""
+        return {}
+
     def stages(self) -> dict[str, Stage]:
         """The stages that fit. The last one's outputs hold the model and its settings."""
         return {"fit": self._fit}

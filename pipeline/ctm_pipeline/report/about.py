@@ -127,9 +127,13 @@ def method(study: Study) -> list[Section]:
         sentences.append("The likelihood allows for truncation, such as delayed entry.")
     if settings.get("center") is True:
         sentences.append("The response was first centered on a cross-fitted estimate of its mean.")
-    if any(cube.kind != "profile" for cube in analysis.cubes.values()):
+    if any(cube.kind != "profile" and cube.is_modeled for cube in analysis.cubes.values()):
         sentences.append("Figures for groups average distribution functions, and then invert them.")
-    parts: list[Part] = [Text(" ".join(filter(None, sentences))), *_bands(study)]
+    parts: list[Part] = [
+        Text(" ".join(filter(None, sentences))),
+        *_bands(study),
+        *_intervals(study),
+    ]
     parts.append(Text(f"The method is described by {model.citation}."))
 
     rows = [
@@ -148,8 +152,8 @@ def _setting(value: object) -> str:
 
 
 def _bands(study: Study) -> Iterator[Part]:
-    cube = next(iter(study.results.cubes.values()), None)
-    if cube is None or "bootstrap" not in cube.attrs:
+    cube = next((each for each in study.results.cubes.values() if "bootstrap" in each.attrs), None)
+    if cube is None:
         return
     done = cube.attrs["bootstrap"]
     text = (
@@ -158,11 +162,31 @@ def _bands(study: Study) -> Iterator[Part]:
     )
     text += f", of which {done['failed']:,} failed." if done.get("failed") else "."
     if isinstance(freedom := done.get("degrees_of_freedom"), int | float):
-        text += f" They use the t distribution with {freedom:g} degrees of freedom."
+        text += f" They use the t distribution with at most {freedom:g} degrees of freedom."
     if done.get("simultaneous"):
         axis = study.label(done["simultaneous"])
         text += f" Those shown are pointwise; the results also hold simultaneous ones along {axis}."
     yield Text(text)
+
+
+def _intervals(study: Study) -> Iterator[Part]:
+    """How the cubes that need no refit got their intervals."""
+    cubes, data = study.results.cubes, study.analysis.data
+    names = [name for name in cubes if "intervals" in cubes[name].attrs]
+    if not names:
+        return
+    source = _BOOTSTRAPS["replicate_weights"]
+    if cubes[names[0]].attrs["intervals"]["kind"] != "replicate_weights":
+        known = {"strata": data.strata, "primary sampling units": data.psu}
+        known |= {"the finite population correction": data.fpc}
+        used = [name for name, column in known.items() if column]
+        used += [f"calibration on {listing(data.calibrated_on)}"] * bool(data.calibrated_on)
+        source = f"linearization, with {listing(used) or 'the rows taken as independent'}"
+    yield Text(
+        f"In {listing(names)}, standard errors come from {source}. Intervals use the t "
+        "distribution with each cell's own degrees of freedom. Those of quantiles are Woodruff's, "
+        "and those of shares are binomial intervals for the effective number of rows."
+    )
 
 
 def provenance(study: Study) -> list[Section]:

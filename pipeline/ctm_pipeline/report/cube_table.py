@@ -18,7 +18,11 @@ _MOST_ROWS = 24
 _ENDS_SHOWN = 6
 _MOST_OF = {"quantile": 5, "threshold": 4, "term": 3}
 _CHARACTERS_ACROSS = 105
-_MARKS = {"†": "† Beyond the observed responses: an extrapolation.", "‡": "‡ Rests on few rows."}
+_MARKS = {
+    "†": "† Beyond the observed responses: an extrapolation.",
+    "‡": "‡ Rests on few rows.",
+    "§": "§ Differs from the direct estimate by more than chance.",
+}
 
 Place = tuple[int, ...]
 
@@ -52,7 +56,7 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
 
     is_contrast = "minus" in cube.attrs
     subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
-    notes = [f"Below each estimate is its {study.band} interval."] * bool(study.band)
+    notes = [f"Below each estimate is its {study.band} interval."] * ("band_status" in cube)
     if is_contrast and any(each.unit == "share" for each in statistics_among(cube.data_vars)):
         notes.append("Probabilities differ by percentage points.")
     if ranked is not None:
@@ -144,6 +148,9 @@ def _sizes(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
         yield _Column("Rows", [Cell(mark + n) for mark, n in zip(marks, counts, strict=True)])
     elif any(marks):
         yield _Column("", [Cell(mark) for mark in marks])
+    if "design_effect" in cube and "intervals" in cube.attrs:
+        effects = (cube["design_effect"].values[place] for place in places)
+        yield _Column("Design effect", [Cell("–" if np.isnan(e) else f"{e:.1f}") for e in effects])
 
 
 def _cell(cube: xr.Dataset, name: str, write: Callable[..., str], place: Place, *last: int) -> Cell:
@@ -156,4 +163,5 @@ def _cell(cube: xr.Dataset, name: str, write: Callable[..., str], place: Place, 
         band = "no interval" if lower == "–" else f"{lower} to {upper}"
     if name == "value" and "extrapolated" in cube and cube["extrapolated"].values[at]:
         text += "†"
-    return Cell(text, band)
+    differs = f"{name}_differs" in cube and bool(cube[f"{name}_differs"].values[at])
+    return Cell(text + "§" * differs, band, differs)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from ctm_pipeline.report.comparison import against_the_data
 from ctm_pipeline.report.cube_pictures import pictures
 from ctm_pipeline.report.cube_table import cube_formatter, cube_tables
 from ctm_pipeline.report.parts import Part, Section, Text, listing
 from ctm_pipeline.report.study import Study
 from ctmcore.base.formatting import level_name
-from ctmcore.figures.statistics import Quantile
+from ctmcore.figures.statistics import Options, Quantile
+from ctmcore.inference.cell_estimators import ESTIMATORS
 
 _FEWEST_ON_A_SCALE = 4
 
@@ -18,7 +20,7 @@ _FEWEST_ON_A_SCALE = 4
 def sections(study: Study) -> Iterator[Section]:
     for name, cube in study.results.cubes.items():
         heading = study.response + (_by(cube) or " overall")
-        yield Section(heading, _parts(study, cube, _meaning(study, cube)), name)
+        yield Section(heading, _parts(study, cube, _meaning(study, cube) + _options(cube)), name)
         for contrast_name, contrast in study.results.contrasts.get(name, {}).items():
             first, second = (level_name(contrast.attrs[end]) for end in ("level", "minus"))
             column = study.label(contrast.attrs["column"])
@@ -36,7 +38,13 @@ def _parts(study: Study, cube: xr.Dataset, meaning: str) -> list[Part]:
             names = np.array([level_name(value) for value in cube[axis].values], dtype=object)
             cube = cube.assign_coords({axis: (axis, names, cube[axis].attrs)})
     lead = [Text(sentence, "lead")] if (sentence := _headline(study, cube)) else []
-    return [*lead, Text(meaning), *pictures(study, cube), *cube_tables(study, cube)]
+    return [
+        *lead,
+        Text(meaning),
+        *pictures(study, cube),
+        *cube_tables(study, cube),
+        *against_the_data(cube),
+    ]
 
 
 def _by(cube: xr.Dataset) -> str:
@@ -59,6 +67,8 @@ def _meaning(study: Study, cube: xr.Dataset) -> str:
         who = "the population in" if data.weights else "the rows in"
         groups = "each group" if axes else "the analysis"
         caveat = " Groups are not adjusted for the ways in which they differ." if axes else ""
+        if estimator := ESTIMATORS.get(cube.attrs.get("estimator", "")):
+            return f"The distribution of {who} {groups}, estimated {estimator.meaning}.{caveat}"
         return f"The fitted distribution of {who} {groups}.{caveat}"
     if cube.attrs["kind"] == "profile" or not others:
         return f"The fitted distribution{_by(cube)}" + (f", with {held}." if held else ".")
@@ -66,6 +76,20 @@ def _meaning(study: Study, cube: xr.Dataset) -> str:
         f"The distribution if everyone had these values{held and ' and ' + held}, while keeping "
         f"their own {listing(others)} (partial dependence). It shows association, not cause."
     )
+
+
+def _options(cube: xr.Dataset) -> str:
+    """The poverty line and the horizon, where a figure depends on them."""
+    spec = cube.attrs["cube"]
+    options, text = Options.of(spec.get("poverty_line"), spec.get("horizon")), ""
+    if any(name.startswith("poverty") for name in spec.get("figures", ())):
+        line = f"{100 * options.share:g}% of the overall {Quantile.phrase(options.quantile)}"
+        text += (
+            f" The poverty line is {line if options.line is None else level_name(options.line)}."
+        )
+    if options.horizon is not None:
+        text += f" The restricted mean counts the response up to {level_name(options.horizon)}."
+    return text
 
 
 def _headline(study: Study, cube: xr.Dataset) -> str:
@@ -84,7 +108,7 @@ def _headline(study: Study, cube: xr.Dataset) -> str:
     if not complete:
         return ""
     middle, p = usable.isel(quantile=complete[0]), probabilities[complete[0]]
-    what = "median" if p == 0.5 else f"{100 * p:g}% quantile"
+    what = Quantile.phrase(p)
     opening = "The" if middle.count() == middle.size else "Where the data suffice, the"
     subject = f"{opening}{' difference in the' * ('minus' in cube.attrs)} {what}"
     write = cube_formatter(cube, Quantile)

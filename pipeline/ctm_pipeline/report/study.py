@@ -23,6 +23,5 @@ class Study:
 
     @property
     def band(self) -> str:
-        """Such as "95% confidence", or nothing without a bootstrap."""
-        bootstrap = self.analysis.bootstrap
-        return f"{100 * bootstrap.level:g}% confidence" if bootstrap else ""
+        """Such as "95% confidence"."""
+        return f"{100 * self.analysis.level:g}% confidence"

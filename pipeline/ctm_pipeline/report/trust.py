@@ -64,7 +64,11 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
         sentence += ", as they should." if size >= 100 else ", but few rows were there to check."
     if diagnostics.attrs["method"] == "in sample":
         sentence = sentence.replace("responses", "fitted responses", 1)
-    is_sound = not missed and not groups_missed and size >= 100
+    cubes = study.results.cubes
+    off = [name for name in cubes if np.any(cubes[name].get("differs", False))]
+    if off:
+        sentence += f" In {listing(off)}, some of the model's figures differ from the data."
+    is_sound = not missed and not groups_missed and not off and size >= 100
     warnings = list(dict.fromkeys([*study.results.warnings, *study.summary.notes]))
 
     opening: list[Part] = [Text(sentence, "lead"), Text(_CHECKED_ON[diagnostics.attrs["method"]])]
@@ -104,8 +108,12 @@ def _limits(study: Study) -> Iterator[str]:
     data, bootstrap, summary = study.analysis.data, study.analysis.bootstrap, study.summary
     if not data.weights:
         yield "No sampling weights were used: the figures describe this sample, not a population."
-    if bootstrap is None and study.analysis.cubes:
-        yield "There are no confidence bands, so small differences and wiggles may be noise."
+    bootstrap = bootstrap if study.analysis.has_refits else None
+    if bootstrap is None and any(cube.is_modeled for cube in study.analysis.cubes.values()):
+        yield (
+            "There are no confidence bands for the model's figures, so small differences and "
+            "wiggles may be noise."
+        )
     elif bootstrap and bootstrap.kind == "parametric" and data.weights and not data.psu:
         yield "The parametric bands take the rows as independent, and ignore the survey design."
     if bootstrap and study.analysis.model.traits.smooths:

@@ -19,7 +19,16 @@ from ctmcore.base.errors import InputError
 from ctmcore.figures.statistics import statistics_among
 from ctmcore.inference import BandStatus
 
-_ABOUT_A_CELL = ("rows", "effective_rows", "thin", "reason", "band_status")
+_ABOUT_A_CELL = (
+    "rows",
+    "effective_rows",
+    "thin",
+    "reason",
+    "band_status",
+    "psus",
+    "degrees_of_freedom",
+    "design_effect",
+)
 
 
 def export(
@@ -118,6 +127,10 @@ def _about(results: Results) -> Iterator[tuple[str, str]]:
     yield "weights", analysis.data.weights or "none"
     if analysis.bootstrap:
         yield "bands", f"{analysis.bootstrap.kind}, level {analysis.bootstrap.level:g}"
+    for cube_name, cube in results.cubes.items():
+        if about := cube.attrs.get("intervals"):
+            method = f"{cube.attrs['estimator']}; {about['kind']}, level {about['level']:g}"
+            yield f"estimator of {cube_name}", method
     yield "seed", str(record.seed)
     yield "ctmflow", record.versions["ctmflow"]
     for name, score in results.diagnostics.data_vars.items():

@@ -6,41 +6,34 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from ctm_pipeline.analysis.bootstrap import BootstrapSpec
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.cubes.bands import missing_bands, with_bands
 from ctm_pipeline.cubes.cube import Cube, Figures
-from ctm_pipeline.dataset.resampling import survey_design
+from ctm_pipeline.dataset.resampling import refit_design
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore import inference
 from ctmcore.distributions.family import Family
-from ctmcore.inference import Bands, BandStatus, Design, Figure, Replicate
+from ctmcore.inference import Design, Figure, Replicate
 from ctmcore.inference.bands import band_figures
 from ctmcore.inference.refits import DesignBootstrap, ParametricBootstrap, Part, Variance
-
-_LIMITS = {
-    "se": "Standard error",
-    "lower": "Lower limit of the pointwise band",
-    "upper": "Upper limit of the pointwise band",
-    "simultaneous_lower": "Lower limit of the simultaneous band",
-    "simultaneous_upper": "Upper limit of the simultaneous band",
-}
 
 
 def bootstrap(inputs: Inputs, tasks: Tasks) -> Outputs:
     spec = inputs.analysis.bootstrap
     assert spec is not None
-    design = survey_design(spec, inputs.dataset, inputs.estimator)
-    blocks = _compute_replicates(inputs, tasks, spec, design)
+    design = refit_design(inputs.analysis, inputs.dataset, inputs.estimator)
+    cubes = [cube for cube in inputs.cubes.values() if cube.spec.is_modeled]
+    blocks = _compute_replicates(inputs, tasks, cubes, spec, design)
     family = tasks.workers.call(_family, inputs.rows, inputs.model)
     figures = {
         key: figure
-        for cube in inputs.cubes.values()
+        for cube in cubes
         for key, figure in _figures(inputs, cube, family, design, spec.simultaneous)
     }
     bands = inference.make_bands(figures, partial(_read_replicates, blocks), spec.level, design)
@@ -57,8 +50,8 @@ def bootstrap(inputs: Inputs, tasks: Tasks) -> Outputs:
     groups, cautions = {}, list[str]()
     for path in dict.fromkeys(path for path, _ in bands):
         own = {name: band for (group, name), band in bands.items() if group == path}
-        groups[path] = _with_bands(inputs.earlier.groups[path], own).assign_attrs(bootstrap=about)
-        cautions += _missing_bands(path, groups[path])
+        groups[path] = with_bands(inputs.earlier.groups[path], own).assign_attrs(bootstrap=about)
+        cautions += missing_bands(path, groups[path])
     if summary.failed:
         cautions.append(summary.describe_failures())
     if design is None and inputs.analysis.data.psu:
@@ -70,14 +63,13 @@ def bootstrap(inputs: Inputs, tasks: Tasks) -> Outputs:
 
 
 def _compute_replicates(
-    inputs: Inputs, tasks: Tasks, spec: BootstrapSpec, design: Design | None
+    inputs: Inputs, tasks: Tasks, cubes: list[Cube], spec: BootstrapSpec, design: Design | None
 ) -> list[Block]:
     """Replicate blocks are keyed without their count or the level, so both can change freely."""
     seed = inputs.seed if spec.random_state is None else spec.random_state
     settings = spec.model_dump(
         mode="json", include={"kind", "lonely_psu", "method", "fay", "scale"}
     )
-    cubes = list(inputs.cubes.values())
     folder = tasks.folder("bootstrap", settings, seed, sorted(cube.key for cube in cubes))
     variance: Variance = ParametricBootstrap(spec.replicates or inference.DEFAULT_REPLICATES)
     if design is not None:
@@ -139,45 +131,3 @@ def _figures(
         dims = groups[cube.path(group)][name].dims
         axis = dims.index(dimension) if dimension in dims else None
         yield (cube.path(group), name), replace(figure, axis=axis)
-
-
-def _with_bands(group: xr.Dataset, bands: dict[str, Bands]) -> xr.Dataset:
-    group, axes = group.copy(), group.attrs["axes"]
-    statuses = []
-    for name, band in bands.items():
-        dims = group[name].dims
-        for suffix, meaning in _LIMITS.items():
-            if (array := getattr(band, suffix)) is not None:
-                group[f"{name}_{suffix}"] = (dims, array, {"long_name": meaning})
-        statuses.append(band.status.reshape(*band.status.shape[: len(axes)], -1))
-
-    # A cell takes the gravest reason among its figures, which has the lowest code.
-    every = np.concatenate(statuses, axis=-1)
-    gravest = every.min(axis=-1, where=every > 0, initial=max(BandStatus))
-    status = np.where(every.any(axis=-1), gravest, BandStatus.OK).astype(np.uint8)
-    group["band_status"] = (
-        axes,
-        status,
-        {
-            "long_name": "Why a figure of the cell has no band, or an open one",
-            "flag_values": [int(code) for code in BandStatus],
-            "flag_meanings": " ".join(code.name.lower() for code in BandStatus),
-        },
-    )
-    if "reason" in group:
-        reasons = np.array([code.reason for code in BandStatus], dtype=object)
-        known = group["reason"].values
-        added = np.where(known == "", reasons[status], known + "; " + reasons[status])
-        is_explained = (status == BandStatus.OK) | (group["rows"].values == 0)
-        group["reason"] = group["reason"].copy(data=np.where(is_explained, known, added))
-    return group
-
-
-def _missing_bands(path: str, group: xr.Dataset) -> Iterator[str]:
-    status = group["band_status"].values
-    kind, name = path.split("/", 1)
-    for code in BandStatus:
-        count = np.count_nonzero(status == code)
-        if count and code not in (BandStatus.OK, BandStatus.NO_ESTIMATE):
-            subject = f"{kind[:-1].capitalize()} {name}"
-            yield f"{subject}: {count:,} of {status.size:,} cells have {code.reason}."

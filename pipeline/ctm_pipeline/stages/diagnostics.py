@@ -26,6 +26,7 @@ def grouping_columns(analysis: Analysis, dataset: Dataset) -> list[str]:
     """The covariates within whose groups coverage is reported; those of the cubes come first."""
     if analysis.diagnostics.by is None:
         axes = [column for cube in analysis.cubes.values() for column in cube.over]
+        axes = [column for column in axes if column in dataset.X]
         return list(dict.fromkeys([*axes, *dataset.X]))[:_GROUPED_BY_DEFAULT]
     try:
         return [covariate(name, dataset).name for name in dict.fromkeys(analysis.diagnostics.by)]

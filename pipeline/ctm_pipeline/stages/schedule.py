@@ -16,7 +16,7 @@ def stages_of(analysis: Analysis) -> dict[str, Stage]:
         stages["cubes"] = cubes
     stages |= model.later_stages(analysis)
     stages["diagnostics"] = diagnostics
-    if analysis.bootstrap:
+    if analysis.has_refits:
         stages["bootstrap"] = bootstrap
     if analysis.likelihood_ratio:
         stages["likelihood ratio"] = likelihood_ratio

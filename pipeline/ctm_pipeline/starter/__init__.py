@@ -15,8 +15,9 @@ from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.analysis.file import describe_problems
 from ctm_pipeline.base.section import is_url, resolve_location
 from ctm_pipeline.dataset import Dataset, load_dataset
-from ctm_pipeline.starter.covariates import choose_covariates
+from ctm_pipeline.starter.covariates import choose_covariates, looks_like_replicate
 from ctm_pipeline.starter.guesses import (
+    guess_bootstrap,
     guess_cubes,
     guess_design,
     guess_missing_codes,
@@ -62,6 +63,7 @@ def starter_analysis(
     taken = [response, *filter(None, (event, *design.values()))]
     with open_table(location, options, [*taken, *(covariates or ())]) as table:
         positions = {table.position(name) for name in taken}
+        replicates = [name for name in table.names if looks_like_replicate(name, table.names)]
         candidates = [] if covariates else table.names
         passed_over = {n: "its name is not unique" for n in candidates if candidates.count(n) > 1}
         candidates = [n for n in candidates if n not in passed_over]
@@ -119,6 +121,7 @@ def starter_analysis(
             _settle(settings, name, keys, why)
     dataset = drafted()
     cubes = guess_cubes(dataset, is_survival=bool(event))
+    cubes["bootstrap"] = guess_bootstrap(dataset, design, replicates)
     if options.catalog:
         settings["reading"]["catalog"] = _relative(options.catalog, folder)
     path = _relative(location, folder)

@@ -12,7 +12,7 @@ from ctmcore.base.limits import MAX_LEVELS
 _MOST_COVARIATES = 50
 # A model that needs complete rows is not given covariates that leave it fewer than this share.
 _LEAST_COMPLETE = 0.75
-_REPLICATE_NAME = r".*(rep|brr|jk|boot|bsw|wgtp|wt)\D*\d{1,4}"
+_REPLICATE_NAME = r"(rw|.*(rep|brr|jk|boot|bsw|wgtp|wt))\D*\d{1,4}"
 _IDENTIFIER_NAME = r".*id|seqn|rownames|unnamed: 0"
 
 
@@ -42,13 +42,17 @@ def choose_covariates(
     return [name for name in chosen if name not in reasons], reasons
 
 
+def looks_like_replicate(name: str, names: Collection[str]) -> bool:
+    if not re.fullmatch(_REPLICATE_NAME, name.lower()):
+        return False
+    return sum(other.rstrip("0123456789") == name.rstrip("0123456789") for other in names) >= 8
+
+
 def _why_unsuitable(name: str, column: Values, names: Collection[str]) -> str | None:
     present = column.data[~pd.isna(column.data)]
     distinct = len(pd.unique(present))
-    if re.fullmatch(_REPLICATE_NAME, name.lower()):
-        stem = name.rstrip("0123456789")
-        if sum(other.rstrip("0123456789") == stem for other in names) >= 8:
-            return "may be a replicate weight"
+    if looks_like_replicate(name, names):
+        return "may be a replicate weight"
     if distinct < 2:
         return "holds one value only" if distinct else "is empty"
     is_whole = column.info.is_factor or (present == np.floor(present)).all()

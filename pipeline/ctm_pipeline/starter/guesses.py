@@ -1,6 +1,7 @@
 """First guesses at the part that each column plays. The starter file shows each of them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from ctm_pipeline.tables.column import toml_text
 from ctm_pipeline.tables.info import as_number
 from ctm_pipeline.tables.kinds import codes_off_the_scale
 from ctmcore.base.errors import InputError
+from ctmcore.figures.populations import MARGIN
 
 _MOST_PANELS = 6
 _FEWEST_CONTINUOUS_VALUES = 10
@@ -111,10 +113,33 @@ def guess_cubes(dataset: Dataset, *, is_survival: bool) -> dict[str, Any]:
     return {
         "axes": group | curve,
         "group": group,
+        "table": (table := group | {name: _ranges(dataset.X[name].dropna()) for name in curve}),
+        "has_margins": bool(table) and all(MARGIN not in dataset.columns[n].levels for n in table),
         "has_missing": has_missing,
         "quantiles": [0.1, 0.25, 0.5] if is_survival else [0.1, 0.25, 0.5, 0.75, 0.9],
         "times": [float(f"{time:.12g}") for time in times],
     }
+
+
+def guess_bootstrap(
+    dataset: Dataset, design: dict[str, Any], replicates: list[str]
+) -> dict[str, Any]:
+    """The kind of bootstrap that suits the design, given the columns that look like replicates."""
+    stems = Counter(name.rstrip("0123456789") for name in replicates)
+    if stems and design["weights"] and not design["psu"]:
+        return {"kind": "replicate_weights", "pattern": f"{stems.most_common(1)[0][0]}*"}
+    strata, clusters = dataset.design.strata, dataset.design.clusters()
+    units = pd.Series(np.arange(len(dataset.design.analyzed)) if clusters is None else clusters)
+    is_lonely = strata is not None and (units.groupby(strata.codes).nunique() == 1).any()
+    return {"kind": "survey" if any(design.values()) else "parametric", "is_lonely": is_lonely}
+
+
+def _ranges(values: pd.Series) -> dict[str, list[float]]:
+    """A few ranges between round numbers. The outer ones are open, so that no row is left out."""
+    low, high = values.quantile([0.02, 0.98])
+    ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+    inner = [float(f"{tick:.12g}") for tick in ticks if low < tick < high]
+    return {"breaks": [-np.inf, *inner, np.inf]}
 
 
 def _steps(values: np.ndarray) -> dict[str, float]:

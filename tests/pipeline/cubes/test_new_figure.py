@@ -35,7 +35,7 @@ def test_one_class_reaches_cube_bands_export_and_report(quartile_gap, people_csv
         people_csv,
         data={"covariates": ["sex", "age"]},
         model={"kind": "linear"},
-        cubes={"c": cube},
+        cubes={"c": cube, "d": cube | {"estimator": "direct"}},
         bootstrap={"kind": "survey", "replicates": 8},
     )
     results = prepare(settings, tmp_path).run(client)
@@ -47,6 +47,7 @@ def test_one_class_reaches_cube_bands_export_and_report(quartile_gap, people_csv
         tables["c.quartile_gap"]["quartile_gap_se"], found.quartile_gap_se
     )
     assert tables["c.gap.quartile_gap"]["quartile_gap_se"].item() > 0
+    np.testing.assert_allclose(results.cubes["d"].quartile_gap_se, found.quartile_gap_se, rtol=1.5)
     assert "quartile gap" in cube_table("c", found).header
     report = Path(tmp_path, "report.html").read_text()
     assert "Quartile gap" in report

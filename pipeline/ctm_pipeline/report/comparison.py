@@ -1,0 +1,44 @@
+"""How a modeled domain cube compares with the direct estimates of its cells."""
+
+from collections.abc import Iterator
+
+import xarray as xr
+
+from ctm_pipeline.cubes.comparison import gaps
+from ctm_pipeline.report.parts import Cell, Part, Table, Text, counted
+
+_MOST_SHOWN = 12
+
+
+def against_the_data(cube: xr.Dataset) -> Iterator[Part]:
+    if "differs" not in cube or cube["thin"].all():
+        return
+    checked, flagged = int((~cube["thin"]).sum()), int(cube["differs"].sum())
+    found, level = gaps(cube), f"{100 * cube.attrs['direct_level']:g}%"
+    opening = (
+        "The model's figures were checked against direct estimates, which use only a cell's own "
+        f"rows, in {counted(checked, 'cell')} with enough rows. "
+    )
+    if flagged:
+        yield Text(f"{opening}In {flagged:,} of them the two differ by more than chance.")
+    elif found:
+        yield Text(
+            f"{opening}No difference is beyond chance for a table of this size, but the data give "
+            "the figures below little support."
+        )
+    else:
+        yield Text(f"{opening}Every figure lies within the direct estimate's {level} interval.")
+        return
+    rows: list[list[Cell | str]] = [
+        [
+            gap.cell,
+            gap.figure,
+            Cell(gap.modeled, marked=gap.is_flagged),
+            Cell(gap.direct, gap.interval),
+            Cell("yes" if gap.is_flagged else "no", marked=gap.is_flagged),
+        ]
+        for gap in found[:_MOST_SHOWN]
+    ]
+    caption = f"Modeled figures that lie outside the direct estimate's {level} interval."
+    caption += " These are the widest gaps; “ctm export” writes all." * (len(found) > _MOST_SHOWN)
+    yield Table(["Cell", "Figure", "Model", "Direct", "Beyond chance"], rows, caption, keys=2)
