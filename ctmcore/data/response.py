@@ -185,6 +185,12 @@ class Response:
         return np.where(self.is_exact | (self.upper <= self.floor), self.upper, np.nan)
 
     @property
+    def known_ends(self) -> np.ndarray:
+        """The `values`, with a finite end of its interval for each row that is censored."""
+        ends = np.where(np.isfinite(self.upper), self.upper, self.lower)
+        return np.where(np.isnan(self.values), ends, self.values)
+
+    @property
     def range(self) -> tuple[float, float]:
         """The least and the greatest finite end."""
         ends = np.concatenate([self.lower, self.upper])

@@ -18,9 +18,7 @@ def cell_sizes(survey: Survey) -> dict[str, np.ndarray]:
     responses' ranks, which speaks for the whole distribution and which no outlier can sway. They
     are never more than the rows. A censored response counts as the known end of its interval.
     """
-    response, rows = survey.response, np.diff(survey.members.indptr).astype(np.int64)
-    ends = np.where(np.isfinite(response.upper), response.upper, response.lower)
-    numbers = np.where(np.isnan(response.values), ends, response.values)
+    numbers, rows = survey.response.known_ends, np.diff(survey.members.indptr).astype(np.int64)
     ranks = pd.Series(numbers).rank().to_numpy()
     cells, ranked = (
         Direct().cells(replace(survey, response=Response(y, y))) for y in (numbers, ranks)

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from ctm_pipeline.base.section import Section
+from ctm_pipeline.base.section import Location, Section
 from ctmcore.base.limits import MAX_CELLS
 from ctmcore.figures.statistics import Options, figure_named
 
@@ -125,6 +125,14 @@ AxisSpec = Annotated[
 ]
 
 
+class MapSpec(Section):
+    """A file of areas' outlines. `key` is the property there that names each area."""
+
+    path: Location
+    key: str
+    layer: str | None = None
+
+
 class CubeSpec(Section):
     """Figures of the response's distribution over a grid of covariates."""
 
@@ -143,6 +151,7 @@ class CubeSpec(Section):
     min_rows: float = Field(default=30, ge=0)
     contrasts: dict[CubeName, dict[str, tuple[Value, Value]]] = Field(default_factory=dict)
     store_weights: bool = False
+    map: MapSpec | None = None
 
     @property
     def is_modeled(self) -> bool:
@@ -171,6 +180,8 @@ class CubeSpec(Section):
             raise ValueError(f'{key} needs kind = "domain"')
         if not self.is_modeled and (self.rows is not None or self.store_weights):
             raise ValueError('`rows` and `store_weights` apply only with estimator = "model"')
+        if self.map and not self.over:
+            raise ValueError("a `map` needs an axis in `over` whose levels are its areas")
         if self.at and self.kind == "domain":
             raise ValueError("a domain cube describes rows as they are, so it takes no `at`")
         if self.rows is not None and self.kind == "profile":

@@ -14,6 +14,7 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.analysis.cubes import CubeName, CubeSpec, DiagnosticsSpec, ImportanceSpec
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.model import ModelSpec
+from ctm_pipeline.analysis.publish import PublishSpec
 from ctm_pipeline.base.downloads import read_url
 from ctm_pipeline.base.section import Section, is_url, nearest_or_choices, resolve_location
 from ctm_pipeline.tables.reading import DATE_ADVICE
@@ -46,6 +47,7 @@ class Analysis(Section):
     diagnostics: DiagnosticsSpec = Field(default_factory=DiagnosticsSpec)
     bootstrap: BootstrapSpec | None = None
     likelihood_ratio: LikelihoodRatioSpec | None = None
+    publish: PublishSpec = Field(default_factory=PublishSpec)
     cluster: ClusterSpec = Field(default_factory=ClusterSpec)
     conventions: Literal[1, 2] = 2
     """1 measures precision as release 0.1.0 did, so that its runs can be repeated exactly."""

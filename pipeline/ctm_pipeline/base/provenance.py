@@ -11,7 +11,7 @@ import ctmcore
 _NUMERIC = ("numpy", "scipy", "numba", "pandas", "scikit-learn")
 _PLUMBING = ("dask", "distributed", "xarray", "zarr", "sparse", "fsspec")
 # These folders show results or propose analyses. No stored block depends on them.
-_NOT_COMPUTING = ("plots", "report", "results", "starter")
+_NOT_COMPUTING = ("plots", "publication", "report", "results", "starter")
 
 
 @cache

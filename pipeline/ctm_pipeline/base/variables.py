@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from enum import StrEnum
 
 from ctmcore.figures.statistics import STATISTICS
 
@@ -30,9 +31,23 @@ BAND_MEANINGS = {
 DIRECT = "_direct"
 """Ends the name of the direct estimate that a modeled cube holds beside each of its own."""
 
+STATUS = "_status"
+"""Ends the name of the `Status` of each figure, in the cubes of a report or a publication."""
+ALIASES = {"thin": "is_thin", "mean": "mean_value"}
+"""Second names of the variables that xarray's methods hide: `cube.thin` is a method."""
+
+
+class Status(StrEnum):
+    PUBLISHED = "published"
+    CAUTION = "caution"
+    UNRELIABLE = "unreliable"
+    CONFIDENTIAL = "confidential"
+    NO_ESTIMATE = "no estimate"
+
+
 _DIMENSIONS = ("quantile", "threshold", "term", "flag")
 _ALWAYS_RESERVED = ("value", "code", "exceedance", "mean", "effect")
-_SUFFIX = re.compile(rf"(_differs|({DIRECT})?(_se|(_simultaneous)?_(lower|upper))?)$")
+_SUFFIX = re.compile(rf"(_differs|{STATUS}|({DIRECT})?(_se|(_simultaneous)?_(lower|upper))?)$")
 # Each array is a folder, on any file system and in any object store.
 _UNSAFE = re.compile(r'[/\\:*?"<>|#%\x00-\x1f]|^[._]+|[. ]+$')
 _LONGEST = 60

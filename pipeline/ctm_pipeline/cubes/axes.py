@@ -33,6 +33,7 @@ class Axis:
     values: np.ndarray
     breaks: np.ndarray | None = None
     has_margin: bool = False
+    has_whole_numbers: bool = False
 
     @classmethod
     def resolve(cls, name: str, column: str, spec: AxisSpec, dataset: Dataset) -> "Axis":
@@ -41,7 +42,8 @@ class Axis:
         if isinstance(spec, Breaks | Steps) and is_factor(data):
             raise InputError(f'{column!r} is categorical, so it takes "levels" or a list of them')
         if isinstance(spec, Breaks):
-            return cls(name, column, label, _band_names(spec.breaks), np.array(spec.breaks))
+            names, is_whole = _band_names(spec.breaks), bool((data.dropna() % 1 == 0).all())
+            return cls(name, column, label, names, np.array(spec.breaks), False, is_whole)
         values: list[Any]
         if isinstance(spec, Steps):
             values = spec.values()

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy import sparse
 
 from ctm_pipeline.analysis.cubes import CubeSpec
@@ -35,6 +36,7 @@ class Cube:
     averages: Averages | None = None
     at: dict[str, str | float] = field(default_factory=dict)
     is_sampled: bool = False
+    map: xr.Dataset | None = None
 
     @property
     def population(self) -> Averages:
@@ -48,7 +50,7 @@ class Cube:
     @property
     def key(self) -> str:
         """A digest of all that determines the figures, given the data and the model."""
-        spec = self.spec.model_dump(mode="json", exclude={"min_rows", "store_weights"})
+        spec = self.spec.model_dump(mode="json", exclude={"min_rows", "store_weights", "map"})
         return content_key(self.name, spec, list(self.spec.over), self.columns)
 
     @property

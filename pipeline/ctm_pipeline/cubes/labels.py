@@ -124,9 +124,14 @@ def domain_sizes(cube: Cube, survey: Survey | None, analysis: Analysis, dataset:
     return sizes | _doubts(cube, sizes["rows"] == 0, sizes["effective_rows"] < cube.spec.min_rows)
 
 
+def notable_flags(cube: xr.Dataset) -> xr.DataArray:
+    """Whether enough of each cell's fits have each flag for it to matter."""
+    return cube["flagged"] > _NOTABLE_SHARE * cube["fits"]
+
+
 def _model_counts(cube: xr.Dataset) -> dict[str, Any]:
     """The number of cells with each doubt about the fits behind them, by its wording."""
-    is_notable = cube["flagged"] > _NOTABLE_SHARE * cube["fits"]
+    is_notable = notable_flags(cube)
     counts = {
         words: np.count_nonzero(is_notable.sel(flag=flag)) for flag, words in _FLAG_WORDS.items()
     }
@@ -162,7 +167,8 @@ def _dataset(
         attrs={"axes": dims, **attributes},
     )
     for axis in axes:
-        about = {"column": axis.column, "long_name": axis.label}
+        about: dict[str, Any] = {"column": axis.column, "long_name": axis.label}
+        about |= {"whole_numbers": True} if axis.has_whole_numbers else {}
         dataset.coords[axis.name] = (axis.name, axis.labels, about)
         if axis.breaks is not None:
             for end, values in {"from": axis.breaks[:-1], "to": axis.breaks[1:]}.items():

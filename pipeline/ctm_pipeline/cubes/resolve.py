@@ -15,6 +15,7 @@ from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.base.variables import axis_names
 from ctm_pipeline.cubes.axes import Axis, covariate, typed_value
 from ctm_pipeline.cubes.cube import Cube
+from ctm_pipeline.cubes.maps import read_map
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.tables import ColumnInfo
 from ctmcore.base.errors import InputError
@@ -67,7 +68,8 @@ def _resolve(name: str, analysis: Analysis, dataset: Dataset) -> Cube:
     request = Request(statistics, shape, contrasts, bool(dataset.response.levels))
     members = _members(axes, dataset) if spec.kind == "domain" else None
     columns = dataset.column_fingerprint(name for name in spec.over if name not in dataset.X)
-    cube = Cube(name, spec, axes, request, members, columns)
+    outlines = read_map(spec.map, axes, dataset) if spec.map else None
+    cube = Cube(name, spec, axes, request, members, columns, map=outlines)
     if spec.is_modeled:
         return _with_population(cube, dataset)
     with dataset.naming_rows():

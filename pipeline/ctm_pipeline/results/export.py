@@ -81,9 +81,9 @@ def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Every table of a run by name, such as `by_age.quantiles`."""
     tables: dict[str, pd.DataFrame] = {}
     for name, cube in results.cubes.items():
-        tables |= _cube_tables(name, cube)
+        tables |= tidy_cube(name, cube)
         for contrast_name, contrast in results.contrasts.get(name, {}).items():
-            tables |= _cube_tables(f"{name}.{contrast_name}", contrast)
+            tables |= tidy_cube(f"{name}.{contrast_name}", contrast)
     if results.importance is not None:
         tables["importance"] = as_table(results.importance).reset_index()
     tables |= {name: table.reset_index() for name, table in results.tables.items()}
@@ -96,7 +96,8 @@ def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
     return tables | {"about": about}
 
 
-def _cube_tables(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
+def tidy_cube(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A table for each kind of figure, by its name."""
     axes = list(cube.attrs["axes"])
     for statistic in statistics_among(cube.data_vars):
         figure = statistic.variable
@@ -141,6 +142,4 @@ def _about(results: Results) -> Iterator[tuple[str, str]]:
             "likelihood-ratio p-value",
             f"{results.groups['likelihood_ratio'].attrs['p_value']:.6g}",
         )
-    yield from (
-        ("warning", text) for text in dict.fromkeys([*results.warnings, *record.data["notes"]])
-    )
+    yield from (("warning", text) for text in results.warnings)

@@ -14,7 +14,7 @@ from ctm_pipeline.analysis import Analysis, parse_analysis
 from ctm_pipeline.base.frames import as_table
 from ctm_pipeline.base.notices import notify
 from ctm_pipeline.base.section import nearest_or_choices
-from ctm_pipeline.base.variables import array_names
+from ctm_pipeline.base.variables import ALIASES, array_names
 from ctm_pipeline.store.directory import RESULTS, RunDirectory
 from ctm_pipeline.store.groups import read_group
 from ctm_pipeline.store.stored_model import StoredModel
@@ -51,16 +51,24 @@ class Results:
 
     @property
     def warnings(self) -> list[str]:
-        return [self.stale, *self.record.warnings] if self.stale else self.record.warnings
+        """Those of the run, and the notes on how its data were read, as the report lists them."""
+        every = [self.stale, *self.record.warnings, *self.record.data["notes"]]
+        return list(dict.fromkeys(filter(None, every)))
 
     @property
     def cubes(self) -> dict[str, xr.Dataset]:
-        return self._below("cubes")
+        return self._with_aliases("cubes")
 
     @property
     def contrasts(self) -> dict[str, dict[str, xr.Dataset]]:
         """By the name of the cube, then of the contrast."""
-        return {name: found for name in self.cubes if (found := self._below(f"contrasts/{name}"))}
+        found = {name: self._with_aliases(f"contrasts/{name}") for name in self._below("cubes")}
+        return {name: own for name, own in found.items() if own}
+
+    @property
+    def maps(self) -> dict[str, xr.Dataset]:
+        """The outlines of each cube that has a map."""
+        return self._below("maps")
 
     @property
     def importance(self) -> xr.Dataset | None:
@@ -107,6 +115,14 @@ class Results:
         labels = {name: group[f"axis_{number}"].variable for number, name in enumerate(names)}
         labels |= {name: group[name].variable for name in ("share", "file_row")}
         return weights.assign_coords(labels)
+
+    def _with_aliases(self, parent: str) -> dict[str, xr.Dataset]:
+        return {
+            name: cube.assign(
+                {b: cube[a] for a, b in ALIASES.items() if a in cube and b not in cube}
+            )
+            for name, cube in self._below(parent).items()
+        }
 
     def _below(self, parent: str) -> dict[str, xr.Dataset]:
         return {

@@ -13,6 +13,8 @@ from ctm_pipeline.cubes.bands import missing_bands, with_bands
 from ctm_pipeline.cubes.comparison import disagreement, with_direct, with_flags
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.labels import cautions, domain_sizes, labelled
+from ctm_pipeline.cubes.maps import map_cautions
+from ctm_pipeline.cubes.support import support
 from ctm_pipeline.dataset.resampling import design_cautions, domain_design
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.store.blocks import Block
@@ -33,7 +35,7 @@ _NO_REFITS = (
 def cubes(inputs: Inputs, tasks: Tasks) -> Outputs:
     analysis, dataset = inputs.analysis, inputs.dataset
     design, predicted = domain_design(analysis, dataset), _predict(inputs, tasks)
-    made = Outputs()
+    made = Outputs(groups=support(inputs.cubes.values(), analysis, dataset, design))
     for cube in inputs.cubes.values():
         survey = None
         if design is not None and cube.members is not None:
@@ -49,6 +51,9 @@ def cubes(inputs: Inputs, tasks: Tasks) -> Outputs:
         made |= Outputs(warnings=list(cautions(cube.name, made.groups[cube.path()])))
         if survey is not None and cube.spec.estimator != Direct.name:
             made |= _checked(made, cube, survey, analysis.level)
+        if cube.map is not None:
+            groups = {f"maps/{cube.name}": cube.map}
+            made |= Outputs(groups=groups, warnings=map_cautions(cube.name, cube.map))
     if predicted and analysis.bootstrap and not analysis.has_refits:
         made |= Outputs(warnings=[_NO_REFITS])
     return made
