@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 import ctmcore
-from benchmarks import figures, forests
+from benchmarks import figures, forests, spikes
 from benchmarks.start_up import start_up
 from benchmarks.survival import survival
-from benchmarks.tasks import FILES, file_tasks, public_tasks, synthetic_task
+from benchmarks.tasks import FILES, file_tasks, public_task, public_tasks, synthetic_task
 
-PARTS = ["accuracy", "speed", "scaling", "survival", "start-up"]
+PARTS = ["accuracy", "spikes", "wide", "speed", "scaling", "survival", "start-up"]
 
 
 def main() -> None:
@@ -27,6 +27,12 @@ def main() -> None:
     if "accuracy" in options.only:
         results = [forests.accuracy(tasks) for tasks in (files, public_tasks()) if tasks]
         figures.draw_accuracy(pd.concat(results), options.plots)
+    if "spikes" in options.only:
+        spikes.spikes()
+    if "wide" in options.only:
+        concrete = [task for task in files if task.name == "concrete"]
+        spikes.wide((concrete or [public_task("modeldata/concrete", *FILES["concrete"])])[0])
+        spikes.ordinal()
     if "speed" in options.only:
         large = synthetic_task(min(options.most_rows, 10**6))
         tables = [forests.speed(files or public_tasks()), forests.speed([large])]

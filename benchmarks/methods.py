@@ -65,6 +65,12 @@ class NGBoost:
         return np.column_stack([distribution.ppf(p) for p in PROBABILITIES]), distribution.logpdf
 
 
+def crps(quantiles: np.ndarray, y: np.ndarray) -> float:
+    """Twice the mean pinball loss over the percentiles."""
+    error = quantiles - y[:, None]
+    return 2 * np.mean(error * ((error > 0) - PROBABILITIES))
+
+
 def evaluate(method: Ctmflow | QuantileForest | NGBoost, task: Task) -> dict[str, float]:
     """Scores on the test rows, and the cost of fitting plus 99 quantiles of each."""
     X, y = method.covariates(task), task.y
@@ -77,7 +83,7 @@ def evaluate(method: Ctmflow | QuantileForest | NGBoost, task: Task) -> dict[str
         quantiles, log_density = method.predict(*training, X_test)
     error = quantiles - y_test[:, None]
     return {
-        "crps": 2 * np.mean(error * ((error > 0) - PROBABILITIES)),
+        "crps": crps(quantiles, y_test),
         "log_score": -np.mean(log_density(y_test)) if log_density else np.nan,
         "coverage": np.mean((error[:, 4] <= 0) & (error[:, 94] >= 0)),
         **result,

@@ -63,9 +63,7 @@ class Family:
             return cls(link, 0, knots, kind="ordinal", levels=response.levels)
         log = bool(log) and not response.levels
         if support is None or response.levels:
-            points = working_points(response, log, scale)
-            points = scale.scores if scale and np.ptp(points) == 0 else points
-            knots = _default_support(points if location is None else points - location)
+            knots = _learned_support(response, log, scale, location)
         else:
             knots = _given_support(support, log, response.kind, scale)
         if response.is_exact.all() and len(np.unique(response.upper[:10_000])) <= degree:
@@ -226,9 +224,30 @@ def _working_ends(
     lower: np.ndarray, upper: np.ndarray, log: bool, kind: Kind, scale: ResponseScale | None
 ) -> tuple[np.ndarray, np.ndarray]:
     low, high = _working(lower, log, kind, scale), _working(upper, log, kind, scale)
-    if scale and (on_spike := (lower == upper) & np.isin(upper, scale.spikes)).any():
-        low[on_spike] = scale.score_below(upper[on_spike])
+    if scale is not None:
+        rows = (lower == upper) & np.isin(upper, [*scale.spikes, *scale.bounds])
+        low[rows], high[rows] = scale.interval(upper[rows])
     return low, high
+
+
+def _learned_support(
+    response: Response, log: bool, scale: ResponseScale | None, location: np.ndarray | None
+) -> np.ndarray:
+    """The middle of the responses, less any `location`.
+
+    Only rows that lie wholly beyond an end of the support keep h from going flat there. A spike's
+    interval may reach far out without saying anything about the tail, so its inner end counts.
+    """
+    offset = 0.0 if location is None else location
+    if scale is not None and len(scale.spikes) and (scale.marginal or location is not None):
+        ends = _working_ends(response.lower, response.upper, log, response.kind, scale)
+        low, high = np.array(ends) - offset
+        if (closed := np.isfinite(low) & np.isfinite(high)).any():
+            inner = np.quantile(high[closed], TAIL_SHARE), np.quantile(low[closed], 1 - TAIL_SHARE)
+            if inner[0] < inner[1]:
+                return np.array(inner)
+    points = working_points(response, log, scale) - offset
+    return _default_support(scale.scores if scale and np.ptp(points) == 0 else points)
 
 
 def _default_support(points: np.ndarray) -> np.ndarray:

@@ -19,14 +19,15 @@ _CANDIDATES = 2_000
 _MOST_EVIDENCE = 20_000
 # Neighboring secants that differ by more than this factor stand for a jump of the density.
 _JUMP = 10
+_STRAIGHT = np.ones(2)
 _MOST_SWEEPS = 200
 _TOLERANCE = 1e-5
 
 
 def marginal_knots(
     response: Response, weights: np.ndarray, log: bool, spikes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Values and their normal scores. Each of the `spikes` is listed twice."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values, their normal scores, and the ramps' slopes. Each of the `spikes` is listed twice."""
     values, below = _candidates(response, weights, spikes)
     rows = min(effective_rows(weights), _MOST_EVIDENCE)
     below = _without_empty_gaps(below, rows)
@@ -34,17 +35,19 @@ def marginal_knots(
     u = to_working(values, log, response.kind)
     is_knot = np.isin(values, spikes)
     is_knot[[0, -1]] = True
-    while True:
-        knots = np.flatnonzero(is_knot)
-        slopes = ramp_slopes(u[knots], scores[knots])
-        parts = (slice(first, last + 1) for first, last in pairwise(knots))
-        cuts = [
-            _worst_misfit(u[part], scores[part], own, rows)
-            for part, own in zip(parts, slopes, strict=True)
-        ]
-        if not any(cuts):
-            return values[knots], scores[knots]
-        is_knot[knots[:-1] + cuts] = True
+    stretches = list(pairwise(np.flatnonzero(is_knot)))
+    while stretches:
+        first, last = stretches.pop()
+        if cut := _worst_misfit(u[first : last + 1], scores[first : last + 1], _STRAIGHT, rows):
+            is_knot[first + cut] = True
+            stretches += [(first, first + cut), (first + cut, last)]
+    # The knots were placed for straight lines. Each line is bent as far as the rows allow.
+    knots = np.flatnonzero(is_knot)
+    slopes = _smooth_slopes(u[knots], scores[knots])
+    for own, (first, last) in zip(slopes, pairwise(knots), strict=True):
+        part = u[first : last + 1], scores[first : last + 1]
+        own **= next((power for power in (1, 0.5) if not _worst_misfit(*part, own**power, rows)), 0)
+    return values[knots], scores[knots], slopes
 
 
 def threshold_knots(response: Response, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +57,7 @@ def threshold_knots(response: Response, weights: np.ndarray) -> tuple[np.ndarray
     return codes, special.ndtri(_without_empty_gaps(below, effective_rows(weights)))
 
 
-def ramp_slopes(u: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _smooth_slopes(u: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The slopes at both ends of each ramp between two knots, relative to its own secant.
 
     Two ramps meet at the geometric mean of their secants, in which the shorter counts more, so that
@@ -81,7 +84,8 @@ def _without_empty_gaps(below: np.ndarray, rows: float) -> np.ndarray:
 def _worst_misfit(u: np.ndarray, scores: np.ndarray, slopes: np.ndarray, rows: float) -> int:
     """Where the ramp between the ends divides the rows most wrongly; 0 if that may be chance.
 
-    The measure is the binomial likelihood ratio, and Schwarz's criterion sets the threshold.
+    The measure is the binomial likelihood ratio. The threshold is that of Schwarz's criterion for
+    two more parameters, a knot's place and height.
     """
     if len(u) < 3:
         return 0
@@ -92,7 +96,7 @@ def _worst_misfit(u: np.ndarray, scores: np.ndarray, slopes: np.ndarray, rows: f
     expected = ((curve - below[0]) / mass).clip(1e-12, 1 - 1e-12)
     seen = (below[1:-1] - below[0]) / mass
     misfit = special.rel_entr(seen, expected) + special.rel_entr(1 - seen, 1 - expected)
-    return int(misfit.argmax()) + 1 if 2 * rows * mass * misfit.max() > np.log(rows) else 0
+    return int(misfit.argmax()) + 1 if rows * mass * misfit.max() > np.log(rows) else 0
 
 
 def _candidates(

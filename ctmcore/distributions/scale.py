@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from ctmcore.base.persistence import stored
 from ctmcore.data.response import Kind
@@ -56,6 +58,7 @@ class ResponseScale:
     Between two knots, t is a `ramp` in u, which is y or, with `log`, log y. `slopes` holds each
     ramp's two slopes, and `tail_slopes` the slope dt/du just outside the first and the last knot.
     `marginal` says that the scores are the response's normal scores, and not just u itself.
+    `outermost` holds the least and the greatest response that the scale was made for.
     """
 
     values: np.ndarray
@@ -64,8 +67,9 @@ class ResponseScale:
     tail_slopes: tuple[float, float]
     bounds: tuple[float, float]
     marginal: bool
-    log: bool = False
-    kind: Kind = "continuous"
+    outermost: tuple[float, float]
+    log: bool
+    kind: Kind
 
     @cached_property
     def spikes(self) -> np.ndarray:
@@ -86,6 +90,18 @@ class ResponseScale:
         y = np.asarray(y, dtype=float)
         return np.where(y <= self.bounds[0], -np.inf, self._evaluate(y, "left")[0])
 
+    def interval(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores that exact values stand for: one each, or an interval on a spike or a bound.
+
+        A bound that no training row lay on has no mass. A new value there counts as lying somewhere
+        beyond the outermost response, or that one row would make a mean log score infinite.
+        """
+        low, high = self.score_below(y), self.score(y)
+        is_new = ~np.isin(y, self.spikes)
+        high[is_new & (y == self.bounds[0])] = self.score(self.outermost[0])
+        low[is_new & (y == self.bounds[1])] = self.score_below(self.outermost[1])
+        return low, high
+
     def slope(self, y: ArrayLike) -> np.ndarray:
         """dt/du, which is zero beyond a bound."""
         return self._evaluate(np.asarray(y, dtype=float), "right")[1]
@@ -101,6 +117,16 @@ class ResponseScale:
             u = tail.invert(t[beyond]) if tail.room else None
             y[beyond] = self.values[end] if u is None else from_working(u, self.log, self.kind)
         return y.clip(*self.bounds)
+
+    def table(self) -> pd.DataFrame:
+        """Each spike and bound: its `role` and, on the marginal scale, its `share` of the rows."""
+        values = np.union1d(self.spikes, [end for end in self.bounds if np.isfinite(end)])
+        roles = np.select([values == end for end in self.bounds], ["floor", "ceiling"], "spike")
+        shares = special.ndtr(self.score(values)) - special.ndtr(self.score_below(values))
+        has_mass = np.isin(values, self.spikes)
+        shares = np.where(has_mass & self.marginal, shares, np.nan)
+        columns = {"role": roles, "has_mass": has_mass, "share": shares}
+        return pd.DataFrame(columns, index=pd.Index(values, name="value"))
 
     @cached_property
     def _knots(self) -> np.ndarray:

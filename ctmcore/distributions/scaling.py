@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ctmcore.base.errors import InputError, refuse_rows
-from ctmcore.data.response import Kind, Response
+from ctmcore.data.response import Response
 from ctmcore.distributions.family import TAIL_SHARE, check_response, working_points
-from ctmcore.distributions.marginal import marginal_knots, ramp_slopes, threshold_knots
+from ctmcore.distributions.marginal import marginal_knots, threshold_knots
 from ctmcore.distributions.scale import ResponseScale, to_working
 from ctmcore.distributions.spikes import find_spikes, natural_limits
 
@@ -109,7 +109,7 @@ def _bounded_scale(
     u = to_working(values, log, response.kind)
     support = np.quantile(working_points(response, log), [TAIL_SHARE, 1 - TAIL_SHARE])
     reach = np.abs(support - u) * ~is_declared
-    return _assembled(values, u, reach, limits, False, log, response.kind)
+    return _assembled(values, u, np.ones((1, 2)), reach, limits, False, log, response)
 
 
 def _marginal_scale(
@@ -124,12 +124,12 @@ def _marginal_scale(
     if response.kind == "continuous":
         masses = np.union1d(masses, limits[_is_reached(response, limits)])
         response = _opened(response, max(limits[0], 0) if log else limits[0], limits[1])
-    values, scores = marginal_knots(response, weights, log, masses)
+    values, scores, slopes = marginal_knots(response, weights, log, masses)
     for end in (0, -1):
-        values, scores = _finish_end(values, scores, end, limits[end], log)
+        values, scores, slopes = _finish_end(values, scores, slopes, end, limits[end], log)
     # This is about how fast normal scores change with log y, if the density is flat near a limit.
     reach = 1 / np.maximum(np.abs(scores[[0, -1]]), 1)
-    return _assembled(values, scores, reach, limits, True, log, response.kind)
+    return _assembled(values, scores, slopes, reach, limits, True, log, response)
 
 
 def _ordinal_scale(response: Response, weights: np.ndarray) -> ResponseScale | None:
@@ -137,8 +137,8 @@ def _ordinal_scale(response: Response, weights: np.ndarray) -> ResponseScale | N
     if len(response.levels) < 3:
         return None
     values, scores = threshold_knots(response, weights)
-    limits = np.array([-np.inf, np.inf])
-    return _assembled(values, scores, np.zeros(2), limits, True, False, "ordinal")
+    slopes, limits = np.ones((len(values) - 1, 2)), np.array([-np.inf, np.inf])
+    return _assembled(values, scores, slopes, np.zeros(2), limits, True, False, response)
 
 
 def _opened(response: Response, low: float, high: float) -> Response:
@@ -150,13 +150,13 @@ def _opened(response: Response, low: float, high: float) -> Response:
 
 
 def _finish_end(
-    values: np.ndarray, scores: np.ndarray, end: int, limit: float, log: bool
-) -> tuple[np.ndarray, np.ndarray]:
+    values: np.ndarray, scores: np.ndarray, slopes: np.ndarray, end: int, limit: float, log: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A spike on the limit loses its outer knot. Any other end spike gets one more, for a tail."""
     if np.count_nonzero(values == values[end]) == 1:
-        return values, scores
+        return values, scores, slopes
     if values[end] == limit:
-        return np.delete(values, end), np.delete(scores, end)
+        return np.delete(values, end), np.delete(scores, end), np.delete(slopes, end, axis=0)
     outward, place = (-1, 0) if end == 0 else (1, len(values))
     room = min(abs(limit - values[end]), values[end] if log else np.inf)
     step = min(np.ptp(values) / len(values) or room, room / 2)
@@ -164,30 +164,35 @@ def _finish_end(
     return (
         np.insert(values, place, values[end] + outward * step),
         np.insert(scores, place, scores[end] + outward / max(abs(scores[end]), 1)),
+        np.insert(slopes, min(place, len(slopes)), 1, axis=0),
     )
 
 
 def _assembled(
     values: np.ndarray,
     scores: np.ndarray,
+    slopes: np.ndarray,
     reach: np.ndarray,
     limits: np.ndarray,
     marginal: bool,
     log: bool,
-    kind: Kind,
+    response: Response,
 ) -> ResponseScale:
     """The scale through these knots.
 
     As the distance to a limit shrinks by the factor e, t changes by at least `reach`. Otherwise a
     knot that lies very near the limit would press all of the tail against it.
     """
+    kind, ends_seen = response.kind, np.concatenate([response.lower, response.upper])
+    inside = ends_seen[(ends_seen > limits[0]) & (ends_seen < limits[1])]
+    outermost = (inside.min(), inside.max()) if len(inside) else (values[0], values[-1])
     u = to_working(values, log, kind)
-    slopes, outer = np.ones((1, 2)), np.ones(2)
-    if marginal:
-        slopes, ends = ramp_slopes(u, scores), [0, -1]
-        outer = slopes[ends, ends] * np.diff(scores)[ends] / np.diff(u)[ends]
-    room = np.abs(to_working(limits, log, kind) - u[[0, -1]])
+    ends = [0, -1]
+    outer = slopes[ends, ends] * np.diff(scores)[ends] / np.diff(u)[ends] if marginal else 1.0
+    room = np.abs(to_working(limits, log, kind) - u[ends])
     least = np.divide(reach, room, out=np.zeros(2), where=(room > 0) & (kind == "continuous"))
     first, last = np.maximum(outer, least).tolist()
     low, high = limits.tolist()
-    return ResponseScale(values, scores, slopes, (first, last), (low, high), marginal, log, kind)
+    return ResponseScale(
+        values, scores, slopes, (first, last), (low, high), marginal, outermost, log, kind
+    )

@@ -20,6 +20,9 @@ _COARSE_SHARE = 0.05
 _DOMINANT_SHARE = 0.25
 _NEIGHBORS = 3
 _STANDS_OUT = 3
+# A liking for round numbers makes small heaps in many smooth responses, and smoothing them over
+# does no harm. A heap is evidence only if it has this share, or this many times the usual count.
+_TELLING_SHARE, _UNMISTAKABLE = 0.03, 20
 _FALSE_ALARMS = 0.01
 _EDGE_ROWS = 20
 _EDGE_VALUES = 10
@@ -74,7 +77,8 @@ def find_spikes(response: Response, weights: np.ndarray) -> Spikes:
     nearby = [inward[1 : 1 + _EDGE_VALUES].max(initial=1) for inward in (counts, counts[::-1])]
     is_abrupt = is_repeated[edges] & (_STANDS_OUT * counts[edges] >= nearby)
     piles = is_last & (is_abrupt | is_on_limit)
-    if stands_out.any() or is_coarse.any() or piles.any():
+    is_telling = (shares[common] >= _TELLING_SHARE) | (count >= _UNMISTAKABLE * usual)
+    if np.any(stands_out & is_telling) or is_coarse.any() or piles.any():
         piles |= is_last & np.isin(edges, common) & (counts[edges] >= _EDGE_ROWS)
         marked = np.union1d(common[stands_out], edges[piles])
         found = np.union1d(common[is_frequent], marked)

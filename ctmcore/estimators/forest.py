@@ -1,11 +1,11 @@
 """The transformation forest as an estimator."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace as with_changes
-from typing import Any, ClassVar, Literal, Self
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -15,40 +15,24 @@ from sklearn.utils.validation import check_is_fitted
 from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.limits import MAX_TREES
 from ctmcore.base.persistence import stored
-from ctmcore.base.randomness import Purpose, RandomState, derived_seed, resolve_seed
+from ctmcore.base.randomness import Purpose, RandomState, derived_seed
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
-from ctmcore.distributions.scaling import plain_bounds
-from ctmcore.distributions.spikes import needs_marginal, warn_of_spikes
+from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO, BOOLEAN, NONE, SHARE, Allowed, one_of, whole
 from ctmcore.estimators.base import DistributionEstimator, Traits
-from ctmcore.fitting.likelihood import DEFAULT_PULL
-from ctmcore.forest.centering import why_not_centered
+from ctmcore.estimators.forest_arguments import ForestArguments
 from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.importance import importance_rows, importance_table
 from ctmcore.forest.plan import ForestPlan, ForestSettings
-from ctmcore.forest.screening import restricted, screened_covariates
-from ctmcore.forest.tuning import tuned_plan, untuned_plan
-from ctmcore.trees.binned import BinnedSample, shift_terms
-from ctmcore.trees.bins import FOREST_BINS
+from ctmcore.forest.tuning import untuned_plan
+from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.flat_trees import Forest
-from ctmcore.trees.growing import chosen_scores
 
-_FEWEST_ROWS_FOR_PILOT = 50
 _LEAF_DIVISOR = 4
 _SMALLEST_LEAF = 8
-# What "auto" stands for where no pilot is run, and where the pilot's search starts.
-_PLAIN: dict[str, Any] = {
-    "center": False,
-    "log": False,
-    "min_samples_leaf": 25,
-    "link": "normal",
-    "degree": 5,
-    "pull": DEFAULT_PULL,
-}
-_NEED_PILOT = {"center", "log", "min_samples_leaf"}
 
 
 @stored("TransformationForest")
@@ -253,7 +237,7 @@ class TransformationForest(DistributionEstimator):
         """
         sample = self._sample(X, y, sample_weight, groups)
         with rows_as_given(sample.kept):
-            plan = self._make_plan(sample, chosen)
+            plan = self._arguments().plan(sample, chosen)
         warn_of_spikes(sample.response, sample.weights, plan.family.spikes)
         return plan
 
@@ -269,98 +253,13 @@ class TransformationForest(DistributionEstimator):
         return self.model_.plan
 
     def _check(self, sample: Sample) -> None:
-        self._checked_settings(sample, seed=0)
+        self._arguments().checked_settings(sample, seed=0)
 
-    def _checked_settings(self, sample: Sample, seed: int) -> ForestSettings:
-        settings, response = self._settings(sample, seed), sample.response
-        shape = settings.link, settings.degree, settings.support, settings.log
-        family = Family.for_response(response, *shape, scale=settings.scale(sample))
-        chosen_scores(family, shift_terms(sample, settings.shift), settings.split_on)
-        if settings.center and (reason := why_not_centered(response, settings.log)):
-            raise InputError(f"The response cannot be centered, because {reason}")
-        if settings.center and settings.support:
-            raise InputError("With center=True the support is that of the residuals; leave it out")
-        if sample.groups is not None and not sample.groups.any():
-            raise InputError("All rows are in one group, so no cluster can be held out")
-        return settings
-
-    def _settings(self, sample: Sample, seed: int) -> ForestSettings:
-        given = {name: getattr(self, name) for name in _PLAIN}
-        shift = arguments.column_names(sample.features, self.shift)
-        screen = self._given_screen(sample, shift)
-        n_covariates = len(screen) if screen else len(sample.features.columns) - len(shift)
-        marginal = bool(self.marginal)
-        if self.marginal == "auto":
-            marginal = self._may_be_marginal() and needs_marginal(sample.response, sample.weights)
-        return ForestSettings(
-            **{name: _PLAIN[name] if value == "auto" else value for name, value in given.items()},
-            n_estimators=self.n_estimators,
-            max_features=self._candidates(n_covariates),
-            max_depth=self.max_depth,
-            subsample=self.subsample or (1.0 if self.replace else 0.632),
-            replace=self.replace,
-            split_test=self.split_test,
-            split_on=arguments.as_tuple(self.split_on),
-            weighting=self.weighting,
-            support=arguments.as_tuple(self.support) or None,
-            shift=shift,
-            seed=seed,
-            marginal=marginal,
-            bounds=plain_bounds(self.bounds),
-            screen=screen,
-        )
-
-    def _may_be_marginal(self) -> bool:
-        """A given support, or a straight h, asks for a family of that very form."""
-        return self.support is None and self.degree != 1
-
-    def _given_screen(
-        self, sample: Sample, shift: tuple[str, ...]
-    ) -> tuple[str, ...] | Literal[False]:
-        if self.screen is False or isinstance(self.screen, str):
-            return False
-        names = arguments.column_names(sample.features, self.screen)
-        if not (names := tuple(name for name in names if name not in shift)):
-            raise InputError("screen must name a covariate to split on, or be 'auto' or False")
-        return names
-
-    def _candidates(self, n_covariates: int) -> int:
-        match self.max_features:
-            case "auto":
-                return math.ceil(n_covariates / 3)
-            case "sqrt":
-                return max(math.isqrt(n_covariates), 1)
-            case None:
-                return n_covariates + 1  # Centering may add one.
-            case count if isinstance(count, int | np.integer):
-                return int(count)
-            case share:
-                return max(int(float(share) * n_covariates + 1e-9), 1)
-
-    def _make_plan(self, sample: Sample, chosen: Mapping[str, Any] | None = None) -> ForestPlan:
-        settings = self._checked_settings(sample, resolve_seed(self.random_state))
-        tunable = (*_PLAIN, "max_features", "marginal", "screen")
-        free = {name for name in tunable if AUTO.accepts(getattr(self, name))}
-        if settings.shift:
-            free.discard("link")  # It gives the effects their meaning.
-        if not self._may_be_marginal():
-            free.discard("marginal")
-        if not free & _NEED_PILOT or len(sample) < _FEWEST_ROWS_FOR_PILOT:
-            free = set()
-        binned = BinnedSample.learn(sample, settings.shift, FOREST_BINS)
-        recorded: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in (chosen or {}).items()
-        }
-        if "screen" in free and not chosen:
-            recorded["screen"] = screened_covariates(sample, binned, settings, free, self.n_jobs)
-        if screen := recorded.get("screen"):
-            settings = with_changes(settings, max_features=self._candidates(len(screen)))
-        settings = with_changes(settings, **recorded)
-        binned = restricted(binned, settings.screen) if settings.screen else binned
-        return tuned_plan(sample, binned, settings, free, self.n_jobs, search=not chosen)
+    def _arguments(self) -> ForestArguments:
+        return ForestArguments(SimpleNamespace(**self.get_params(deep=False)))
 
     def _fit(self, sample: Sample) -> FittedForest:
-        return FittedForest.grow(self._make_plan(sample), self.n_jobs)
+        return FittedForest.grow(self._arguments().plan(sample), self.n_jobs)
 
     def _refit(self, sample: Sample, replicate: int) -> FittedForest:
         plan = self.model_.plan

@@ -14,6 +14,9 @@ from ctmcore._kernels.likelihood import ABOVE, BELOW, BETWEEN, EXACT, Design
 from ctmcore.distributions.family import Family
 
 LEAST_INCREMENT = 1e-8
+# On the marginal scale all rows together have the slope 1. A tenth of that is already a tail ten
+# times as wide as theirs, so a flatter one can only come from a lack of data.
+_LEAST_TAIL_SLOPE = 0.1
 
 
 class Atoms(NamedTuple):
@@ -51,7 +54,7 @@ def build_design(family: Family, atoms: Atoms, n_strata: int = 1) -> Design:
     place(second, has_upper & ~exact, atoms.upper, derivative=False)
     place(second, exact, atoms.upper, derivative=True)
     bound = np.full(size, -np.inf)
-    bound[:n_baseline] = np.where(np.arange(n_baseline) % family.size, LEAST_INCREMENT, -np.inf)
+    bound[:n_baseline] = np.tile(np.append(-np.inf, _least_increments(family)), n_strata)
     return Design(
         int(family.link),
         as_input(kind, np.int8),
@@ -68,5 +71,14 @@ def starting_point(family: Family, atoms: Atoms, n_strata: int = 1) -> np.ndarra
     ends = ends[np.isfinite(ends)]
     spread = max(ends.std(), np.ptp(ends) / 10) or 1.0
     theta = (np.linspace(family.knots[0], family.knots[-1], family.size) - np.median(ends)) / spread
-    increments = np.append(theta[0], np.maximum(np.diff(theta), LEAST_INCREMENT))
+    increments = np.append(theta[0], np.maximum(np.diff(theta), _least_increments(family)))
     return np.concatenate([np.tile(increments, n_strata), np.zeros(atoms.shift.shape[1])])
+
+
+def _least_increments(family: Family) -> np.ndarray:
+    least = np.full(family.size - 1, LEAST_INCREMENT)
+    if family.scale and family.scale.marginal and not family.levels:
+        tails = np.array([0, -1])[[family.is_open_below, family.is_open_above]]
+        rise = _LEAST_TAIL_SLOPE * np.ptp(family.knots) / family.degree
+        least[tails] = max(rise, LEAST_INCREMENT)
+    return least

@@ -89,18 +89,18 @@ def pool_rows(
     ends, movable = _working_ends(family, response, location)
     used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
     grid = grid if grid is not None and len(grid) else None
+    coarse_step = None if location is None else _NARROW_SPIKE * np.ptp(family.knots)
     columns: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
     for part, ((low, high), sign) in enumerate(zip(ends, (1.0, -1.0), strict=False)):
         if grid is None:
             columns.append((low, high, used[part].astype(float), sign))
             continue
-        moves, point = movable & used[part], _finite_end(low, high)
-        cell = count_below(grid[1:-1], point)
-        fraction = np.where(moves, (point - grid[cell]) / np.diff(grid)[cell], 0.0)
-        # A spike's interval keeps its width. Whatever else moves is a point or a half-line.
+        moves = movable & used[part]
+        before, after, fraction = _neighbors(grid, low, high, moves, coarse_step)
+        # A spike's interval keeps its width, in single precision so that its rows agree on it.
         is_closed = moves & np.isfinite(low) & np.isfinite(high)
-        width = np.subtract(high, low, out=np.zeros(len(low)), where=is_closed)
-        for target, share in ((grid[cell], used[part] - fraction), (grid[cell + 1], fraction)):
+        width = np.subtract(high, low, out=np.zeros(len(low)), where=is_closed).astype(np.float32)
+        for target, share in ((before, used[part] - fraction), (after, fraction)):
             moved_low = np.where(moves & np.isfinite(low), target, low)
             moved_high = np.where(moves & np.isfinite(high), target + width, high)
             columns.append((moved_low, moved_high, share, sign))
@@ -149,6 +149,25 @@ def _working_ends(
         is_narrow = on_spike & (high - low < _NARROW_SPIKE * np.ptp(family.knots))
         low[is_narrow] = high[is_narrow] = (low[is_narrow] + high[is_narrow]) / 2
     return [(low - location, high - location) for low, high in ends], movable | on_spike
+
+
+def _neighbors(
+    grid: np.ndarray, low: np.ndarray, high: np.ndarray, moves: np.ndarray, step: float | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The grid points before and after each row that `moves`, and the share of the one after.
+
+    Each wide spike of a centered response needs atoms of its own, so these go onto a coarser grid,
+    with an even `step`.
+    """
+    point = _finite_end(low, high)
+    cell = count_below(grid[1:-1], point)
+    before, after = grid[cell], grid[cell + 1]
+    if step is not None:
+        is_wide = moves & (low < high)
+        steps = np.floor(point[is_wide] / step)
+        before[is_wide], after[is_wide] = steps * step, (steps + 1) * step
+        point[is_wide] = point[is_wide].clip(before[is_wide], after[is_wide])
+    return before, after, np.where(moves, (point - before) / (after - before), 0.0)
 
 
 def _finite_end(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
@@ -45,7 +46,7 @@ class Centering:
         n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
         folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
         rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
-        target = _tamed(working_points(sample.response[rows], log, scale))
+        target = _tamed(_targets(sample.response[rows], log, scale))
         boosters = [
             Booster(sample, rows, target, folds[rows] == k, generator(seed, Purpose.CENTERING, k))
             for k in range(n_folds)
@@ -96,6 +97,17 @@ def _held_out(models: tuple[BoostedMean, ...], codes: np.ndarray, folds: np.ndar
     for fold, model in enumerate(models):
         location[folds == fold] = model.predict(codes[folds == fold])
     return location
+
+
+def _targets(response: Response, log: bool, scale: ResponseScale | None) -> np.ndarray:
+    """Each row's point on the working scale. For a spike, that is its median normal score."""
+    points = working_points(response, log, scale)
+    if scale is not None and scale.marginal:
+        rows = response.is_exact & np.isin(response.upper, scale.spikes)
+        points[rows] = special.ndtri(
+            special.ndtr(scale.interval(response.upper[rows])).mean(axis=0)
+        )
+    return points
 
 
 def _tamed(target: np.ndarray) -> np.ndarray:

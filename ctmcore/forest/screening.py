@@ -11,7 +11,7 @@ from math import ceil
 from typing import Literal
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from ctmcore.base.randomness import Purpose, generator
 from ctmcore.data.response import Response
@@ -29,10 +29,9 @@ from ctmcore.trees.growing import Grower, SplitRules, Units
 FEWEST_COVARIATES = 20
 _MOST_ROWS = 50_000
 _MOST_ROUNDS = 5
-_FALSE_DISCOVERIES = 0.1
-_LEVEL = 0.01
+_FALSE_DISCOVERIES = 0.05
+_LEVEL = 0.001
 _LEAF = 12
-_LARGEST_SCORE = 4
 
 
 def screened_covariates(
@@ -100,13 +99,14 @@ def restricted(binned: BinnedSample, names: Collection[str]) -> BinnedSample:
 
 
 def _p_values(sample: BinnedSample, fitted: Distribution, rng: np.random.Generator) -> np.ndarray:
-    """Tests × covariates: whether the rows' normal scores under `fitted` depend on the covariate.
+    """Tests × covariates: whether the rows' ranks within `fitted` depend on the covariate.
 
     The first test is for a trend in their mean. The second is for a change in their mean or spread
     at any cut.
     """
     pit = np.nan_to_num(fitted.pit(sample.response, rng), nan=0.5)
-    scores = Response.exact(special.ndtri(pit.clip(0, 1)).clip(-_LARGEST_SCORE, _LARGEST_SCORE))
+    # Ranks have no long tails, which would make the smallest p-values far too small.
+    scores = Response.exact(stats.rankdata(pit))
     family = Family.for_response(scores, degree=1)
     pool = pool_rows(family, scores, sample.shift_matrix)
     likelihood = Likelihood(family, sample.shift, pool, sample.weights)

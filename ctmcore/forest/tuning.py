@@ -145,7 +145,9 @@ class _Search:
         """Walk toward larger leaves while that helps, and else toward smaller ones."""
         size = best.min_samples_leaf
         larger = [leaf for leaf in _LEAVES if size < leaf <= SUBSAMPLE * len(self._sample)]
-        for leaves in (larger, [leaf for leaf in reversed(_LEAVES) if leaf < size]):
+        # A spike lets a single row say something definite.
+        smaller = [leaf for leaf in (*reversed(_LEAVES), *[1] * best.marginal) if leaf < size]
+        for leaves in (larger, smaller):
             for leaf in leaves:
                 best = self._choose(best, "min_samples_leaf", [leaf])
                 if best.min_samples_leaf != leaf:

@@ -27,12 +27,10 @@ def densities(
 ) -> Axes:
     """Draw each row's density or, for counts and levels, its probabilities.
 
-    `names` labels the rows in a legend, and `at` lists the response values to draw at. The point
-    mass at a left limit is a dot, apart from the curve.
+    `names` labels the rows in a legend, and `at` lists the response values to draw at. A spike has
+    a probability and no density, so it is drawn as a pin, against an axis of its own on the right.
     """
     ylabel = "Probability" if distribution.family.discrete else "Density"
-    if np.isfinite(distribution.family.floor):
-        ylabel += " (dot: probability of the limit)"
     ax = _draw(distribution, distribution.pdf, names, at, ax, cumulative=False)
     ax.set_ylim(bottom=0)
     _style.name_axes(ax, xlabel or "Response", ylabel)
@@ -88,8 +86,9 @@ def central_values(distribution: Distribution | SplineMixture, tail: float = 0.0
     # A heavy tail must not squeeze everything else into a corner.
     first, last = family.natural(family.knots[[0, -1]])
     quartiles = distribution.quantile([0.25, 0.75])
-    low = max(np.nanmin(ends), min(first, np.nanmin(quartiles)) - (last - first) / 2)
-    high = min(np.nanmax(ends), max(last, np.nanmax(quartiles)) + (last - first) / 2)
+    reach = max((last - first) / 2, 2 * np.nanmax(np.diff(quartiles)))
+    low = max(np.nanmin(ends), min(first, np.nanmin(quartiles)) - reach)
+    high = min(np.nanmax(ends), max(last, np.nanmax(quartiles)) + reach)
     values = np.linspace(low, high if high > low else low + 1, _MAX_POINTS)
     return np.unique(np.round(values)) if family.discrete else values
 
@@ -108,6 +107,11 @@ def _draw(
     if names is not None and len(names) != count:
         raise InputError(f"There are {len(names):,} names for {count:,} distributions")
     x = central_values(distribution) if at is None else np.sort(family.numbers(at))
+    spikes = family.spikes[(family.spikes >= x.min()) & (family.spikes <= x.max())]
+    if not cumulative:
+        x = x[~np.isin(x, spikes)]
+    elif at is None:  # A point on each side of a jump keeps it upright.
+        x = np.union1d(x, [*np.nextafter(spikes, -np.inf), *spikes])
     heights = function(family.labeled(x))
     ax = _style.prepare(ax)
     few = count <= len(_style.PALETTE)
@@ -117,12 +121,12 @@ def _draw(
         style["drawstyle"] = "steps-post"
     if family.discrete and len(x) <= _MAX_MARKERS:
         style |= {"marker": "o", "markersize": 4, "linewidth": 1.2 if cumulative else 0.6}
-    is_mass = (x == family.floor) & (not cumulative)
     handles: list[Artist] = []
     for height, color in zip(heights, colors, strict=True):
-        handles += ax.plot(x[~is_mass], height[~is_mass], color=color, **style)
-        if is_mass.any():
-            ax.plot(x[is_mass], height[is_mass], "o", color=color)
+        handles += ax.plot(x, height, color=color, **style)
+    has_pins = len(spikes) > 0 and not cumulative
+    if has_pins:
+        _draw_pins(ax, spikes, function(spikes), colors)
     if family.levels:
         _style.name_levels(ax, list(family.labeled(x)), x)
     elif family.discrete:
@@ -130,5 +134,16 @@ def _draw(
     if cumulative:
         ax.set_ylim(-0.02, 1.02)
     if names is not None:
-        _style.add_legend(ax, handles, [level_name(name) for name in names], outside=True)
+        _style.add_legend(ax, handles, [level_name(name) for name in names], outside=not has_pins)
     return ax
+
+
+def _draw_pins(ax: Axes, spikes: np.ndarray, masses: np.ndarray, colors: Sequence[Any]) -> None:
+    right = ax.twinx()
+    right.vlines(spikes, 0, np.nan_to_num(masses).max(axis=0), color="0.6", linewidth=0.8)
+    for mass, color in zip(masses, colors, strict=True):
+        ax.plot(spikes, mass, "o", color=color, transform=right.transData, clip_on=False, zorder=3)
+    right.set_ylim(bottom=0)
+    _style.name_axes(right, y="Probability of a spike (dots)")
+    right.grid(False)
+    right.spines[["top", "left", "bottom"]].set_visible(False)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_LEAVES = 64
 # In inches, on a figure of the default size.
 _PANEL_HEIGHT, _LEVEL_HEIGHT, _ROOT_MARGIN = 1.9, 1.1, 0.3
+_SPIKES_NAMED = 3
 
 
 def tree(
@@ -134,27 +135,30 @@ def _draw_survival(panels: list[Axes], distribution: Distribution, name: str | N
 def _draw_densities(panels: list[Axes], distribution: Distribution, name: str | None) -> None:
     family = distribution.family
     values = central_values(distribution, tail=0.005)
+    ends, values = values[[0, -1]], values[~np.isin(values, family.spikes)]
     heights = distribution.pdf(family.labeled(values))
     medians = distribution.quantile(0.5, codes=True)[:, 0]
-    is_mass = values == family.floor
-    for panel, height, median in zip(panels, heights, medians, strict=True):
+    masses = distribution.pdf(family.labeled(family.spikes))
+    for panel, height, median, mass in zip(panels, heights, medians, masses, strict=True):
         if family.discrete:
             panel.barh(values, height, 0.8 * np.diff(values).min(), color=BLUE, alpha=0.6)
         else:
-            panel.fill_betweenx(values[~is_mass], height[~is_mass], color=BLUE, alpha=0.5, lw=0)
-        if is_mass.any():
-            note = f"{height[is_mass][0]:.0%} at {family.floor:g}"
+            panel.fill_betweenx(values, height, color=BLUE, alpha=0.5, lw=0)
+        if len(largest := [j for j in np.argsort(-mass)[:_SPIKES_NAMED] if mass[j] >= 0.005]):
+            note = "\n".join(
+                f"{mass[j]:.0%} at {family.spikes[j]:g}" for j in sorted(largest)[::-1]
+            )
             panel.text(0.97, 0.97, note, transform=panel.transAxes, ha="right", va="top", size=7)
         if not family.levels:
             panel.axhline(median, color="black", linewidth=1)
     first = panels[0]
     first.set_xticks([])
     _style.name_axes(first, y=name or "Response")
-    first.set_xlim(0, 1.05 * np.nanmax(heights[:, ~is_mass]))
+    first.set_xlim(0, 1.05 * np.nanmax(heights))
     if family.levels:
         for panel in panels:
             _style.name_ticks(panel.yaxis, values, family.levels)
     else:
         first.yaxis.set_major_locator(MaxNLocator(5, integer=family.discrete, steps=[1, 2, 5, 10]))
         margin = 0.6 if family.discrete else 0.0
-        first.set_ylim(values[0] - margin, values[-1] + margin)
+        first.set_ylim(ends[0] - margin, ends[1] + margin)

@@ -202,6 +202,65 @@ def test_scores_that_run_up_to_0_and_100_stay_within():
     assert TransformationTree().fit(X, y).family_.bounds == (0, 100)
 
 
+def test_a_new_value_on_a_bound_counts_as_beyond_the_outermost_response():
+    y = np.random.default_rng(0).uniform(0, 100, 400)
+    distribution = TransformationModel(bounds=(0, 100)).fit(None, y).predict_distribution(None)
+    scores = distribution[[0, 0, 0]].log_likelihood([0, 100, 101])
+    expected = distribution.cdf(y.min()).item(), distribution.sf(y.max()).item(), 0
+    np.testing.assert_allclose(np.exp(scores), expected)
+
+
+def test_centering_keeps_the_spikes_of_a_strong_signal():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_500, 4))
+    latent = X.sum(axis=1) + 0.3 * rng.normal(size=1_500)
+    y = np.where(np.abs(latent - 1.5) < 0.5, 1.5, np.maximum(latent, 0))
+    centered, plain = (
+        plain_forest(center=center).fit(X[:1_000], y[:1_000]).predict_distribution(X[1_000:])
+        for center in (True, False)
+    )
+    assert centered.crps(y[1_000:]).mean() < 0.5 * plain.crps(y[1_000:]).mean()
+    truth = stats.norm.cdf(0, X[1_000:].sum(axis=1), 0.3)
+    assert np.abs(centered.pdf([0])[:, 0] - truth).mean() < 0.05
+    assert centered.mean().max() < 2 * y.max()
+
+
+def test_narrow_modes_call_for_the_marginal_scale_and_a_smooth_response_does_not():
+    rng = np.random.default_rng(0)
+    X = rng.random((600, 1))
+    modes = 10 * rng.binomial(3, 0.2 + 0.6 * X[:, 0]) + 0.1 * rng.normal(size=600)
+    forest = plain_forest(10, log="auto", link="normal", degree=5, pull=0.002, max_features=1)
+    distribution = forest.fit(X, modes).predict_distribution(X[:50])
+    assert forest.settings_.marginal
+    assert np.diff(distribution.cdf([1, 9])).mean() < 0.01
+    assert not forest.fit(X, X[:, 0] + rng.normal(size=600)).settings_.marginal
+
+
+@pytest.mark.parametrize("kind", ["normal", "lognormal", "heavy", "count", "ordinal"])
+def test_spread_and_restricted_mean_match_known_forms(kind):
+    y = np.exp(np.random.default_rng(0).normal(1, 0.7, 300))
+    response = {
+        "count": Response.count(y // 1),
+        "ordinal": Response.ordinal(np.minimum(y // 4, 2) * 2, [0, 2, 4]),
+    }
+    link, log = "logistic" if kind == "heavy" else "normal", kind in ("lognormal", "heavy")
+    model = TransformationModel(link=link, degree=1, log=log, bounds=None)
+    fitted = model.fit(None, response.get(kind, y)).predict_distribution(None)
+    low, middle = fitted.quantile([0.25, 0.5])[0]
+    if kind in response:
+        values = [0, 2, 4] if kind == "ordinal" else range(100)
+        truth = stats.rv_discrete(values=(values, fitted.pdf(values)[0]))
+    elif kind == "heavy":
+        truth = stats.fisk(np.log(3) / np.log(middle / low), scale=middle)
+    elif log:
+        truth = stats.lognorm(np.log(low / middle) / special.ndtri(0.25), scale=middle)
+    else:
+        truth = stats.norm(middle, (low - middle) / special.ndtri(0.25))
+    assert fitted.std().item() == pytest.approx(truth.std(), rel=1e-3)
+    capped = truth.expect(lambda v: np.minimum(v, 2))
+    assert fitted.restricted_mean(2).item() == pytest.approx(capped, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("bounds", "message"),
     [

@@ -7,13 +7,21 @@ from typing import Any, cast
 import numpy as np
 
 from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.base.frames import as_group
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.models import forest_stages
 from ctm_pipeline.models.cost import Cost, Work
-from ctm_pipeline.models.model import Model, fit_once, planned, settings_in_force, store_rows
+from ctm_pipeline.models.model import (
+    Model,
+    fit_once,
+    planned,
+    settings_in_force,
+    spike_table,
+    store_rows,
+)
 from ctm_pipeline.models.predictors import ForestPredictor, Predictor
 from ctm_pipeline.models.scores import score_rows
 from ctm_pipeline.models.tree import Tree
@@ -89,15 +97,16 @@ def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:
 
 def _trees(inputs: Inputs, tasks: Tasks) -> Outputs:
     plan, folder = tasks.block("plan"), tasks.folder("trees")
-    ranges, settings = tasks.workers.call(_shards_and_settings, plan)
+    ranges, settings, tables = tasks.workers.call(_describe_plan, plan)
     shards = {folder.block(f"shard-{n:05}"): (plan, trees) for n, trees in enumerate(ranges)}
     tasks.compute(_grow, shards)
-    return Outputs(StoredModel(plan, tuple(shards)), settings)
+    groups = {path: as_group(table) for path, table in tables.items()}
+    return Outputs(StoredModel(plan, tuple(shards)), settings, groups)
 
 
-def _shards_and_settings(stored: Block) -> tuple[list[range], dict[str, Any]]:
+def _describe_plan(stored: Block) -> tuple[list[range], dict[str, Any], dict[str, Any]]:
     estimator, plan = load_once(stored)
-    return plan.shards, settings_in_force(estimator, plan.settings)
+    return plan.shards, settings_in_force(estimator, plan.settings), spike_table(plan.family)
 
 
 def _grow(plan: Block, trees: range) -> Any:

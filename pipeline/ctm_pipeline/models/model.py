@@ -23,6 +23,7 @@ from ctm_pipeline.models.predictors import Predictor
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore.base.errors import FitWarning
+from ctmcore.distributions.family import Family
 
 
 class Model:
@@ -82,7 +83,14 @@ class Model:
 
     def _describe(self, model: StoredModel) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         fitted = model.load()
-        return settings_in_force(fitted, getattr(fitted, "settings_", None)), self.tables(fitted)
+        tables = self.tables(fitted) | spike_table(fitted.family_)
+        return settings_in_force(fitted, getattr(fitted, "settings_", None)), tables
+
+
+def spike_table(family: Family) -> dict[str, pd.DataFrame]:
+    """The response's spikes and bounds by their path in the results, if the model has any."""
+    table = family.scale.table() if family.scale else pd.DataFrame()
+    return {"tables/spikes": table} if len(table) else {}
 
 
 def settled(inputs: Inputs, but: str = "") -> Any:

@@ -47,7 +47,9 @@ def sections(study: Study) -> Iterator[Section]:
         <= _MOST_LEAF_ENTRIES
     ):
         yield _distributions(study)
-    if parts := [*_importance(study), *_likelihood_ratio(study)]:
+    if "spikes" in tables:
+        yield _spikes(study, tables["spikes"])
+    if parts := [*_screening(study), *_importance(study), *_likelihood_ratio(study)]:
         yield Section("What matters", parts)
 
 
@@ -75,6 +77,55 @@ def _coefficients(study: Study, table: pd.DataFrame) -> Section:
         meaning += " The odds are those of exceeding any given value."
     header += [ratio[0], "p"] if ratio else ["p"]
     return Section("Coefficients", [Text(meaning), Table(header, rows, caption + _excerpt(table))])
+
+
+def _spikes(study: Study, table: pd.DataFrame) -> Section:
+    limits = {"floor": "below", "ceiling": "above"}
+    sentences = [
+        f"The model gives no probability to values {limits[role]} {level_name(value)}."
+        for value, role in table["role"].items()
+        if role in limits
+    ]
+    spikes = table[table["has_mass"].astype(bool)]
+    if spikes.empty:
+        return Section("Limits of the response", [Text(" ".join(sentences))])
+    sentences.append(
+        f"A spike is a value that many rows share, and {study.response} has {len(spikes)}. Each "
+        "gets a probability of its own, which depends on the covariates. A quantile can be exactly "
+        "a spike, and the log score counts a spike by its probability instead of a density."
+    )
+    shown = spikes.sort_values("share", ascending=False, kind="stable").head(_MOST_ROWS)
+    rows = [
+        [
+            level_name(value),
+            str(row["role"]),
+            "" if np.isnan(row["share"]) else percent(row["share"]),
+        ]
+        for value, row in shown.iterrows()
+    ]
+    caption = f"The spikes, largest first.{_excerpt(spikes)}"
+    header = ["Value", "Kind", "Weighted share of the rows"]
+    return Section(
+        "Spikes and limits", [Text(" ".join(sentences)), Table(header, rows, caption, keys=2)]
+    )
+
+
+def _screening(study: Study) -> Iterator[Part]:
+    if not isinstance(kept := study.record.model.settings.get("screen"), list):
+        return
+    covariates, shift = study.analysis.data.covariates, study.record.model.settings["shift"]
+    yield Text(
+        f"Of the {len(covariates):,} covariates, the model splits only on "
+        f"{listing(map(study.label, kept), 20)}. `screen = false` in [model] keeps them all."
+    )
+    cubes = study.analysis.cubes.values()
+    axes = dict.fromkeys(name for cube in cubes for name in cube.over if name in covariates)
+    if ignored := [study.label(name) for name in axes if name not in (*kept, *shift)]:
+        yield Text(
+            f"It therefore ignores {listing(ignored)}, which the tables ask about. That the model "
+            "shows no effect there is no evidence that there is none.",
+            "lead",
+        )
 
 
 def _excerpt(table: pd.DataFrame) -> str:

@@ -127,6 +127,16 @@ def test_curves_are_the_distributions_own(model, ax, draw, method):
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), expected.mean(axis=0))
 
 
+def test_spikes_are_pins_that_add_up_with_the_density(data, ax):
+    X, y = data
+    y = np.where(np.abs(y - 13) < 0.5, 13, np.maximum(y, 11))
+    distribution = TransformationTree(marginal=True).fit(X, y).predict_distribution(X[:1])
+    plots.densities(distribution, ax=ax)
+    (x, height), (spikes, masses) = (line.get_data() for line in ax.lines)
+    assert spikes.tolist() == [11, 13]
+    assert np.trapezoid(height, x) + masses.sum() == pytest.approx(1, abs=0.02)
+
+
 @pytest.mark.parametrize("kind", ["ordinal", "count", "floor"])
 def test_probabilities_of_other_responses_add_up(data, ax, kind):
     X, y = data
