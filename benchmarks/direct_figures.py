@@ -1,6 +1,7 @@
-"""Coverage and speed of direct figures.
+"""Coverage and speed of direct figures, and how often they flag a right model.
 
     python -m benchmarks.direct_figures coverage [--samples 500]
+    python -m benchmarks.direct_figures flags [--samples 500]
     python -m benchmarks.direct_figures speed
 
 Coverage draws stratified cluster samples from a fixed population of incomes, whose true figures
@@ -15,7 +16,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import measured, show
-from ctmcore import ReplicateWeights, SurveyDesign, estimate
+from ctmcore import ReplicateWeights, Response, SurveyDesign, estimate
+from ctmcore.data.columns import members_of
+from ctmcore.figures.request import Request
+from ctmcore.figures.statistics import Options, choose_statistics
+from ctmcore.inference.cell_estimators import Survey
+from ctmcore.inference.cell_sizes import cell_sizes
+from ctmcore.inference.model_check import disagreements
 from tests.datasets import SHARED
 from tests.surveys import FIGURES, jackknife, plain_figures
 
@@ -49,14 +56,17 @@ def samples(people: pd.DataFrame, count: int, rng: np.random.Generator) -> Itera
         yield rows.assign(weight=PSUS / drawn[rows["stratum"]])
 
 
+def true_figures(people: pd.DataFrame) -> np.ndarray:
+    """Groups × figures."""
+    y, line = people["income"].to_numpy(), 0.6 * people["income"].median()
+    cells = (y[people["group"] == group] for group in GROUPS)
+    return np.array([plain_figures(each, np.ones(len(each)), line, WANTED) for each in cells])
+
+
 def coverage(count: int, spread: float, seed: int) -> None:
     rng = np.random.default_rng(seed)
     people = population(spread, rng)
-    y, line = people["income"].to_numpy(), 0.6 * people["income"].median()
-    cells = (y[people["group"] == group] for group in GROUPS)
-    truth = np.concatenate(
-        [plain_figures(each, np.ones(len(each)), line, WANTED) for each in cells]
-    )
+    truth = true_figures(people).ravel()
     tables = []
     for rows in samples(people, count, rng):
         designs = {
@@ -73,6 +83,31 @@ def coverage(count: int, spread: float, seed: int) -> None:
     for method, part in found.groupby("method", sort=False):
         table = part.pivot_table("covers", "figure", "rows", sort=False)
         show(f"Percent of {count} intervals at 90% that cover, by {method}", table)
+
+
+def flags(count: int, spread: float, seed: int) -> None:
+    """The truth stands for the right model. A fitted one lies closer to the rows than that."""
+    rng = np.random.default_rng(seed)
+    people = population(spread, rng)
+    columns = np.split(true_figures(people), [3, 4], axis=1)
+    truth = dict(zip(["value", "exceedance", *FIGURES], [*columns[:2], *columns[2].T], strict=True))
+    options, found = Options(horizon=WANTED["horizon"]), []
+    for rows in samples(people, count, rng):
+        response = Response.exact(rows["income"])
+        chosen = choose_statistics(
+            response, WANTED["quantiles"], WANTED["thresholds"], FIGURES, options
+        )
+        design = SurveyDesign.of(rows["weight"], rows["stratum"], rows["psu"])
+        members = members_of(pd.Index(GROUPS).get_indexer(rows["group"]), len(GROUPS))
+        survey = Survey(rows, response, design, members)
+        is_tested = cell_sizes(survey)["effective_rows"] >= 30
+        tables = {"all figures": chosen, "quantiles, a share and the mean": chosen[:3]}
+        requests = {name: Request(each, (len(GROUPS),)) for name, each in tables.items()}
+        flagged = {
+            name: disagreements(truth, survey, each, is_tested) for name, each in requests.items()
+        }
+        found.append({name: any(map(np.any, each.values())) for name, each in flagged.items()})
+    show(f"Percent of {count} tables with any flag", 100 * pd.DataFrame(found).mean().to_frame(""))
 
 
 def speed() -> None:
@@ -95,7 +130,7 @@ def speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["coverage", "speed"])
+    parser.add_argument("part", choices=["coverage", "flags", "speed"])
     parser.add_argument("--samples", type=int, default=500)
     parser.add_argument("--spread", type=float, default=0.5, help="of the logarithm of income")
     parser.add_argument("--seed", type=int, default=0)
@@ -103,7 +138,9 @@ def main() -> None:
     if options.part == "speed":
         speed()
     else:
-        coverage(options.samples, options.spread, options.seed)
+        {"coverage": coverage, "flags": flags}[options.part](
+            options.samples, options.spread, options.seed
+        )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ctm_flows.table import Table
+from ctm_pipeline.base.variables import DIRECT
 from ctm_pipeline.cubes.comparison import doubt
 from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
@@ -69,10 +70,14 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
     axes = list(cube.attrs["axes"])
     has_bands = "value_lower" in cube
     columns = _figure_columns(cube, quantiles=1 if has_bands else 3, thresholds=2 - has_bands)
+    # The last figure is the one most likely to have been asked for on purpose.
+    last, at = list(columns.values())[-1]
+    is_compared = last.variable + DIRECT in cube
     rows, marks = [], ""
     for positions in itertools.product(*_shown_positions(cube, axes)):
         cell = cube.isel(dict(zip(axes, positions, strict=True)))
         figures = [_figure(cell.isel(where), statistic) for statistic, where in columns.values()]
+        figures += [_with_band(cell.isel(at), last, DIRECT)] if is_compared else []
         marks += "".join(figure[:2] for figure in figures)
         rows.append([*(level_name(cell[axis].item()) for axis in axes), *figures])
 
@@ -81,6 +86,9 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
     if has_bands:
         level = (cube.attrs.get("bootstrap") or cube.attrs["intervals"])["level"]
         notes.append(f"In parentheses: {100 * level:g}% bands.")
+    if is_compared:
+        interval = f"{100 * cube.attrs['direct_level']:g}% interval"
+        notes.append(f"Directly: the last figure from the cell's own rows, with its {interval}.")
     notes += [note for mark, note in _MARKS.items() if mark in marks]
     notes += filter(None, [doubt(cube)])
     estimator = cube.attrs.get("estimator", "model")
@@ -88,7 +96,11 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
         f"{name}: {cube.attrs['response']}, {cube.attrs['kind']} cube"
         + f", {estimator} estimates" * (estimator != "model"),
         rows,
-        header=[*(cube[axis].attrs["column"] for axis in axes), *columns],
+        header=[
+            *(cube[axis].attrs["column"] for axis in axes),
+            *columns,
+            *["directly"] * is_compared,
+        ],
         first_figure=len(axes),
         note=" ".join(notes),
     )
@@ -124,17 +136,18 @@ def _shown_positions(cube: xr.Dataset, axes: list[str]) -> list[list[int]]:
     ]
 
 
+def _with_band(cell: xr.Dataset, statistic: type[Statistic], suffix: str = "") -> str:
+    names = (statistic.variable + suffix + end for end in ("", "_lower", "_upper"))
+    shown, *limits = (
+        short_number(cell[n].item(), statistic.unit == "share") for n in names if n in cell
+    )
+    return f"{shown} ({limits[0]} to {limits[1]})" if limits and limits[0] != "-" else shown
+
+
 def _figure(cell: xr.Dataset, statistic: type[Statistic]) -> str:
-    variable = statistic.variable
-
-    def text(name: str) -> str:
-        return short_number(cell[name].item(), statistic.unit == "share")
-
-    shown = text(variable)
+    variable, shown = statistic.variable, _with_band(cell, statistic)
     if shown == "-":
         return shown
-    if f"{variable}_lower" in cell and (lower := text(f"{variable}_lower")) != "-":
-        shown += f" ({lower} to {text(f'{variable}_upper')})"
     if cell.get(f"{variable}_differs", False):
         shown = f"!{shown}"
     doubts = ["thin", "extrapolated"] if variable == "value" else ["thin"]

@@ -12,7 +12,7 @@ from ctmcore.figures.statistics import Statistic, statistics_among
 from ctmcore.inference import Bands
 
 _CELLS_NAMED = 4
-_MOST_LISTED = 200
+_MOST_LISTED = 40
 
 
 def with_direct(group: xr.Dataset, direct: Mapping[str, Bands]) -> xr.Dataset:
@@ -37,9 +37,10 @@ def with_flags(group: xr.Dataset, flags: Mapping[str, np.ndarray]) -> xr.Dataset
 
 @dataclass(frozen=True)
 class Gap:
-    """A modeled figure that lies outside the interval of its direct estimate, in words.
+    """A modeled figure beside its direct estimate, in words.
 
-    `distance` is the difference in standard errors of the direct estimate.
+    `distance` is the difference in standard errors of the direct estimate. A figure
+    `is_outside` the direct estimate's own interval long before it `is_flagged`.
     """
 
     cell: str
@@ -48,6 +49,7 @@ class Gap:
     direct: str
     interval: str
     distance: float
+    is_outside: bool
     is_flagged: bool
 
     def __str__(self) -> str:
@@ -59,7 +61,7 @@ def gaps(cube: xr.Dataset) -> list[Gap]:
     if "differs" not in cube:
         return []
     found = [gap for statistic in _compared(cube) for gap in _gaps(cube, statistic)]
-    return sorted(found, key=lambda gap: (not gap.is_flagged, -gap.distance))
+    return sorted(found, key=lambda gap: (not gap.is_flagged, not gap.is_outside, -gap.distance))
 
 
 def disagreement(name: str, cube: xr.Dataset) -> Iterator[str]:
@@ -76,7 +78,7 @@ def doubt(cube: xr.Dataset) -> str:
     """A sentence on the cells that are not flagged, but where the model is far from the data."""
     found = gaps(cube)
     flagged = {gap.cell for gap in found if gap.is_flagged}
-    if not (others := [gap for gap in found if gap.cell not in flagged]):
+    if not (others := [gap for gap in found if gap.is_outside and gap.cell not in flagged]):
         return ""
     return (
         f"The model lies outside the direct {100 * cube.attrs['direct_level']:g}% interval for "
@@ -95,10 +97,12 @@ def _gaps(cube: xr.Dataset, statistic: type[Statistic]) -> Iterator[Gap]:
     ends = ("", DIRECT, f"{DIRECT}_lower", f"{DIRECT}_upper")
     modeled, direct, lower, upper = (cube[numbers + end] for end in ends)
     is_flagged = cube[f"{name}_differs"].values
-    is_outside = (((modeled < lower) | (modeled > upper)) & ~cube["thin"]).values
+    is_outside = ((modeled < lower) | (modeled > upper)).values
     with np.errstate(divide="ignore", invalid="ignore"):
         distance = np.abs(modeled.values - direct.values) / cube[f"{numbers}{DIRECT}_se"].values
-    is_listed = np.flatnonzero(is_flagged | (is_outside & ~np.isclose(modeled, direct)))
+    is_listed = np.flatnonzero(
+        (lower.notnull() & modeled.notnull() & ~cube["thin"]) & ~np.isclose(modeled, direct)
+    )
     order = np.lexsort([-np.ravel(distance)[is_listed], ~is_flagged.ravel()[is_listed]])
     for flat in is_listed[order[:_MOST_LISTED]]:
         at = np.unravel_index(flat, modeled.shape)
@@ -119,6 +123,7 @@ def _gaps(cube: xr.Dataset, statistic: type[Statistic]) -> Iterator[Gap]:
             texts[1],
             interval,
             distance[at],
+            bool(is_outside[at]),
             bool(is_flagged[at]),
         )
 

@@ -7,7 +7,7 @@ import xarray as xr
 from ctm_pipeline.cubes.comparison import gaps
 from ctm_pipeline.report.parts import Cell, Part, Table, Text, counted
 
-_MOST_SHOWN = 12
+_FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 
 
 def against_the_data(cube: xr.Dataset) -> Iterator[Part]:
@@ -15,20 +15,20 @@ def against_the_data(cube: xr.Dataset) -> Iterator[Part]:
         return
     checked, flagged = int((~cube["thin"]).sum()), int(cube["differs"].sum())
     found, level = gaps(cube), f"{100 * cube.attrs['direct_level']:g}%"
+    outside = sum(gap.is_outside for gap in found)
     opening = (
         "The model's figures were checked against direct estimates, which use only a cell's own "
         f"rows, in {counted(checked, 'cell')} with enough rows. "
     )
     if flagged:
         yield Text(f"{opening}In {flagged:,} of them the two differ by more than chance.")
-    elif found:
+    elif outside:
         yield Text(
-            f"{opening}No difference is beyond chance for a table of this size, but the data give "
-            "the figures below little support."
+            f"{opening}No difference is beyond chance for a table of this size, but the model lies "
+            f"outside the direct estimate's {level} interval in places."
         )
     else:
         yield Text(f"{opening}Every figure lies within the direct estimate's {level} interval.")
-        return
     rows: list[list[Cell | str]] = [
         [
             gap.cell,
@@ -37,8 +37,11 @@ def against_the_data(cube: xr.Dataset) -> Iterator[Part]:
             Cell(gap.direct, gap.interval),
             Cell("yes" if gap.is_flagged else "no", marked=gap.is_flagged),
         ]
-        for gap in found[:_MOST_SHOWN]
+        for gap in found[: min(max(outside, _FEWEST_SHOWN), _MOST_SHOWN)]
     ]
-    caption = f"Modeled figures that lie outside the direct estimate's {level} interval."
-    caption += " These are the widest gaps; “ctm export” writes all." * (len(found) > _MOST_SHOWN)
-    yield Table(["Cell", "Figure", "Model", "Direct", "Beyond chance"], rows, caption, keys=2)
+    caption = (
+        f"The widest gaps, in standard errors. Below each direct estimate is its {level} interval. "
+        "“ctm export” writes every pair."
+    )
+    if rows:
+        yield Table(["Cell", "Figure", "Model", "Direct", "Beyond chance"], rows, caption, keys=2)
