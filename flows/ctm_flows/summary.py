@@ -18,7 +18,7 @@ from ctmcore.figures.statistics import STATISTICS, Exceedance, Quantile, Statist
 
 MAX_ROWS = 18
 MAX_CUBES = 4
-MAX_NAMED_FIGURES = 3
+MAX_NAMED_FIGURES = 2
 _MARKS = {
     "*": "* Rests on few rows, or lies beyond the data.",
     "!": "! Differs from the direct estimate by more than chance.",
@@ -70,8 +70,10 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
     axes = list(cube.attrs["axes"])
     has_bands = "value_lower" in cube
     columns = _figure_columns(cube, quantiles=1 if has_bands else 3, thresholds=2 - has_bands)
-    # The last figure is the one most likely to have been asked for on purpose.
-    last, at = list(columns.values())[-1]
+    # One figure is also shown directly: the last that was asked for by name, else the median.
+    named = [heading for heading, (statistic, _) in columns.items() if statistic is not Quantile]
+    compared = named[-1] if named else list(columns)[len(columns) // 2]
+    last, at = columns[compared]
     is_compared = last.variable + DIRECT in cube
     rows, marks = [], ""
     for positions in itertools.product(*_shown_positions(cube, axes)):
@@ -88,7 +90,7 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
         notes.append(f"In parentheses: {100 * level:g}% bands.")
     if is_compared:
         interval = f"{100 * cube.attrs['direct_level']:g}% interval"
-        notes.append(f"Directly: the last figure from the cell's own rows, with its {interval}.")
+        notes.append(f"Direct: from the cell's own rows, with its {interval}.")
     notes += [note for mark, note in _MARKS.items() if mark in marks]
     notes += filter(None, [doubt(cube)])
     estimator = cube.attrs.get("estimator", "model")
@@ -99,7 +101,7 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
         header=[
             *(cube[axis].attrs["column"] for axis in axes),
             *columns,
-            *["directly"] * is_compared,
+            *[f"{compared}, direct"] * is_compared,
         ],
         first_figure=len(axes),
         note=" ".join(notes),

@@ -12,7 +12,7 @@ from ctm_pipeline.report.parts import Picture, picture, spread
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
 from ctmcore.base.formatting import level_name
-from ctmcore.figures.statistics import STATISTICS, statistics_among
+from ctmcore.figures.statistics import STATISTICS, PovertyLine, statistics_among
 
 _MOST_PANELS = 12
 _MOST_LEVELS_ACROSS = 12
@@ -42,6 +42,9 @@ def pictures(study: Study, cube: xr.Dataset) -> Iterator[Picture]:
         subject = "The shift coefficient. A positive shift means larger responses."
         yield from _picture(study, cube, "effect", "term", difference + "Shift", subject)
     for statistic in map(STATISTICS.__getitem__, cube.attrs["cube"].get("figures", ())):
+        # A picture of totals would show only how large the cells are, and one of the line nothing.
+        if statistic.is_additive or statistic is PovertyLine:
+            continue
         name = f"{difference}{statistic.heading()}"
         yield from _picture(study, cube, statistic.variable, None, name, f"{statistic.meaning}.")
 

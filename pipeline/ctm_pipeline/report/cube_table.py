@@ -40,7 +40,7 @@ class _Column:
 
 
 def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
-    """One table, or two where the quantiles and the other figures would not fit side by side."""
+    """One table, or several where the figures would not fit side by side."""
     axes = list(cube.attrs["axes"])
     shown = _excerpt(cube, axes)
     ranked = _ends(shown, axes)
@@ -65,14 +65,13 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
     if len(places) < cells or shown.sizes != cube.sizes:
         notes.append("This is an excerpt; “ctm export” writes the whole table.")
 
-    width = sum(each.width for each in (*keys, *quantiles, *others, *rows))
-    if not quantiles:
-        yield _table(keys, [*others, *rows], notes)
-    elif others and width > _CHARACTERS_ACROSS:
-        yield _table(keys, [*quantiles, *rows], [subject, *notes])
-        yield _table(keys, [*others, *rows], notes)
+    room = _CHARACTERS_ACROSS - sum(each.width for each in (*keys, *rows))
+    if sum(each.width for each in (*quantiles, *others)) <= room:
+        tables = [[*quantiles, *others]]
     else:
-        yield _table(keys, [*quantiles, *others, *rows], [subject, *notes])
+        tables = [*filter(None, [quantiles]), *_packed(others, room)]
+    for number, columns in enumerate(tables):
+        yield _table(keys, [*columns, *rows], [subject] * (number == 0 and bool(quantiles)) + notes)
 
 
 def cube_formatter(cube: xr.Dataset, statistic: type[Statistic]) -> Callable[[Any], str]:
@@ -86,6 +85,16 @@ def cube_formatter(cube: xr.Dataset, statistic: type[Statistic]) -> Callable[[An
     if "minus" in cube.attrs:
         names = [f"{name}_upper" if f"{name}_upper" in cube else name for name in names]
     return formatter(np.concatenate([cube[name].values.ravel() for name in names]))
+
+
+def _packed(columns: list[_Column], room: float) -> list[list[_Column]]:
+    """The columns in their order, in as few tables as the room across allows."""
+    tables: list[list[_Column]] = []
+    for column in columns:
+        if not tables or sum(each.width for each in (*tables[-1], column)) > room:
+            tables.append([])
+        tables[-1].append(column)
+    return tables
 
 
 def _table(keys: list[_Column], figures: list[_Column], notes: list[str]) -> Table:

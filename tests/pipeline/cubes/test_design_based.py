@@ -131,3 +131,28 @@ def test_init_proposes_a_direct_table_and_the_bootstrap_of_the_design(survey):
     text = starter_analysis(survey[1], "y", weights="w")
     assert '# replicate_weights = "repwt*"' in text
     assert '# kind = "replicate_weights"' in text
+
+
+def test_refits_give_bands_to_figures_that_depend_on_the_whole(survey, client, tmp_path):
+    wanted = {"quantiles": [0.5], "figures": ["poverty_rate", "total"], **LINE}
+    by_sex = {"over": {"sex": "levels"}, **wanted}
+    settings = analysis(
+        survey[1],
+        data=DESIGN | {"covariates": ["sex"]},
+        model=LINEAR,
+        cubes={
+            "everyone": {"kind": "domain", **wanted},
+            "modeled": by_sex | {"kind": "domain", "margins": True},
+            "moved": by_sex,
+            "direct": by_sex | DIRECT,
+        },
+        bootstrap={"kind": "survey", "replicates": 20, "simultaneous": "sex", "level": 0.9},
+    )
+    cubes = results_of(settings, tmp_path, client).cubes
+    np.testing.assert_allclose(cubes["modeled"].total_se[:2], cubes["direct"].total_se, rtol=0.4)
+    assert (cubes["modeled"]["poverty_rate_se"] > 0).all()
+    for name in ("poverty_rate_se", "total_se"):
+        assert cubes["everyone"][name] == pytest.approx(cubes["modeled"][name][2])
+    np.testing.assert_allclose(cubes["moved"]["poverty_rate"], cubes["modeled"]["poverty_rate"][:2])
+    assert (cubes["direct"]["total_simultaneous_upper"] > cubes["direct"]["total_upper"]).all()
+    assert cube_table("everyone", cubes["everyone"]).header[-1] == "total, direct"
