@@ -6,16 +6,18 @@ from typing import Any
 
 from ctmcore import inference
 from ctmcore.base.errors import InputError
+from ctmcore.base.persistence import OnDemand
 from ctmcore.base.persistence import read as read
 from ctmcore.estimators import boosted, forest, linear, tree
+from ctmcore.forest import partitioned
 
 # These define or import all classes that are marked `@stored`, which a test checks.
-MODULES_OF_STORED_CLASSES = (boosted, forest, linear, tree, inference)
+MODULES_OF_STORED_CLASSES = (boosted, forest, linear, tree, inference, partitioned)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a saved model: a file from `save`, or a large forest's directory of shards."""
-    path = Path(path)
+    path = Path(path).absolute()
     if not path.is_dir():
         return _read_path(path)
     if not (path / "plan").exists():
@@ -24,7 +26,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     files = [path / f"shard-{number:05d}" for number in range(len(plan.shards))]
     if missing := [file.name for file in files if not file.exists()]:
         raise InputError(f"The forest in {path} is incomplete: {', '.join(missing[:5])} is missing")
-    return estimator.assemble(plan, [_read_path(file) for file in files])
+    return estimator.assemble(plan, OnDemand(_read_path, files))
 
 
 def _read_path(path: Path) -> Any:

@@ -39,15 +39,15 @@ def is_alive(process):
 class Program:
     """`python -m MODULE ...` in a session of its own. It and its children end with the `with`.
 
-    `env` adds to the environment; None removes a variable.
+    `env` adds to the environment; None removes a variable. `by` is a command that starts it.
     """
 
-    def __init__(self, module, *arguments, cwd=None, env=None):
+    def __init__(self, module, *arguments, cwd=None, env=None, by=()):
         # A shell ignores SIGINT in background jobs, and the program would inherit that.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._output = tempfile.TemporaryFile("a+"), tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = psutil.Popen(
-            [sys.executable, "-m", module, *map(str, arguments)],
+            [*by, sys.executable, "-m", module, *map(str, arguments)],
             cwd=cwd,
             env={name: value for name, value in (os.environ | (env or {})).items() if value},
             stdin=subprocess.DEVNULL,

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -22,6 +22,19 @@ _MANIFEST = "manifest.json"
 Class = TypeVar("Class", bound=type)
 _classes: dict[str, Any] = {}
 _names: dict[type, str] = {}
+
+
+class OnDemand(Sequence[Any]):
+    """A sequence whose items are read each time that they are needed, and are never kept."""
+
+    def __init__(self, read: Callable[[Any], Any], places: Sequence[Any]) -> None:
+        self._read, self._places = read, places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._read(self._places[position])
 
 
 def stored(name: str) -> Callable[[Class], Class]:
@@ -97,7 +110,7 @@ def _encode(obj: Any, arrays: list[np.ndarray]) -> Any:
         return obj
     if isinstance(obj, list):
         return [_encode(item, arrays) for item in obj]
-    if isinstance(obj, tuple):
+    if isinstance(obj, tuple | OnDemand):
         return {"tuple": _encode(list(obj), arrays)}
     if isinstance(obj, dict):
         return {"dict": [_encode(list(item), arrays) for item in obj.items()]}

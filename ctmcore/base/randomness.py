@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     DIAGNOSTICS = 11
     SIMULATION = 12
     SCREENING = 14
+    PARTITION = 20
 
 
 def generator(seed: int, purpose: Purpose, *index: int) -> np.random.Generator:

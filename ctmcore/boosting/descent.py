@@ -13,7 +13,7 @@ from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.learners import Learners
 from ctmcore.boosting.model import Structure
-from ctmcore.fitting.pooling import distinct_rows
+from ctmcore.data.columns import distinct_rows
 
 _MAX_HALVINGS = 40
 _RECOVERY = 1.05

@@ -1,6 +1,6 @@
 """Users' vectors as plain arrays of numbers or of level codes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,3 +64,17 @@ def members_of(cells: np.ndarray, count: int) -> sparse.csr_array:
     """Marks the rows of each of `count` cells, given each row's cell or -1: cells × rows."""
     rows = np.flatnonzero(cells >= 0)
     return sparse.csr_array((np.ones(len(rows)), (cells[rows], rows)), shape=(count, len(cells)))
+
+
+def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct combination of values, and each row's combination."""
+    inverse = None
+    for column in columns:
+        codes, values = pd.factorize(column)
+        if inverse is None:
+            inverse = codes
+        elif len(values) > 1:
+            inverse = pd.factorize(inverse * len(values) + codes)[0]
+    assert inverse is not None
+    # Combinations are numbered as they appear, so each first one raises the running maximum.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(inverse), prepend=-1)), inverse

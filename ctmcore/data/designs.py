@@ -37,6 +37,10 @@ class Design(Units, Protocol):
     def freedom(self, members: sparse.csr_array) -> NDArray[np.float64]:
         """The degrees of freedom of each cell."""
 
+    def psus(self, members: sparse.csr_array) -> NDArray[np.int64]: ...
+
+    def squared_totals(self, shares: sparse.csr_array) -> NDArray[np.float64]: ...
+
     def subset(self, rows: ArrayLike) -> Self: ...
 
     def count(self, replicates: int | None) -> int:
@@ -61,15 +65,28 @@ class Design(Units, Protocol):
         """That of the column sums of `values`, which are weighted already and sum to zero."""
 
 
+class ByUnits:
+    """The methods of a `Design` that follow from its `units`."""
+
+    def psus(self: Design, members: sparse.csr_array) -> NDArray[np.int64]:
+        """How many resampled PSUs have rows in each cell."""
+        units = np.where(self.weights > 0, self.units, -1)
+        return np.diff((members @ members_of(units, units.max() + 1).T.tocsr()).indptr)
+
+    def squared_totals(self: Design, shares: sparse.csr_array) -> NDArray[np.float64]:
+        """For each row of `shares`, the sum of the squares of its weighted totals in the PSUs."""
+        units, entries = np.where(self.is_certain, -1, self.units), shares.tocoo()
+        width = units.max() + 2
+        keys = entries.row.astype(np.int64) * width + units[entries.col] + 1
+        pairs, pair = np.unique(keys, return_inverse=True)
+        cell, unit = np.divmod(pairs, width)
+        totals = np.bincount(pair, entries.data * self.weights[entries.col]) * (unit > 0)
+        return np.bincount(cell, totals**2, shares.shape[0]).astype(float)
+
+
 def psus_by_domain(design: Design, domains: NDArray[np.integer], count: int) -> NDArray[np.int64]:
     """How many resampled PSUs have rows in each of `count` domains. A row in none has -1."""
-    return psus_by_cell(design, members_of(domains, count))
-
-
-def psus_by_cell(design: Design, members: sparse.csr_array) -> NDArray[np.int64]:
-    """How many resampled PSUs have rows in each cell."""
-    units = np.where(design.weights > 0, design.units, -1)
-    return np.diff((members @ members_of(units, units.max() + 1).T.tocsr()).indptr)
+    return design.psus(members_of(domains, count))
 
 
 def everyone(design: Design) -> sparse.csr_array:

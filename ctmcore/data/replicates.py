@@ -11,7 +11,7 @@ from scipy import sparse
 from ctmcore.base.errors import InputError, refuse_rows
 from ctmcore.base.limits import check_replicates
 from ctmcore.base.persistence import stored
-from ctmcore.data.designs import checked_weights
+from ctmcore.data.designs import ByUnits, checked_weights
 from ctmcore.data.sampling_errors import Errors
 
 REPLICATE_METHODS = ("bootstrap", "brr", "fay", "successive_difference", "jackknife")
@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 50_000
 
 @stored("ReplicateWeights")
 @dataclass(frozen=True, eq=False)
-class ReplicateWeights:
+class ReplicateWeights(ByUnits):
     """Replicate weights that came with a survey. Make them with `ReplicateWeights.of`."""
 
     weights: NDArray[np.float64]
@@ -32,6 +32,8 @@ class ReplicateWeights:
     degrees_of_freedom: float
     units: NDArray[np.int64]
     is_freedom_given: bool = False
+    stretch: float = 1.0  # how much farther `widened` moved the replicates than they were given
+    fay: float = 0.0
 
     @classmethod
     def of(
@@ -64,21 +66,19 @@ class ReplicateWeights:
             raise InputError(f"degrees_of_freedom must be positive, not {degrees_of_freedom}")
         magnifications = _magnifications(method, count, fay, scale)
         _refuse_multipliers(full, columns)
-        # The rows of a PSU go down together in every replicate, even after calibration.
-        lowered = columns < (full * (1 + (fay or 0)) / 2)[:, None]
-        patterns = np.ascontiguousarray(np.packbits(lowered, axis=1))
-        units = np.unique(patterns.view(f"V{patterns.shape[1]}"), return_inverse=True)[1].ravel()
-        # Rows that never go down show no PSU: either they never move, or they move very little.
-        unknown = ~lowered.any(axis=1)
-        units[unknown] = len(full) + np.flatnonzero(unknown)
-        units[(columns == full[:, None]).all(axis=1)] = -1
+        units = _units(full, columns, fay or 0)
         freedom, is_given = degrees_of_freedom or count - 1, degrees_of_freedom is not None
-        return cls(full, columns, method, magnifications, freedom, units, is_given)
+        return cls(full, columns, method, magnifications, freedom, units, is_given, fay=fay or 0)
 
     def subset(self, rows: ArrayLike) -> Self:
         """The design of a subpopulation (a mask or positions)."""
         chosen = np.asarray(rows)
         weights, columns, units = self.weights[chosen], self.columns[chosen], self.units[chosen]
+        return replace(self, weights=weights, columns=columns, units=units)
+
+    def for_rows(self, weights: np.ndarray, columns: np.ndarray) -> Self:
+        """The same method, for other rows of the survey."""
+        units = _units(weights, columns, self.fay)
         return replace(self, weights=weights, columns=columns, units=units)
 
     @property
@@ -151,9 +151,32 @@ class ReplicateWeights:
         falls = -changes.min(axis=1)
         room = np.min(self.weights[falls > 0] / falls[falls > 0], initial=np.inf)
         stretch = max(1.0, min(room, np.sqrt(self.magnifications.min())))
-        columns = self.weights[:, None] + stretch * changes
-        columns[columns < 1e-9 * self.weights[:, None]] = 0
-        return replace(self, columns=columns, magnifications=self.magnifications / stretch**2)
+        wider = replace(self, stretch=stretch, magnifications=self.magnifications / stretch**2)
+        return replace(wider, columns=wider.stretched(self.weights, self.columns))
+
+    def stretched(self, weights: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """Any rows' `given` replicate weights as a refit takes them: widened, and not negative."""
+        columns = weights[:, None] + self.stretch * (np.maximum(given, 0) - weights[:, None])
+        columns[columns < 1e-9 * weights[:, None]] = 0
+        return columns
+
+
+def lowering(weights: np.ndarray, columns: np.ndarray, fay: float) -> np.ndarray:
+    """For each row, bytes with a bit for each replicate that lowers its weight.
+
+    The rows of a PSU go down together in every replicate, even after calibration.
+    """
+    return np.ascontiguousarray(np.packbits(columns < (weights * (1 + fay) / 2)[:, None], axis=1))
+
+
+def _units(weights: np.ndarray, columns: np.ndarray, fay: float) -> NDArray[np.int64]:
+    patterns = lowering(weights, columns, fay)
+    units = np.unique(patterns.view(f"V{patterns.shape[1]}"), return_inverse=True)[1].ravel()
+    # Rows that never go down show no PSU: either they never move, or they move very little.
+    unknown = ~patterns.any(axis=1)
+    units[unknown] = len(weights) + np.flatnonzero(unknown)
+    units[(columns == weights[:, None]).all(axis=1)] = -1
+    return units
 
 
 def _magnifications(

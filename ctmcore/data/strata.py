@@ -15,7 +15,7 @@ from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator
 from ctmcore.data.calibration import Calibration
 from ctmcore.data.columns import as_numbers, members_of
-from ctmcore.data.designs import checked_weights
+from ctmcore.data.designs import ByUnits, checked_weights
 from ctmcore.data.sampling_errors import Errors
 
 LONELY_PSU_OPTIONS = ("fail", "remove", "certainty", "adjust", "average")
@@ -24,7 +24,7 @@ _STRATA_SHOWN = 5
 
 @stored("SurveyDesign")
 @dataclass(frozen=True, eq=False)
-class SurveyDesign:
+class SurveyDesign(ByUnits):
     """A stratified cluster sample. Make one with `SurveyDesign.of`.
 
     Variances come from the spread of the PSUs' totals within each stratum, and refits from the
@@ -167,14 +167,14 @@ class SurveyDesign:
             entries.row.astype(np.int64) * len(sizes) + self._psus_to_strata.indices[entries.col]
         )
         cell, stratum = np.divmod(keys, len(sizes))
-        means = np.bincount(pair, entries.data) * self._centering[stratum]
+        means = np.bincount(pair, entries.data) * self.centering[stratum]
         squares = np.bincount(pair, (entries.data - means[pair]) ** 2)
         squares = squares + (sizes[stratum] - np.bincount(pair)) * means**2
-        return np.bincount(cell, squares * self._factors[stratum], errors.shape[0]).astype(float)
+        return np.bincount(cell, squares * self.factors[stratum], errors.shape[0]).astype(float)
 
     def covariances(self, left: sparse.csr_array, right: sparse.csr_array) -> NDArray[np.float64]:
-        products = left @ (right * self._by_psu(self._factors)).T
-        sums = (right @ self._psus_to_strata) * (self._factors * self._centering)
+        products = left @ (right * self._by_psu(self.factors)).T
+        sums = (right @ self._psus_to_strata) * (self.factors * self.centering)
         return (products - left @ self._psus_to_strata @ sums.T).toarray()
 
     def covariance_of_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -185,9 +185,9 @@ class SurveyDesign:
             unweighted = values.T / np.where(self.weights > 0, self.weights, np.inf)
             totals -= (self.calibration.slopes(unweighted) @ self._calibrated_totals).T
         means = np.add.reduceat(totals, np.cumsum(sizes) - sizes) / sizes[:, None]
-        means[self._centering == 0] = 0
+        means[self.centering == 0] = 0
         deviations = totals - np.repeat(means, sizes, axis=0)
-        return self.magnification(0) * (deviations.T * self._by_psu(self._factors)) @ deviations
+        return self.magnification(0) * (deviations.T * self._by_psu(self.factors)) @ deviations
 
     def _by_psu(self, by_stratum: Any) -> np.ndarray:
         sizes = self.psus_per_stratum
@@ -199,13 +199,13 @@ class SurveyDesign:
         return (self.psus_per_stratum == 1) & (self.fractions < 1)
 
     @property
-    def _factors(self) -> NDArray[np.float64]:
+    def factors(self) -> NDArray[np.float64]:
         """What each stratum's sum of squares is multiplied by."""
         sizes = self.psus_per_stratum
         return sizes / np.maximum(sizes - 1, 1) * (1 - self.fractions)
 
     @property
-    def _centering(self) -> NDArray[np.float64]:
+    def centering(self) -> NDArray[np.float64]:
         """The share of each stratum's total that its PSUs' totals are compared with."""
         return ~(self.is_lonely & (self.lonely_psu == "adjust")) / self.psus_per_stratum
 

@@ -244,7 +244,7 @@ class TransformationForest(DistributionEstimator):
     def assemble(self, plan: ForestPlan, shards: Sequence[Forest]) -> Self:
         """A fitted copy from a plan and its grown shards. Without shards it can only `refit`."""
         fitted = copy(self)
-        fitted.features_, fitted.model_ = plan.features, FittedForest(plan, tuple(shards))
+        fitted.features_, fitted.model_ = plan.features, FittedForest(plan, plan.held(shards))
         fitted.effective_rows_ = effective_rows(plan.weights)
         return fitted
 

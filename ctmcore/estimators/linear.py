@@ -15,7 +15,7 @@ from ctmcore.data.designs import Design
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample, rows_as_given
 from ctmcore.data.shift import ShiftTerms, refuse_large_design
-from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.scaling import learn_scale
 from ctmcore.distributions.spikes import warn_of_spikes
@@ -135,7 +135,7 @@ class TransformationModel(DistributionEstimator):
 
     def _fit(self, sample: Sample, design: Design | None = None) -> FittedLinear:
         model = FittedLinear.estimate(sample, *self._terms(sample), design)
-        if model.fit.status[0] & Status.NOT_CONVERGED:
+        if not model.is_converged:
             warnings.warn("The fit did not converge.", FitWarning, stacklevel=3)
         if sample.response.is_truncated:
             _warn_of_hidden_probability(model.predict(sample.values), sample.response)

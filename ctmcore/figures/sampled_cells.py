@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from ctmcore.data.designs import Design, psus_by_cell
+from ctmcore.data.designs import Design
 from ctmcore.data.sampling_errors import Errors
 from ctmcore.figures.cells import Cells
 from ctmcore.figures.linearized import Linearized, value_of
@@ -101,7 +101,7 @@ class SampledCells:
     def psus(self) -> np.ndarray:
         """The PSUs that add variance to each cell; infinite if all of its rows were certain."""
         uncertain = self.members @ ~self.design.is_certain
-        return np.where(uncertain > 0, psus_by_cell(self.design, self.members), np.inf)
+        return np.where(uncertain > 0, self.design.psus(self.members), np.inf)
 
     @cached_property
     def independent_rows(self) -> np.ndarray:
@@ -109,15 +109,8 @@ class SampledCells:
 
         It stands in where the responses do not vary, and so cannot show how precise they are.
         """
-        design, shares = self.design, self._shares
-        units = np.where(design.is_certain, -1, design.units)
-        pairs, entries = np.unique(
-            self._cell * (units.max() + 2) + units[shares.indices] + 1, return_inverse=True
-        )
-        cell, unit = np.divmod(pairs, units.max() + 2)
-        totals = np.bincount(entries, shares.data * design.weights[shares.indices]) * (unit > 0)
         with np.errstate(divide="ignore"):
-            return 1 / np.bincount(cell, totals**2, shares.shape[0])
+            return 1 / self.design.squared_totals(self._shares)
 
     def _quantile(self, p: float) -> Linearized:
         """Woodruff's method: an interval for the share below the quantile, read off the CDF."""

@@ -1,7 +1,7 @@
 """Linear transformation models: F(h_stratum(y) − x'β), with standard errors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 from ctmcore.base.errors import refuse_rows
 from ctmcore.base.persistence import stored
+from ctmcore.data.columns import distinct_rows
 from ctmcore.data.designs import Design, everyone
 from ctmcore.data.sample import Sample
 from ctmcore.data.shift import ShiftTerms
@@ -16,7 +17,7 @@ from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.fitting import solver
 from ctmcore.fitting.likelihood import Likelihood, Parameterization
-from ctmcore.fitting.pooling import distinct_rows, pool_rows
+from ctmcore.fitting.pooling import pool_rows
 from ctmcore.fitting.solver import Fit
 
 # The variance of a standardized effect, times the rows, beyond which the data do not bound it.
@@ -87,9 +88,8 @@ class FittedLinear:
         stratum, n_strata = strata.of_rows(sample.values), len(strata)
         pool = pool_rows(family, sample.response, shift.matrix(sample.values), strata=stratum)
         likelihood = Likelihood(family, shift, pool, sample.weights, n_strata)
-        overall, n_baseline = likelihood.overall, n_strata * family.size
-        baseline, beta = np.split(overall.coef[0], [n_baseline])
-        coef = np.hstack([baseline.reshape(n_strata, -1), np.tile(beta, (n_strata, 1))])
+        overall = likelihood.overall
+        coef = _by_stratum(overall.coef[0], n_strata, family.size)
 
         thin = likelihood.thin_groups(stratum, n_strata)
         status = overall.status | np.where(thin, Status.TOO_LITTLE_DATA, 0)
@@ -121,6 +121,22 @@ class FittedLinear:
         parameterization = self.parameterization
         return self.fit.coef[0, parameterization.family.size :] / parameterization.shift.scale
 
+    @property
+    def coefficients(self) -> np.ndarray:
+        """All of them as the solver has them: each stratum's baseline, and then the shifts."""
+        size = self.parameterization.family.size
+        return np.append(self.fit.coef[:, :size], self.fit.coef[0, size:])
+
+    @property
+    def is_converged(self) -> bool:
+        return not self.fit.status[0] & Status.NOT_CONVERGED
+
+    def with_coefficients(self, coefficients: np.ndarray, is_converged: bool) -> "FittedLinear":
+        coef = _by_stratum(coefficients, len(self.strata), self.parameterization.family.size)
+        status = self.fit.status & ~np.uint8(Status.NOT_CONVERGED)
+        status |= np.uint8(Status.OK if is_converged else Status.NOT_CONVERGED)
+        return replace(self, fit=Fit(coef, status))
+
     def predict(self, values: np.ndarray) -> Distribution:
         shift = self.parameterization.shift.matrix(values)
         fit = self.fit[self.strata.of_rows(values)]
@@ -133,6 +149,11 @@ class FittedLinear:
         return result.flagged(
             np.count_nonzero(shift[:, self.unbounded], axis=1) > 0, Status.EFFECT_UNIDENTIFIED
         )
+
+
+def _by_stratum(coefficients: np.ndarray, n_strata: int, size: int) -> np.ndarray:
+    baseline, beta = np.split(coefficients, [n_strata * size])
+    return np.hstack([baseline.reshape(n_strata, -1), np.tile(beta, (n_strata, 1))])
 
 
 def _levels_where(
@@ -152,6 +173,15 @@ def _degrees_of_freedom(groups: np.ndarray | None, design: Design | None) -> flo
     return np.inf if groups is None else float(groups.max())
 
 
+def inverse_information(information: np.ndarray, n_baseline: int) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse's columns for the shift coefficients, and which of those it leaves unbounded."""
+    diagonal = np.abs(np.diag(information))
+    scale = np.outer(*[1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))] * 2)
+    inverse = linalg.pinvh(information * scale, rtol=1e-13) * scale
+    variance = np.diag(inverse)[n_baseline:]
+    return inverse[:, n_baseline:], ~((variance > 0) & (variance < _UNBOUNDED_VARIANCE))
+
+
 def _shift_covariance(
     likelihood: Likelihood, robust: bool, groups: np.ndarray | None, design: Design | None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -159,14 +189,10 @@ def _shift_covariance(
     n_rows, weights = len(likelihood.weights), likelihood.weights
     at = solver.derivatives(likelihood.design, likelihood.atom_weights, likelihood.overall.coef[0])
     shift = slice(likelihood.n_strata * likelihood.family.size, None)
-    diagonal = np.abs(np.diag(at.information))
-    scale = np.outer(*[1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))] * 2)
-    inverse = linalg.pinvh(at.information * scale, rtol=1e-13) * scale
-    variance = np.diag(inverse)[shift]
-    unbounded = ~((variance > 0) & (variance < _UNBOUNDED_VARIANCE))
+    inverse, unbounded = inverse_information(at.information, shift.start)
     if not robust:
-        return inverse[shift, shift] / n_rows, unbounded
-    influence = likelihood.rows_to_atoms() @ (at.scores @ inverse[:, shift])
+        return inverse[shift] / n_rows, unbounded
+    influence = likelihood.rows_to_atoms() @ (at.scores @ inverse)
     influence *= weights[:, None] / n_rows
     if design is not None:
         return design.covariance_of_total(influence), unbounded

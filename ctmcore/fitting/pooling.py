@@ -3,13 +3,12 @@
 A local fit then touches a few atoms instead of thousands of rows.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ctmcore._kernels.search import count_below
+from ctmcore.data.columns import distinct_rows
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import Family
 from ctmcore.fitting.design import Atoms
@@ -90,6 +89,11 @@ def pool_rows(
     used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
     grid = grid if grid is not None and len(grid) else None
     coarse_step = None if location is None else _NARROW_SPIKE * np.ptp(family.knots)
+    if grid is not None:
+        # A grid that comes from a sample may not reach every row. The others keep their own atoms.
+        for (low, high), is_used in zip(ends, used, strict=True):
+            point = _finite_end(low, high)
+            movable = movable & (((grid[0] <= point) & (point <= grid[-1])) | ~is_used)
     columns: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
     for part, ((low, high), sign) in enumerate(zip(ends, (1.0, -1.0), strict=False)):
         if grid is None:
@@ -113,20 +117,6 @@ def pool_rows(
         spikes[members[rows, column]] = response.upper[rows]
     spikes[atoms.lower == atoms.upper] = np.nan  # A narrow spike shares these with other values.
     return Pool(atoms, members, shares, grid is not None, spikes)
-
-
-def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each distinct combination of values, and each row's combination."""
-    inverse = None
-    for column in columns:
-        codes, values = pd.factorize(column)
-        if inverse is None:
-            inverse = codes
-        elif len(values) > 1:
-            inverse = pd.factorize(inverse * len(values) + codes)[0]
-    assert inverse is not None
-    # Combinations are numbered as they appear, so each first one raises the running maximum.
-    return np.flatnonzero(np.diff(np.maximum.accumulate(inverse), prepend=-1)), inverse
 
 
 def _working_ends(

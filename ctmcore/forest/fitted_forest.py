@@ -1,7 +1,7 @@
 """A whole forest in one process: the block functions of `forest`, mapped over threads."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -21,7 +21,7 @@ _ROW_WEIGHT_BLOCK = 1_024
 @dataclass(frozen=True, eq=False)
 class FittedForest:
     plan: ForestPlan
-    shards: tuple[Forest, ...]
+    shards: Sequence[Forest]
 
     @classmethod
     def grow(cls, plan: ForestPlan, n_jobs: int | None = None) -> "FittedForest":

@@ -4,6 +4,7 @@ Threads map these in `fitted_forest`, and a cluster maps the same ones. A `Fores
 that must be the same everywhere.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from scipy import sparse
 
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator, subsample
+from ctmcore.data.columns import distinct_rows
 from ctmcore.data.features import Features
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample
@@ -21,7 +23,7 @@ from ctmcore.distributions.family import Family
 from ctmcore.distributions.scale import ResponseScale
 from ctmcore.distributions.scaling import Bounds, learn_scale
 from ctmcore.fitting.likelihood import Likelihood
-from ctmcore.fitting.pooling import GRID_POINTS, distinct_rows, pool_rows, response_grid
+from ctmcore.fitting.pooling import GRID_POINTS, pool_rows, response_grid
 from ctmcore.forest.centering import Centering
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.bins import FOREST_BINS, Binning
@@ -31,7 +33,7 @@ from ctmcore.trees.growing import Grower, SplitRules, Units
 _NEWTON_STEPS = 1
 _MOST_TREES_PER_SHARD = 25
 _ROWS_PER_SHARD = 10_000_000
-_WEIGHTS_PER_BLOCK = 8_000_000
+WEIGHTS_PER_BLOCK = 8_000_000
 _DONORS = 2**16
 _MOST_DILUTION = 0.3
 # Files without a grid were fitted with this tail share, so it must never change.
@@ -182,12 +184,17 @@ class ForestPlan:
         return Units.of(self.likelihood)
 
     @property
+    def rows_to_draw_from(self) -> int:
+        """How many rows a tree's subsample is drawn from."""
+        return len(self)
+
+    @property
     def _dilution(self) -> float:
         """About the share of the trees that never try a given covariate on the way to a leaf."""
         settings = self.settings
         untried = max(1 - settings.max_features / len(self.sample.bins.binnings), 0)
         # The average leaf is about 1.5 times the smallest, and the paths are of uneven length.
-        leaves = settings.subsample * len(self) / (1.5 * settings.min_samples_leaf)
+        leaves = settings.subsample * self.rows_to_draw_from / (1.5 * settings.min_samples_leaf)
         return min(1.5 * untried ** max(float(np.log2(leaves)), 1), _MOST_DILUTION)
 
     @property
@@ -201,7 +208,11 @@ class ForestPlan:
         """How many queries to take at once, so that their weights stay near 100 MB at most."""
         neighbors = 2 * self.settings.n_estimators * self.settings.min_samples_leaf
         per_query = min(neighbors, len(self.likelihood.pool.atoms.sign))
-        return int(np.clip(_WEIGHTS_PER_BLOCK // per_query, 64, 4_096))
+        return int(np.clip(WEIGHTS_PER_BLOCK // per_query, 64, 4_096))
+
+    def held(self, shards: Sequence[Forest]) -> Sequence[Forest]:
+        """What a fitted forest keeps of `shards`, a sequence that may read them on demand."""
+        return tuple(shards)
 
     def grow(self, trees: range) -> Forest:
         """Grow the trees with these numbers."""
@@ -263,7 +274,7 @@ class ForestPlan:
             if position in sample.bins.positions:
                 column = sample.bins.positions.index(position)
                 codes[:, column] = sample.codes[donors, column]
-                location = self._center(codes, rows)
+                location = self.center(codes, rows)
         inside = np.zeros(len(rows), dtype=bool)
         return Queries(codes, np.arange(len(rows)), shift, location, inside, leave_out=rows)
 
@@ -310,7 +321,7 @@ class ForestPlan:
         counts = np.bincount(rng.integers(n, size=size), minlength=n)
         return np.repeat(np.arange(len(self)), self.sample.by_row(counts))
 
-    def _center(self, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
+    def center(self, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
         """m(x), whose bin is also written into `codes`."""
         if self.centering is None:
             return None
@@ -323,6 +334,6 @@ class ForestPlan:
     ) -> Queries:
         first, inverse = distinct_rows(codes.view(np.uint64).T)
         codes = codes[first]
-        location = self._center(codes)
+        location = self.center(codes)
         location = None if location is None else location[inverse]
         return Queries(codes, inverse, shift, location, outside)

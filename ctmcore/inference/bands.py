@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import stdtrit
 
-from ctmcore.data.designs import Design, everyone, psus_by_cell
+from ctmcore.data.designs import Design, everyone
 from ctmcore.data.replicates import ReplicateWeights
 from ctmcore.data.response import Response
 from ctmcore.distributions.direct import DirectEstimates
@@ -123,7 +123,7 @@ def band_figures(
     if design is not None and members is None:
         freedom[...] = design.freedom(everyone(design))[0]
     elif design is not None and members is not None:
-        psus = psus_by_cell(design, members).reshape(request.shape)
+        psus = design.psus(members).reshape(request.shape)
         freedom = design.freedom(members).reshape(request.shape)
         direct = _direct_figures(request, family, response, design, members)
     scales = {each.variable: each.scale(family, response) for each in request.statistics}

@@ -32,6 +32,8 @@ class Survey:
     """What an estimator works from: the sample, and which of its rows lie in which cell.
 
     `members` (cells × rows) marks only rows of positive weight. `model` is fitted to these rows.
+    If the rows were pooled, `counts` says how many each stands for, and `unevenness` turns its
+    squared weight into the sum of theirs.
     """
 
     X: pd.DataFrame
@@ -40,6 +42,8 @@ class Survey:
     members: sparse.csr_array
     model: Any = None
     seed: int = 0
+    counts: np.ndarray | float = 1
+    unevenness: np.ndarray | float = 1
 
     def whole(self) -> Self:
         """The same survey, with the entire population as its one cell."""

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from ctmcore.data.response import Response
 from ctmcore.figures.sampled_cells import SampledCells
@@ -18,8 +17,12 @@ def cell_sizes(survey: Survey) -> dict[str, np.ndarray]:
     responses' ranks, which speaks for the whole distribution and which no outlier can sway. They
     are never more than the rows. A censored response counts as the known end of its interval.
     """
-    numbers, rows = survey.response.known_ends, np.diff(survey.members.indptr).astype(np.int64)
-    ranks = pd.Series(numbers).rank().to_numpy()
+    numbers = survey.response.known_ends
+    counts = np.broadcast_to(survey.counts, len(numbers))
+    rows = (survey.members @ counts).astype(np.int64)
+    position = np.unique(numbers, return_inverse=True)[1]
+    tied = np.bincount(position, counts)
+    ranks = (tied.cumsum() - (tied - 1) / 2)[position]
     cells, ranked = (
         Direct().cells(replace(survey, response=Response(y, y))) for y in (numbers, ranks)
     )

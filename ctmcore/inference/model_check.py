@@ -12,6 +12,12 @@ from ctmcore.inference.cell_estimators import Direct, Survey
 FALSE_ALARMS = 0.05
 
 
+def level_of_tests(request: Request, cells: int) -> float:
+    """That of each interval, if so many cells are tested."""
+    tests = cells * sum(len(each.columns()) for each in request.statistics)
+    return 1 - FALSE_ALARMS / max(tests, 1)
+
+
 def disagreements(
     modeled: Mapping[str, np.ndarray], survey: Survey, request: Request, is_tested: np.ndarray
 ) -> dict[str, np.ndarray]:
@@ -21,8 +27,7 @@ def disagreements(
     chance of a false alarm equally (Bonferroni's rule). They ignore that the model was fitted to
     the same rows, which usually brings the two estimates closer and so errs toward no flag.
     """
-    tests = int(is_tested.sum()) * sum(len(each.columns()) for each in request.statistics)
-    found = Direct().estimate(survey, request, 1 - FALSE_ALARMS / max(tests, 1))
+    found = Direct().estimate(survey, request, level_of_tests(request, int(is_tested.sum())))
     flags = {}
     for (contrast, name), bands in found.items():
         if not contrast:

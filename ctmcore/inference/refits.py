@@ -130,9 +130,13 @@ def _refit(
     model: Any, training: Training, response: Response, weights: np.ndarray | None, number: int
 ) -> Any:
     refitted = model.refit(training.X, response, weights, number, training.groups)
-    if np.all(_probe(refitted, training.X, weights).status & Status.NOT_CONVERGED):
-        raise ArithmeticError("The fit did not converge")
+    check_converged(refitted, training.X, weights)
     return refitted
+
+
+def check_converged(model: Any, X: Any, weights: np.ndarray | None) -> None:
+    if np.all(_probe(model, X, weights).status & Status.NOT_CONVERGED):
+        raise ArithmeticError("The fit did not converge")
 
 
 def _probe(model: Any, X: Any, weights: np.ndarray | None) -> Distribution:

@@ -122,10 +122,14 @@ class Forest:
             every = np.where(self.is_leaf, np.arange(len(self.nodes)), -1)[None, :]
             by_node = self.weights(every, columns, shares, n_columns, by_leaf_size)
             _LEAF_SUMS[self] = shares, by_node
+        return self.reached(leaves) @ by_node
+
+    def reached(self, leaves: np.ndarray) -> sparse.csr_array:
+        """Queries × nodes, with a 1 for each leaf that a query falls into."""
         used = leaves.T >= 0
         indptr = np.append(0, used.sum(axis=1).cumsum()).astype(np.int32)
         reached = (np.ones(indptr[-1]), leaves.T[used], indptr)
-        return sparse.csr_array(reached, shape=(len(used), len(self.nodes))) @ by_node
+        return sparse.csr_array(reached, shape=(len(used), len(self.nodes)))
 
 
 # Kept beside the forests, so that they are neither stored nor sent to other processes.

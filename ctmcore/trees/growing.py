@@ -12,10 +12,10 @@ from ctmcore._kernels.lanes import LANES, aligned_zeros, padded
 from ctmcore._kernels.likelihood import Design
 from ctmcore._kernels.nodes import NODE_FIELDS
 from ctmcore.base.errors import InputError, suggestion
+from ctmcore.data.columns import distinct_rows
 from ctmcore.data.shift import ShiftTerms
 from ctmcore.distributions.family import Family
 from ctmcore.fitting.likelihood import Likelihood
-from ctmcore.fitting.pooling import distinct_rows
 from ctmcore.trees.flat_trees import Forest
 
 _NO_LIMIT = 2**31

@@ -46,6 +46,7 @@ class DataSpec(Reading):
     complete_cases: bool = False
     hold_out: Literal["rows", "psu"] = "rows"
     check_total_row: bool = True
+    partition_rows: int = Field(default=2_000_000, ge=100)
 
     _distinct_names = field_validator("covariates", "calibrated_on", "replicate_weights")(
         check_distinct

@@ -1,6 +1,6 @@
 """How a stage gets work done: workers compute the blocks that the store does not hold yet."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ class Tasks:
     advance: Callable[..., None]
 
     def __init__(self, work: Folder) -> None:
-        self._work = work
+        self.work = work
         self._held: dict[Hashable, Any] = {}
         self.stored: dict[Block, None] = {}
 
@@ -40,11 +40,11 @@ class Tasks:
 
     def block(self, name: str) -> Block:
         """A block that the data, the model's settings, the seed and the code determine."""
-        return self._work.block(name)
+        return self.work.block(name)
 
     def folder(self, name: str, *determinants: Any) -> Folder:
         """A folder for blocks that also depend on these JSON-able values."""
-        return self._work.folder(name, *determinants)
+        return self.work.folder(name, *determinants)
 
     def share(self, value: Any) -> Future:
         """Send a value to the cluster once. Unlike a scattered one, it outlives any worker."""
@@ -71,6 +71,19 @@ class Tasks:
         for _ in self.workers.results(futures):
             self.advance(done=1)
         self.stored |= dict.fromkeys(tasks)
+
+    def discard(self, folder: Folder) -> None:
+        """Remove blocks that have served their purpose, and that the run is complete without."""
+        folder.place.remove()
+        inside = f"{folder.place}/"
+        self.stored = {b: None for b in self.stored if not b.place.url.startswith(inside)}
+
+    def each(self, function: Callable[..., T], items: Sequence[Any], *more: Any) -> Iterator[T]:
+        """`function(item, *more)` for each item, in order, computed by workers and not stored."""
+        self.advance(total=len(items))
+        for result in self.workers.results(self.workers.submit(function, i, *more) for i in items):
+            self.advance(done=1)
+            yield result
 
     def _sound(self, blocks: list[Block]) -> set[Block]:
         """Workers do the reading, so that a large forest does not pass through the driver."""

@@ -53,6 +53,11 @@ class Workers:
             for future in in_flight:
                 future.release()
 
+    def all_agree(self, question: Callable[..., bool], *args: Any) -> bool:
+        """Whether `question(*args)` is true on every worker."""
+        answers = self._watch.wait("every worker", lambda: self.client.run(question, *args))
+        return all(answers.values())
+
     def forget(self) -> None:
         """Free what the workers have read, since they may outlive the run."""
         with suppress(OSError, RunError):  # A worker that is gone holds nothing.

@@ -10,6 +10,7 @@ import pandas as pd
 from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, Steps
 from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.dataset import Dataset
+from ctm_pipeline.tables import ColumnInfo
 from ctm_pipeline.tables.reading import DATE_ADVICE
 from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import level_name
@@ -86,7 +87,10 @@ class Axis:
 
     def locate(self, dataset: Dataset) -> np.ndarray:
         """Each row's position on the axis; -1 if it has none."""
-        data, as_read = any_column(self.column, dataset), dataset.columns[self.column].as_read
+        return self.positions_of(any_column(self.column, dataset), dataset.columns[self.column])
+
+    def positions_of(self, data: pd.Series, info: ColumnInfo) -> np.ndarray:
+        as_read = info.as_read
         if self.breaks is None:
             values = self.values if is_factor(data) else as_read(self.values)
             return pd.Index(values).get_indexer(data)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import sparse
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.base.variables import MEANINGS, estimate_of
@@ -49,7 +48,7 @@ def labelled(
         attributes["rows_averaged"] = int(arrays["fits"].max())
         attributes["rows_sampled"] = cube.is_sampled
     if cube.members is not None:
-        attributes["rows_in_no_cell"] = _rows_in_no_cell(cube, cube.members)
+        attributes["rows_in_no_cell"] = _rows_in_no_cell(cube, arrays["rows"], dataset)
 
     points = {each.dim: each.points for each in cube.request.statistics if each.dim}
     labels = {
@@ -112,9 +111,14 @@ def domain_sizes(cube: Cube, survey: Survey | None, analysis: Analysis, dataset:
     """What each cell of a domain cube rests on. `survey` is None if it gives no variance."""
     if cube.members is None:
         return {}
-    weights, rows = dataset.row_weights / dataset.row_weights.max(), np.diff(cube.members.indptr)
-    total, squares = (cube.members @ summed for summed in (weights, weights**2))
-    sizes = {"rows": rows.astype(np.int64)} if survey is None else cell_sizes(survey)
+    unevenness: np.ndarray | float
+    members, weights, unevenness = cube.members, dataset.row_weights, 1.0
+    sizes = {"rows": np.diff(members.indptr).astype(np.int64)}
+    if survey is not None:
+        members, weights, unevenness = survey.members, survey.design.weights, survey.unevenness
+        sizes = cell_sizes(survey)
+    weights, rows = weights / weights.max(), sizes["rows"]
+    total, squares = members @ weights, members @ (weights**2 * unevenness)
     if survey is None or not has_design(analysis) or analysis.conventions == 1:
         # Where only the weights are known, Kish's formula says what they cost.
         sizes["effective_rows"] = np.divide(
@@ -142,10 +146,10 @@ def _model_counts(cube: xr.Dataset) -> dict[str, Any]:
     return counts
 
 
-def _rows_in_no_cell(cube: Cube, members: sparse.csr_array) -> int:
+def _rows_in_no_cell(cube: Cube, rows: np.ndarray, dataset: Dataset) -> int:
     """Margins do not count as cells here."""
-    rows = np.diff(members.indptr).reshape(cube.request.shape)
-    return members.shape[1] - int(rows[tuple(slice(len(axis.values)) for axis in cube.axes)].sum())
+    cells = tuple(slice(len(axis.values)) for axis in cube.axes)
+    return dataset.summary.rows_used - int(rows[cells].sum())
 
 
 def _dataset(

@@ -42,7 +42,7 @@ def resolve_cubes(analysis: Analysis, dataset: Dataset) -> dict[str, Cube]:
                 raise InputError("some file systems cannot tell its name from another cube's")
             if spec.store_weights:
                 analysis.model.require_row_weights()
-            cubes[name] = _resolve(name, analysis, dataset)
+            cubes[name] = _resolve(name, analysis, dataset.for_cube(name))
         except InputError as error:
             raise InputError(f"[cubes.{name}]: {error}") from None
     return cubes

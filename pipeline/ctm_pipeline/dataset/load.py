@@ -1,5 +1,8 @@
 """Reading the columns that an analysis names, and narrowing them to the rows that it uses."""
 
+from collections.abc import Mapping
+from typing import NoReturn
+
 import numpy as np
 import pandas as pd
 
@@ -8,20 +11,15 @@ from ctm_pipeline.dataset.checks import (
     check_covariate,
     check_for_total,
     check_has_values,
-    check_names,
-    check_values,
 )
+from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.outcome import (
-    build_response,
     censoring_notes,
-    naming_rows,
-    response_requests,
 )
-from ctm_pipeline.dataset.replicates import check_replicates, replicate_columns
+from ctm_pipeline.dataset.replicates import check_replicates
 from ctm_pipeline.dataset.rows import Dataset, DataSummary
-from ctm_pipeline.dataset.selection import select_rows
 from ctm_pipeline.dataset.survey import calibration_notes, survey_columns
-from ctm_pipeline.tables import Request, Table, Values, checksum, open_table
+from ctm_pipeline.tables import Table, Values, checksum, open_table
 from ctm_pipeline.tables.levels import natural_order, used_levels
 from ctmcore.base.errors import InputError
 from ctmcore.data.response import Response
@@ -32,33 +30,42 @@ def load_dataset(analysis: Analysis) -> Dataset:
     """Read the columns that the analysis needs, and keep the rows that it can use."""
     data = analysis.data
     with open_table(data.path, data, data.named_columns) as table:
-        domains = _domain_columns(table, analysis)
-        replicates = replicate_columns(table, data, (*data.named_columns, *domains))
-        check_names(table, data, domains)
-        columns, numbers = table.read(_requests(analysis, domains, replicates))
-        file_checksum = table.file.checksum()
-    file = table.file.name
-    # A column that only a cube names has no say in which rows are fitted.
-    for_cubes = {name: columns.pop(name) for name in domains if name not in data.named_columns}
-    check_replicates(file, data, {name: columns[name].data for name in replicates})
+        return read_whole(analysis, table, Layout.of(table, analysis))
 
-    analyzed, left_out = select_rows(data, columns)
-    if not analyzed.any():
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
-        raise InputError(f"{file}: no row is left to analyze ({reasons}).")
-    rows = numbers[analyzed]
-    for name, column in columns.items():
-        with naming_rows(file, rows, (name,)):
-            check_values(data, name, column, analyzed, is_replicate=name in replicates)
-    with naming_rows(file, rows, data.response.columns):
-        response = build_response(data.response, columns, analyzed)
-    notes = table.notes + censoring_notes(data.response, columns, analyzed)
+
+def read_whole(
+    analysis: Analysis, table: Table, layout: Layout, most_rows: int | None = None
+) -> Dataset:
+    """The rows of an open table. More than `most_rows` raise `TooManyRows`."""
+    data = analysis.data
+    columns, numbers = table.read(layout.requests, most_rows=most_rows)
+    response = columns[data.response.name]
+    dataset = as_dataset(analysis, layout, columns, numbers, table.file.checksum(), table.notes)
     if data.check_total_row and not table.typed:
-        check_for_total(file, data.response.name, columns[data.response.name], numbers)
+        check_for_total(layout.file, data.response.name, response, numbers)
+    return dataset
+
+
+def as_dataset(
+    analysis: Analysis,
+    layout: Layout,
+    columns: dict[str, Values],
+    numbers: np.ndarray,
+    file_checksum: str,
+    notes: list[str],
+) -> Dataset:
+    """The analyzed rows among these. It takes the columns out of `columns`, to save memory."""
+    data, file = analysis.data, layout.file
+    domains, replicates = layout.domains, layout.replicates
+    check_replicates(file, data, {name: columns[name].data for name in replicates})
+    analyzed, left_out, response = layout.checked_rows(data, columns, numbers)
+    if response is None:
+        refuse_no_rows(file, left_out)
+    rows = numbers[analyzed]
+    for_cubes = {name: columns.pop(name) for name in domains if name not in data.named_columns}
 
     weights = columns[data.weights].data[analyzed] if data.weights else None
     design = survey_columns(data, columns, analyzed, replicates, file, numbers)
-    notes += calibration_notes(design)
     clusters = design.clusters()
     columns |= for_cubes
     response_only = set(data.response.columns) - set(data.covariates)
@@ -74,6 +81,13 @@ def load_dataset(analysis: Analysis) -> Dataset:
     for name in domains:
         check_has_values(file, name, used[name].info, len(rows))
 
+    infos = {name: column.info for name, column in used.items()}
+    level_counts = {
+        name: column.data.value_counts(dropna=True).tolist()
+        for name, column in used.items()
+        if isinstance(column.data, pd.Categorical)
+    }
+    notes = [*dict.fromkeys(notes), *censoring_notes(data.response, infos, level_counts)]
     summary = DataSummary(
         location=data.path,
         checksum=file_checksum,
@@ -81,15 +95,11 @@ def load_dataset(analysis: Analysis) -> Dataset:
         rows_read=len(numbers),
         rows_used=len(rows),
         left_out=left_out,
-        notes=notes,
-        columns={name: column.info for name, column in used.items()},
+        notes=notes + calibration_notes(design),
+        columns=infos,
         ranges={name: span for name, column in used.items() if (span := _range(column))},
-        level_counts={
-            name: column.data.value_counts(dropna=True).tolist()
-            for name, column in used.items()
-            if isinstance(column.data, pd.Categorical)
-        },
-        censored=_count_censored(response),
+        level_counts=level_counts,
+        censored=count_censored(response),
         effective_rows=len(rows) if weights is None else effective_rows(weights),
         strata=None if design.strata is None else len(design.strata.categories),
         psus=None if clusters is None else int(clusters.max()) + 1,
@@ -102,34 +112,9 @@ def load_dataset(analysis: Analysis) -> Dataset:
     return Dataset(X, response, weights, groups, design, rows, summary, beside)
 
 
-def _domain_columns(table: Table, analysis: Analysis) -> tuple[str, ...]:
-    """The axes of domain cubes that are not covariates."""
-    names: dict[str, None] = {}
-    for cube_name, cube in analysis.cubes.items():
-        for name in cube.over if cube.kind == "domain" else ():
-            if name not in analysis.data.covariates:
-                try:
-                    table.position(name)
-                except InputError as error:
-                    raise InputError(f"[cubes.{cube_name}] over: {error}") from None
-                names[name] = None
-    return tuple(names)
-
-
-def _requests(
-    analysis: Analysis, domains: tuple[str, ...], replicates: tuple[str, ...]
-) -> dict[str, Request]:
-    data = analysis.data
-    requests = dict.fromkeys((*data.named_columns, *domains), Request())
-    for term in analysis.model.terms or ():
-        undeclared = (name for name in term.factor_columns if not data.column(name).kind)
-        requests |= dict.fromkeys(undeclared, Request("categorical"))
-    for name in filter(None, (data.strata, data.psu)):
-        if name not in (*data.covariates, *data.subpopulation):
-            requests[name] = Request("categorical", is_design=True)
-    for name in filter(None, (data.weights, data.fpc, *replicates)):
-        requests[name] = Request("numeric", is_design=True)
-    return requests | response_requests(data.response)
+def refuse_no_rows(file: str, left_out: Mapping[str, int]) -> NoReturn:
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+    raise InputError(f"{file}: no row is left to analyze ({reasons}).")
 
 
 def _narrow(column: Values, analyzed: np.ndarray, *, keep_levels: bool) -> Values:
@@ -161,7 +146,7 @@ def _range(column: Values) -> tuple[float, float, float] | None:
     return float(finite.min()), float(np.median(finite, overwrite_input=True)), float(finite.max())
 
 
-def _count_censored(response: Response) -> int:
+def count_censored(response: Response) -> int:
     if response.kind != "continuous" or response.step:
         return 0
     return int(np.count_nonzero(~response.is_exact))

@@ -48,7 +48,9 @@ def missing_parts(spec: ResponseSpec, columns: Mapping[str, Values]) -> dict[str
     return {f"{n} is missing": pd.isna(columns[n].data) for n in needed if isinstance(n, str)}
 
 
-def build_response(spec: ResponseSpec, columns: Mapping[str, Values], rows: np.ndarray) -> Response:
+def build_response(
+    spec: ResponseSpec, columns: Mapping[str, Values], rows: np.ndarray | slice
+) -> Response:
     """The response of the rows in the mask `rows`, none of which may be missing."""
 
     def part(given: Any) -> Any:
@@ -84,15 +86,15 @@ def build_response(spec: ResponseSpec, columns: Mapping[str, Values], rows: np.n
 
 
 def censoring_notes(
-    spec: ResponseSpec, columns: Mapping[str, Values], rows: np.ndarray
+    spec: ResponseSpec, infos: Mapping[str, ColumnInfo], level_counts: Mapping[str, list[int]]
 ) -> list[str]:
     """All that is no event counts as censoring. If that is several codes, one may be a slip."""
     if not (spec.event and spec.event_values):
         return []
-    column = columns[spec.event]
-    status = column.data[rows]
-    counts = status[~_events(spec, status, column.info)].value_counts()
-    codes = [f"{code} ({count:,} rows)" for code, count in counts[counts > 0].items()]
+    info = infos[spec.event]
+    events = {info.level(value) for value in spec.event_values}
+    counts = zip(info.levels, level_counts[spec.event], strict=True)
+    codes = [f"{code} ({count:,} rows)" for code, count in counts if count and code not in events]
     note = f"In column {spec.event!r}, these count as censored: {', '.join(codes[:_CODES_SHOWN])}."
     return [note] if len(codes) > 1 else []
 

@@ -39,6 +39,8 @@ class DataSummary(BaseModel):
     effective_rows: float
     strata: int | None
     psus: int | None
+    partitions: int = 0
+    """How many partitions the rows were dealt into; 0 if every process held them all."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.response)
+
+    def for_cube(self, name: str) -> "Dataset":
+        """The rows that the cells of this cube average over."""
+        return self
 
     @property
     def columns(self) -> dict[str, ColumnInfo]:

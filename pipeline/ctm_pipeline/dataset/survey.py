@@ -49,6 +49,14 @@ class SurveyColumns:
         return pd.factorize(stratum * len(self.psu.categories) + self.psu.codes, sort=True)[0]
 
 
+def design_rows(data: DataSpec, columns: dict[str, Values]) -> np.ndarray:
+    """A mask of the rows of the design."""
+    in_design = ~empty_rows(columns)
+    for name in filter(None, (data.strata, data.psu)):
+        in_design &= ~pd.isna(columns[name].data)
+    return in_design
+
+
 def survey_columns(
     data: DataSpec,
     columns: dict[str, Values],
@@ -58,9 +66,7 @@ def survey_columns(
     numbers: np.ndarray,
 ) -> SurveyColumns:
     """The design in `columns`, from which the replicate weights are moved to save memory."""
-    in_design = ~empty_rows(columns)
-    for name in filter(None, (data.strata, data.psu)):
-        in_design &= ~pd.isna(columns[name].data)
+    in_design = design_rows(data, columns)
     rows = numbers[in_design]
     strata, psu = (
         used_levels(pd.Categorical(columns[name].data[in_design])) if name else None

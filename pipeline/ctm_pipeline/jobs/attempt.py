@@ -38,7 +38,7 @@ class _Attempt:
 
     def steps(self) -> list["Step"]:
         closing = dict(zip(CLOSING_STAGES, (self._publish, self._report), strict=True))
-        stages = {**stages_of(self.inputs.analysis), **closing}
+        stages = {**stages_of(self.inputs.analysis, self.inputs.dataset), **closing}
         return [Step(name, stage, self) for name, stage in stages.items()]
 
     def adopt(self, outputs: Outputs) -> None:

@@ -16,11 +16,12 @@ from ctm_pipeline.cluster.checks import ready_workers
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import resolve_cubes
-from ctm_pipeline.dataset import Dataset, load_dataset
+from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.resampling import check_bootstrap, check_designs
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.jobs.attempt import CLOSING_STAGES, Step, attempt
 from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.partitions.load import load_rows
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.stages.diagnostics import grouping_columns
 from ctm_pipeline.stages.schedule import stages_of
@@ -71,7 +72,7 @@ class Job:
 
     @property
     def stage_names(self) -> list[str]:
-        return [*stages_of(self.analysis), *CLOSING_STAGES]
+        return [*stages_of(self.analysis, self.dataset), *CLOSING_STAGES]
 
     @cached_property
     def key(self) -> str:
@@ -146,7 +147,7 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     if out is not None:
         _usable(out)
 
-    dataset = load_dataset(analysis)
+    dataset = load_rows(analysis, model_of(analysis).why_whole(analysis))
     cubes = resolve_cubes(analysis, dataset)
     grouping_columns(analysis, dataset)
     check_designs(analysis, dataset, estimator)

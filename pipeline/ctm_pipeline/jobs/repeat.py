@@ -38,6 +38,8 @@ def prepare_rerun(run: Location, out: Location, data: Location | None = None) ->
     if Place.at(out).is_same(Place(original.location)):
         raise InputError("A rerun needs another directory, so that the two can be compared.")
     settings = original.record.model_dump()["analysis"]
+    # A release without partitions held every table whole.
+    settings["data"].setdefault("partition_rows", max(original.record.data["rows_read"], 100))
     if data is not None:
         settings["data"]["path"] = str(data)
     settings.setdefault("conventions", 1)

@@ -7,26 +7,23 @@ from typing import Any, cast
 import numpy as np
 
 from ctm_pipeline.analysis import Analysis
-from ctm_pipeline.base.frames import as_group
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.models import forest_stages
 from ctm_pipeline.models.cost import Cost, Work
+from ctm_pipeline.models.forest_partitions import ForestOnPartitions
 from ctm_pipeline.models.model import (
     Model,
     fit_once,
     planned,
-    settings_in_force,
-    spike_table,
     store_rows,
 )
 from ctm_pipeline.models.predictors import ForestPredictor, Predictor
 from ctm_pipeline.models.scores import score_rows
 from ctm_pipeline.models.tree import Tree
 from ctm_pipeline.store.blocks import Block
-from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
 from ctmcore.forest.centering import CENTERING_ROWS
 from ctmcore.forest.importance import MOST_ROWS
@@ -47,6 +44,16 @@ class Forest(Model):
 
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "trees": _trees}
+
+    def why_whole(self, analysis: Analysis) -> str:
+        # Partitions add up their leaves on a grid of responses, which these do not fit onto.
+        if analysis.model.arguments.get("shift"):
+            return "the forest has shift terms"
+        is_interval = analysis.data.response.kind in ("interval", "rounded")
+        return "the forest's responses are intervals" * is_interval
+
+    def on_partitions(self) -> ForestOnPartitions:
+        return ForestOnPartitions()
 
     def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
         stages: dict[str, Stage] = {}
@@ -97,16 +104,14 @@ def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:
 
 def _trees(inputs: Inputs, tasks: Tasks) -> Outputs:
     plan, folder = tasks.block("plan"), tasks.folder("trees")
-    ranges, settings, tables = tasks.workers.call(_describe_plan, plan)
+    ranges = tasks.workers.call(_shards, plan)
     shards = {folder.block(f"shard-{n:05}"): (plan, trees) for n, trees in enumerate(ranges)}
     tasks.compute(_grow, shards)
-    groups = {path: as_group(table) for path, table in tables.items()}
-    return Outputs(StoredModel(plan, tuple(shards)), settings, groups)
+    return forest_stages.described(tasks, StoredModel(plan, tuple(shards)))
 
 
-def _describe_plan(stored: Block) -> tuple[list[range], dict[str, Any], dict[str, Any]]:
-    estimator, plan = load_once(stored)
-    return plan.shards, settings_in_force(estimator, plan.settings), spike_table(plan.family)
+def _shards(plan: Block) -> list[range]:
+    return plan_in(plan).shards
 
 
 def _grow(plan: Block, trees: range) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,9 +11,11 @@ from ctm_pipeline.base.frames import as_group
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Arguments, Tasks
 from ctm_pipeline.cubes.cube import Cube
+from ctm_pipeline.models.model import settings_in_force, spike_table
 from ctm_pipeline.models.predictors import ForestPredictor
 from ctm_pipeline.store.blocks import Block
-from ctm_pipeline.store.stored_model import plan_in
+from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.store.stored_model import StoredModel, plan_in
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.forest.importance import MOST_ROWS, importance_rows, importance_table
@@ -21,6 +24,12 @@ PredictorOf = Callable[[Inputs, Tasks], ForestPredictor]
 
 # A row of weights may have an entry for every training row.
 _WEIGHT_BLOCK_QUERIES = 500
+
+
+def described(tasks: Tasks, model: StoredModel) -> Outputs:
+    """A grown forest with its settings and its tables, which the plan alone gives."""
+    settings, tables = tasks.workers.call(_describe_plan, model.block)
+    return Outputs(model, settings, {path: as_group(table) for path, table in tables.items()})
 
 
 def weights(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
@@ -63,6 +72,11 @@ def importance(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
     table = importance_table(unpermuted, losses, dataset.row_weights[rows])
     group = as_group(table.rename_axis("covariate"))
     return Outputs(groups={"importance": group.assign_attrs(rows=len(rows), rows_limit=MOST_ROWS)})
+
+
+def _describe_plan(stored: Block) -> tuple[dict[str, Any], dict[str, Any]]:
+    estimator, plan = load_once(stored)
+    return settings_in_force(estimator, plan.settings), spike_table(plan.family)
 
 
 def _weight_block(weights: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

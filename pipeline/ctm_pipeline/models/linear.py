@@ -10,6 +10,7 @@ from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.resampling import coefficient_design, design_cautions, uses_replicates
 from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.models.linear_partitions import LinearOnPartitions
 from ctm_pipeline.models.model import Model, settled, store_rows
 from ctmcore.inference import Design
 
@@ -30,6 +31,13 @@ class Linear(Model):
         keys = {"method", "fay", "scale", "degrees_of_freedom"}
         replicates = spec and spec.model_dump(mode="json", include=keys)
         return {"conventions": analysis.conventions, "replicates": replicates}
+
+    def why_whole(self, analysis: Analysis) -> str:
+        # The table's sample, which fixes the terms, may lack a rare stratum.
+        return "the linear model has strata" if analysis.model.arguments.get("strata") else ""
+
+    def on_partitions(self) -> LinearOnPartitions:
+        return LinearOnPartitions(self)
 
     def tables(self, fitted: Any) -> dict[str, pd.DataFrame]:
         return {"tables/coefficients": fitted.summary().rename_axis("term")}

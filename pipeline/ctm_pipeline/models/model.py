@@ -19,6 +19,7 @@ from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.models.cost import Cost, Work
+from ctm_pipeline.models.partitioned import OnPartitions
 from ctm_pipeline.models.predictors import Predictor
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel
@@ -47,6 +48,13 @@ class Model:
         """The stages that fit. The last one's outputs hold the model and its settings."""
         return {"fit": self._fit}
 
+    def why_whole(self, analysis: Analysis) -> str:
+        """Why one process must hold every row; nothing if the model can use `on_partitions`."""
+        return f"a {self.name.lower()} is fitted to all rows at once"
+
+    def on_partitions(self) -> OnPartitions:
+        raise NotImplementedError
+
     def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
         """The stages that only this kind has, which follow the cubes."""
         return {}
@@ -71,15 +79,18 @@ class Model:
         return tasks.held(inputs.model, lambda: self.predictor(inputs.model, tasks.workers))
 
     def _fit(self, inputs: Inputs, tasks: Tasks) -> Outputs:
-        return self.fit_whole(tasks, _fit, settled(inputs), store_rows(inputs, tasks))
+        return self.fit_whole(tasks, fit_in_one, settled(inputs), store_rows(inputs, tasks))
 
     def fit_whole(self, tasks: Tasks, function: Callable[..., Any], *arguments: Any) -> Outputs:
         """Store the fitted estimator that `function(*arguments)` returns, and describe it."""
         model = StoredModel(tasks.block("model"))
         cautions = fit_once(tasks, model.block, function, *arguments)
+        return self.described(tasks, model) | Outputs(warnings=cautions)
+
+    def described(self, tasks: Tasks, model: StoredModel) -> Outputs:
+        """A stored model with its settings and its tables."""
         settings, tables = tasks.workers.call(self._describe, model)
-        groups = {path: as_group(table) for path, table in tables.items()}
-        return Outputs(model, settings, groups, warnings=cautions)
+        return Outputs(model, settings, {path: as_group(table) for path, table in tables.items()})
 
     def _describe(self, model: StoredModel) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
         fitted = model.load()
@@ -133,7 +144,7 @@ def settings_in_force(estimator: Any, resolved: Any) -> dict[str, Any]:
     return json.loads(json.dumps(named, default=lambda array: array.tolist()), parse_constant=str)
 
 
-def _fit(estimator: Any, rows: StoredRows) -> Any:
+def fit_in_one(estimator: Any, rows: StoredRows) -> Any:
     data = rows.read()
     return clone(estimator).fit(data.X, data.response, data.weights, data.groups)
 

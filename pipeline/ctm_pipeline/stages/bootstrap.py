@@ -1,6 +1,6 @@
 """Bootstrap replicates, one block each, and the bands that they give the cubes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,10 +11,13 @@ from ctm_pipeline.analysis.bootstrap import BootstrapSpec
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cubes.bands import missing_bands, with_bands
-from ctm_pipeline.cubes.cube import Cube, Figures
+from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset.resampling import refit_design
 from ctm_pipeline.dataset.stored import StoredRows
-from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.stages.partitioned_replicates import PartitionedReplicates
+from ctm_pipeline.stages.surveys import survey_of
+from ctm_pipeline.store.blocks import Block, Folder
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore import inference
@@ -22,6 +25,9 @@ from ctmcore.distributions.family import Family
 from ctmcore.inference import Design, Figure, Replicate
 from ctmcore.inference.bands import band_figures
 from ctmcore.inference.refits import DesignBootstrap, ParametricBootstrap, Part, Variance
+
+KEPT_REFITS_BYTES = 500e6
+"""Refits that would take no more than this in all are kept, so that a new cube needs no others."""
 
 
 def bootstrap(inputs: Inputs, tasks: Tasks) -> Outputs:
@@ -34,7 +40,7 @@ def bootstrap(inputs: Inputs, tasks: Tasks) -> Outputs:
     figures = {
         key: figure
         for cube in cubes
-        for key, figure in _figures(inputs, cube, family, design, spec.simultaneous)
+        for key, figure in _figures(inputs, tasks, cube, family, design, spec.simultaneous)
     }
     bands = inference.make_bands(figures, partial(_read_replicates, blocks), spec.level, design)
 
@@ -74,16 +80,26 @@ def _compute_replicates(
     variance: Variance = ParametricBootstrap(spec.replicates or inference.DEFAULT_REPLICATES)
     if design is not None:
         variance = DesignBootstrap(design.count(spec.replicates), design)
+    blocks = [folder.block(f"replicate-{number:05}") for number in range(variance.parts)]
+    refits = tasks.folder("refits", settings, seed)
+    are_kept = variance.parts * _size_of_refit(inputs) <= KEPT_REFITS_BYTES
+    if inputs.dataset.summary.partitions:
+        PartitionedReplicates(inputs, tasks, design, seed, refits, are_kept).compute(cubes, blocks)
+        return blocks
+
     source = tasks.folder("source", settings).block("source")
     tasks.compute(_prepare, {source: (variance, inputs.rows, inputs.model)})
+    refit = partial(_refit, variance.part, inputs.rows, inputs.model, source, seed)
+    arguments = refit, refits if are_kept else None, tasks.share(cubes)
+    tasks.compute(_replicate, {block: (*arguments, n) for n, block in enumerate(blocks)})
+    return blocks
 
-    arguments = (variance.part, inputs.rows, inputs.model, source, tasks.share(cubes), seed)
-    blocks = {
-        folder.block(f"replicate-{number:05}"): (*arguments, number)
-        for number in range(variance.parts)
-    }
-    tasks.compute(_replicate, blocks)
-    return list(blocks)
+
+def _size_of_refit(inputs: Inputs) -> float:
+    """About its bytes. A refit is stored with its weights, and may hold its rows."""
+    settings = inputs.estimator.get_params(deep=False) | dict(inputs.earlier.settings)
+    rows, columns = inputs.dataset.summary.rows_used, len(inputs.dataset.X.columns)
+    return model_of(inputs.analysis).cost(rows, columns, settings).size + 8 * rows * (columns + 4)
 
 
 def _prepare(variance: Variance, data: StoredRows, model: StoredModel) -> Any:
@@ -94,22 +110,33 @@ def _family(data: StoredRows, model: StoredModel) -> Family:
     return inference.family_of(model.for_refits(), data.load())
 
 
-def _replicate(
-    part: Part,
-    data: StoredRows,
-    model: StoredModel,
-    source: Block,
-    cubes: list[Cube],
-    seed: int,
-    number: int,
+def _refit(
+    part: Part, data: StoredRows, model: StoredModel, source: Block, seed: int, number: int
 ) -> tuple | str:
-    def evaluate(estimator: Any, weights: np.ndarray | None) -> Figures:
-        return {k: v for cube in cubes for k, v in cube.evaluate(estimator, weights).items()}
+    """The refitted estimator, its weights and its magnification; or why the refit failed."""
 
-    result = part(model.for_refits(), data.load(), load_once(source), evaluate, seed, number)
+    def as_they_are(estimator: Any, weights: np.ndarray | None) -> dict[str, Any]:
+        return {"estimator": estimator, "weights": weights}
+
+    result = part(model.for_refits(), data.load(), load_once(source), as_they_are, seed, number)
+    return result if isinstance(result, str) else (*result.figures.values(), result.magnification)
+
+
+def _replicate(
+    refit: Callable[[int], tuple | str], kept: Folder | None, cubes: list[Cube], number: int
+) -> tuple | str:
+    block = kept and kept.block(f"refit-{number:05}")
+    if block and block.is_sound():
+        result = block.load()
+    else:
+        result = refit(number)
+        if block:
+            block.save(result)
     if isinstance(result, str):
         return result
-    return tuple(result.figures.items()), result.magnification
+    estimator, weights, magnification = result
+    figures = (pair for cube in cubes for pair in cube.evaluate(estimator, weights).items())
+    return tuple(figures), magnification
 
 
 def _read_replicates(blocks: list[Block]) -> Iterator[Replicate | str]:
@@ -119,13 +146,21 @@ def _read_replicates(blocks: list[Block]) -> Iterator[Replicate | str]:
 
 
 def _figures(
-    inputs: Inputs, cube: Cube, family: Family, design: Design | None, along: str | None
+    inputs: Inputs,
+    tasks: Tasks,
+    cube: Cube,
+    family: Family,
+    design: Design | None,
+    along: str | None,
 ) -> Iterator[tuple[tuple[str, str], Figure]]:
     """The estimates of a cube and of its contrasts, with what their bands must respect."""
     groups, response = inputs.earlier.groups, inputs.dataset.response
     arrays = {str(name): array.values for name, array in groups[cube.path()].items()}
     values = cube.request.figures(arrays)
-    figures = band_figures(cube.request, values, family, response, design, cube.members)
+    members = None
+    if survey := survey_of(inputs, tasks, cube, design):
+        response, design, members = survey.response, survey.design, survey.members
+    figures = band_figures(cube.request, values, family, response, design, members)
     dimension = next((axis.name for axis in cube.axes if axis.column == along), along)
     for (group, name), figure in figures.items():
         dims = groups[cube.path(group)][name].dims

@@ -17,6 +17,7 @@ from ctm_pipeline.cubes.maps import map_cautions
 from ctm_pipeline.cubes.support import support
 from ctm_pipeline.dataset.resampling import design_cautions, domain_design
 from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.stages.surveys import survey_of
 from ctm_pipeline.store.blocks import Block
 from ctmcore.base.errors import InputError
 from ctmcore.distributions.distribution import Distribution
@@ -35,11 +36,12 @@ _NO_REFITS = (
 def cubes(inputs: Inputs, tasks: Tasks) -> Outputs:
     analysis, dataset = inputs.analysis, inputs.dataset
     design, predicted = domain_design(analysis, dataset), _predict(inputs, tasks)
-    made = Outputs(groups=support(inputs.cubes.values(), analysis, dataset, design))
+    made = Outputs()
+    # A sample would miss the thin slivers between cells that a publication has to protect.
+    if not dataset.summary.partitions:
+        made = Outputs(groups=support(inputs.cubes.values(), analysis, dataset, design))
     for cube in inputs.cubes.values():
-        survey = None
-        if design is not None and cube.members is not None:
-            survey = Survey(dataset.X, dataset.response, design, cube.members, seed=inputs.seed)
+        survey = survey_of(inputs, tasks, cube, design)
         sizes = domain_sizes(cube, survey, analysis, dataset)
         if cube in predicted:
             arrays, terms = predicted[cube]

@@ -2,16 +2,21 @@
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.stage import Stage
+from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.stages.bootstrap import bootstrap
 from ctm_pipeline.stages.cubes import cubes
 from ctm_pipeline.stages.diagnostics import diagnostics
 from ctm_pipeline.stages.likelihood_ratio import likelihood_ratio
+from ctm_pipeline.stages.partitions import partitions
 
 
-def stages_of(analysis: Analysis) -> dict[str, Stage]:
+def stages_of(analysis: Analysis, dataset: Dataset) -> dict[str, Stage]:
     model = model_of(analysis)
-    stages = model.stages()
+    if dataset.summary.partitions:
+        stages = {"partitions": partitions, **model.on_partitions().stages()}
+    else:
+        stages = model.stages()
     if analysis.cubes:
         stages["cubes"] = cubes
     stages |= model.later_stages(analysis)

@@ -138,8 +138,9 @@ class Place:
             if posixpath.relpath(path, root) != "."
         }
 
-    def read(self) -> bytes:
-        return self._retrying("read", lambda: self._fs.cat_file(self._path))
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        """The whole file, or a range of its bytes."""
+        return self._retrying("read", lambda: self._fs.cat_file(self._path, start, stop))
 
     def checksum(self) -> str | None:
         """The file's SHA-256, or None if there is no such file."""

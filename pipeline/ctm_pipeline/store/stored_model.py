@@ -6,6 +6,7 @@ from typing import Any
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once, once
 from ctm_pipeline.store.directory import MODEL, RunDirectory
+from ctmcore.base.persistence import OnDemand
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class StoredModel:
         if not self.shards:
             return self.block.load()
         estimator, plan = self.block.load()
-        return estimator.assemble(plan, [shard.load() for shard in self.shards])
+        return estimator.assemble(plan, OnDemand(Block.load, self.shards))
 
     def for_refits(self) -> Any:
         """The estimator without its shards, which a refit does not need."""

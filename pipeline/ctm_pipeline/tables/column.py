@@ -86,6 +86,8 @@ class Context:
     storage: Storage | None = None
     """How the numbers read so far were shortened, if they were."""
     notes: list[str] = field(default_factory=list)
+    is_excerpt: bool = False
+    """Whether only some of the column's rows are read, so that any count would be partial."""
 
     @property
     def spec(self) -> Column:
@@ -119,9 +121,9 @@ class Context:
         self.notes.append(f"Column {self.name!r} {sentence}.")
 
     def note_missing(self, counts: Counter[str]) -> None:
-        # New rows are read block by block, so their counts would be partial.
+        is_partial = self.is_excerpt or self.request.known
         found = [
-            repr(text) if self.request.known else f"{text!r} in {n:,} row{'s' * (n > 1)}"
+            repr(text) if is_partial else f"{text!r} in {n:,} row{'s' * (n > 1)}"
             for text, n in counts.items()
             if n
         ]

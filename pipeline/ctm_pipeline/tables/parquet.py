@@ -1,19 +1,25 @@
 """Parquet: one file, or a directory of them, which may be partitioned as `year=2020/`."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from itertools import accumulate
 from pathlib import Path
 from urllib.parse import unquote
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from ctm_pipeline.base.section import is_url
 from ctm_pipeline.tables.folders import members
 from ctm_pipeline.tables.source import Cells, Declared, Source
 from ctmcore.base.errors import InputError
 
 _BLOCK_ROWS = 250_000
+# Without a buffer, Arrow reads each column of a row group whole, however large the group is.
+_BUFFER_BYTES = 2**20
 _LOST_ORDER = (
     "was saved as ordered categories, but the file does not keep their order. To give it, set "
     'type = "ordered" and list the `levels`'
@@ -21,21 +27,34 @@ _LOST_ORDER = (
 
 
 class ParquetSource(Source):
+    _location: str | None = None
+    _wanted = range(1, 2**62)
+
     def _open(self, wanted: Sequence[str]) -> list[str]:
         self._files = members(self.file.path)
         if not self._files:
             raise InputError(f"The directory {self.file.name} holds no Parquet file.")
+        self._sizes: list[int] = []
         names: dict[str, None] = {}
         declared: dict[str, Declared] = {}
         for path in self._files:
             with self._parquet_file(path) as file:
                 stored = file.schema_arrow.names
+                self._sizes.append(file.metadata.num_rows)
                 declared |= _ordered_columns(file.schema_arrow)
             names |= dict.fromkeys([*stored, *self._partition(path)])
         # Only the list of a lone file can show that two columns share a name.
         header = stored if len(self._files) == 1 and not self._partition(path) else list(names)
         self.declared = {at: declared[name] for at, name in enumerate(header) if name in declared}
         return header
+
+    def at(self, location: str, rows: range) -> "ParquetSource | None":
+        # A compressed file cannot be read in part, and a web server may not serve parts.
+        if self.file.path != self.file.original or location.startswith("http") or "::" in location:
+            return None
+        elsewhere = copy(self)
+        elsewhere._location, elsewhere._wanted = location, rows
+        return elsewhere
 
     def _partition(self, path: Path) -> dict[str, str | None]:
         """The columns whose values are the names of the folders above this file."""
@@ -50,26 +69,38 @@ class ParquetSource(Source):
 
     @contextmanager
     def _parquet_file(self, path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+        inside = path.relative_to(self.file.path).parts
+        remote = self._location and is_url(self._location)
+        url = "/".join([str(self._location).rstrip("/"), *inside])
         try:
             # In nanoseconds, the default, Spark's INT96 dates would wrap outside 1677 to 2262.
-            with pyarrow.parquet.ParquetFile(
-                path, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
-            ) as file:
+            with (
+                fsspec.open(url, expand=False) if remote else nullcontext(path) as stored,
+                pyarrow.parquet.ParquetFile(
+                    stored,
+                    buffer_size=_BUFFER_BYTES,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",
+                ) as file,
+            ):
                 yield file
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self._name(path)} cannot be read as Parquet: {error}") from None
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
         names = [self.names[position] for position in positions]
-        first = 1
-        for path in self._files:
+        wanted = self._wanted
+        for path, size, end in zip(self._files, self._sizes, accumulate(self._sizes), strict=True):
+            if end < wanted.start or end - size + 1 >= wanted.stop:
+                continue
             partition = self._partition(path)
             with self._parquet_file(path) as file:
                 stored = [name for name in names if name in file.schema_arrow.names]
                 if absent := [name for name in names if name not in (*stored, *partition)]:
                     raise InputError(f"{self._name(path)} has no column {absent[0]!r}.")
                 unordered = _without_dictionary(file, stored)
-                for batch in file.iter_batches(_BLOCK_ROWS, columns=stored, use_threads=False):
+                for batch, first in _batches(file, stored, end - size + 1, wanted):
                     columns = [
                         (batch[name].dictionary_decode() if name in unordered else batch[name])
                         if name in stored
@@ -77,7 +108,24 @@ class ParquetSource(Source):
                         for name in names
                     ]
                     yield Cells(columns, np.arange(first, first + batch.num_rows))
-                    first += batch.num_rows
+
+
+def _batches(
+    file: pyarrow.parquet.ParquetFile, names: list[str], first: int, wanted: range
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """The `wanted` rows of a file whose rows are numbered from `first`, with each batch's first."""
+    sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    starts = np.cumsum([first, *sizes])
+    groups = np.flatnonzero((starts[1:] > wanted.start) & (starts[:-1] < wanted.stop)).tolist()
+    if not groups:
+        return
+    first = int(starts[groups[0]])
+    for batch in file.iter_batches(_BLOCK_ROWS, groups, names, use_threads=False):
+        skipped = max(wanted.start - first, 0)
+        yield batch[skipped : min(wanted.stop - first, batch.num_rows)], first + skipped
+        first += batch.num_rows
+        if first >= wanted.stop:
+            return
 
 
 def _ordered_columns(schema: pa.Schema) -> dict[str, Declared]:

@@ -51,6 +51,11 @@ class ColumnReader:
         if kind := self._kind_of(cells):
             self._start(kind)
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it is settled that the column holds numbers or dates."""
+        return isinstance(self._column, NumericColumn)
+
     def finish(self) -> Values:
         context, clock = self.context, self.context.declared.clock
         if context.declared.remark and not (context.spec.kind or context.request.known):

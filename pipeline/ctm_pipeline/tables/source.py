@@ -57,6 +57,10 @@ class Source(ABC):
     def _open(self, wanted: Sequence[str]) -> list[str]:
         """Read the header, and return the names of all columns as they are written."""
 
+    def at(self, location: str, rows: range) -> "Source | None":
+        """A copy with which any process reads some rows from `location`, if the format allows."""
+        return None
+
     @abstractmethod
     def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:
         """The cells of these columns, in the order of the rows."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from os import PathLike, fspath
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctm_pipeline.tables.cells import as_shown
 from ctm_pipeline.tables.column import Context, Request, Values, is_text
@@ -15,7 +18,7 @@ from ctm_pipeline.tables.delimited import DelimitedSource
 from ctm_pipeline.tables.excel import ExcelSource
 from ctm_pipeline.tables.files import fetch
 from ctm_pipeline.tables.header import find_column, require_column, tidy_name
-from ctm_pipeline.tables.info import as_number, level_text
+from ctm_pipeline.tables.info import ColumnInfo, as_number, level_text
 from ctm_pipeline.tables.numbers import Marks, find_marks
 from ctm_pipeline.tables.parquet import ParquetSource
 from ctm_pipeline.tables.reader import ColumnReader
@@ -32,6 +35,14 @@ _SOURCES: dict[str, type[Source]] = {
 }
 
 Block = tuple[dict[str, pa.Array], np.ndarray]
+
+
+class TooManyRows(Exception):
+    """The table is longer than its reader was prepared to hold."""
+
+
+class TooManyLevels(Exception):
+    """A column of the survey's design has more levels than its reader was prepared to hold."""
 
 
 class Table:
@@ -108,7 +119,10 @@ class Table:
         return Context(self.file.name, name, reading, missing, declared, request, self.typed)
 
     def read(
-        self, requests: Mapping[str, Request], refused: dict[str, InputError] | None = None
+        self,
+        requests: Mapping[str, Request],
+        refused: dict[str, InputError] | None = None,
+        most_rows: int | None = None,
     ) -> tuple[dict[str, Values], np.ndarray]:
         """Whole columns, and the number of each row in the file.
 
@@ -119,6 +133,8 @@ class Table:
         for cells, rows in self.blocks(list(requests)):
             readers = readers if numbers else self.readers(requests, cells)
             numbers.append(rows.astype(np.uint32))
+            if most_rows is not None and sum(map(len, numbers)) > most_rows:
+                raise TooManyRows
             for name in list(readers):
                 with _collecting(name, readers, refused):
                     readers[name].add(cells[name], numbers[-1])
@@ -131,6 +147,66 @@ class Table:
                 self.notes += readers.pop(name).context.notes
         pa.default_memory_pool().release_unused()
         return columns, np.concatenate(numbers)
+
+    def describe(self, requests: Mapping[str, Request], most_levels: int) -> dict[str, ColumnInfo]:
+        """How `read` would understand each column, found without holding the column.
+
+        Beyond the first block, a column of categories is shown only the values that are new.
+        """
+        cells, rows = next(self.blocks(list(requests)))
+        readers = self.readers(requests, cells)
+        for name, reader in readers.items():
+            reader.context.is_excerpt = True
+            reader.add(cells[name], rows)
+        undecided = [name for name, reader in readers.items() if not reader.is_numeric]
+        seen = {name: _decoded(cells[name]).unique() for name in undecided}
+        for cells, rows in self.blocks(undecided) if seen else ():
+            for name in [name for name in seen if not readers[name].is_numeric]:
+                new, seen[name] = _first_of_new(cells[name], seen[name])
+                if len(new):
+                    readers[name].add(cells[name].take(new), rows[new])
+                if len(seen[name]) > most_levels and not readers[name].is_numeric:
+                    if requests[name].is_design:
+                        raise TooManyLevels
+                    raise readers[name].context.error(f"has more than {most_levels:,} levels.")
+        infos = {name: reader.finish().info for name, reader in readers.items()}
+        self.notes += [note for reader in readers.values() for note in reader.context.notes]
+        return infos
+
+    def read_blocks(
+        self, requests: Mapping[str, Request], known: Mapping[str, ColumnInfo]
+    ) -> Iterator[tuple[dict[str, Values], np.ndarray]]:
+        """What `read` gives, a block at a time, for columns that `describe` has made `known`."""
+        requests = {name: replace(each, known=known[name]) for name, each in requests.items()}
+        for cells, rows in self.blocks(list(requests)):
+            columns = {}
+            for name, reader in self.readers(requests, cells).items():
+                reader.add(cells[name], rows)
+                columns[name] = reader.finish()
+                self.notes += [note for note in reader.context.notes if note not in self.notes]
+            yield columns, rows
+
+    def at(self, location: str, rows: range) -> "Table | None":
+        """A copy with which any process reads some rows from `location`, if the format allows."""
+        if (source := self._source.at(location, rows)) is None:
+            return None
+        elsewhere = copy(self)
+        elsewhere._source = source
+        return elsewhere
+
+
+def _decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
+def _first_of_new(cells: pa.Array, seen: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Where each value that was not `seen` first occurs, and all values that are seen by then."""
+    values = _decoded(cells)
+    # The files of one table may store a column in different types.
+    seen = seen if seen.type == values.type else values[:0]
+    distinct = values.unique()
+    new = distinct.filter(pc.invert(pc.is_in(distinct, seen)))
+    return np.sort(pc.index_in(new, values).to_numpy()), pa.concat_arrays([seen, new])
 
 
 @contextmanager

@@ -7,9 +7,11 @@ from distributed import Client, LocalCluster
 from scipy.linalg import hadamard
 
 from ctm_pipeline import prepare
+from ctm_pipeline.stages import bootstrap as stage
 from ctmcore import (
     InputError,
     SurveyDesign,
+    TransformationForest,
     likelihood_ratio_test,
     parametric_bootstrap,
     survey_bootstrap,
@@ -205,3 +207,18 @@ def test_nhanes_agrees_with_the_design_based_estimates(client, tmp_path):
         assert np.all(abs(cell.value - known["quantile"]) < 2 * np.array(known["quantile_se"]))
         assert abs(cell.exceedance - known["above_30"]) < 2 * known["above_30_se"]
         assert 0.7 < cell.exceedance_se / known["above_30_se"] < 1.4
+
+
+def test_a_new_cube_reuses_the_refits_that_were_kept(people_csv, client, tmp_path, monkeypatch):
+    def run(out, cubes):
+        settings = analysis(people_csv, cubes=cubes, bootstrap={"kind": "survey", "replicates": 3})
+        return results_of(settings, tmp_path / out, client).cubes
+
+    both = {"first": {}, "second": BY_AGE}
+    run("kept", {"first": {}})
+    with monkeypatch.context() as patch:
+        patch.setattr(stage, "KEPT_REFITS_BYTES", 0)
+        afresh = run("afresh", both)
+    assert not list(tmp_path.glob("afresh/work/*/refits-*"))
+    monkeypatch.delattr(TransformationForest, "_refit")
+    assert run("kept", both)["second"].identical(afresh["second"])

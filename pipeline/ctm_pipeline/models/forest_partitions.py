@@ -1,0 +1,126 @@
+"""A forest on partitions: the plan comes from the sample, and each shard grows on one partition."""
+
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from dask.sizeof import sizeof
+from distributed import Future
+
+from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.tasks import Arguments, Tasks
+from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.models.forest_stages import described
+from ctm_pipeline.models.model import fit_once, planned, store_rows
+from ctm_pipeline.models.partitioned import Refit, stored_partitions, whole_of
+from ctm_pipeline.partitions.views import View
+from ctm_pipeline.store.blocks import Block, Folder
+from ctm_pipeline.store.cache import load_once
+from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctmcore.data.rows import Training
+from ctmcore.forest.partitioned import PartitionedPlan, Seedbed
+
+# A seedbed also holds about this much for each row: its pooled response and its scores.
+_BYTES_BESIDE_CODES = 80
+
+
+class ForestOnPartitions:
+    def stages(self) -> dict[str, Stage]:
+        return {"plan": _plan, "trees": _trees}
+
+    def refit(self, inputs: Inputs, tasks: Tasks, rows: Refit) -> StoredModel:
+        first = rows.folder.block("sample-plan")
+        given = inputs.model, rows.sample, inputs.dataset.rows, rows.number, rows.rough
+        tasks.compute(_replicate_plan, {first: given})
+        return _grown(tasks, first, rows.views, rows.folder)
+
+
+def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:
+    whole, rows = whole_of(inputs), store_rows(inputs, tasks)
+    given = inputs.estimator, rows, inputs.chosen, inputs.dataset.rows, whole.rows, whole.count
+    return Outputs(warnings=fit_once(tasks, tasks.block("sample-plan"), _planned, *given))
+
+
+def _trees(inputs: Inputs, tasks: Tasks) -> Outputs:
+    views = [View(each) for each in stored_partitions(inputs, tasks)]
+    model = _grown(tasks, tasks.block("sample-plan"), views, tasks.work)
+    made, whole = described(tasks, model), whole_of(inputs)
+    trees = made.settings["n_estimators"]
+    unused = (whole.count - trees) * whole.rows // whole.count
+    caution = (
+        f"There are {whole.count:,} partitions but only {trees:,} trees, so about {unused:,} of "
+        f"the {whole.rows:,} rows are in no tree. Grow at least one tree for each partition."
+    )
+    return made | Outputs(warnings=[caution] if unused > 0 else [])
+
+
+def _grown(tasks: Tasks, first: Block, views: list[View], folder: Folder) -> StoredModel:
+    """Grow the trees of the plan in `first`, and store the plan that can predict from them."""
+
+    # A partition's shards come one after another. They depend on its seedbed, so Dask sends them
+    # to the worker that holds it, and frees it when the last is done.
+    @lru_cache(maxsize=1)
+    def seedbed(position: int) -> Future:
+        return tasks.workers.submit(_seedbed, first, views[position])
+
+    def arguments(position: int, trees: range) -> tuple:
+        return seedbed(position), trees
+
+    by_partition = tasks.workers.call(_trees_by_partition, first)
+    wanted = [(position, trees) for position, own in enumerate(by_partition) for trees in own]
+    shards: dict[Block, Arguments] = {
+        folder.folder("trees").block(f"shard-{number:05}"): partial(arguments, *each)
+        for number, each in enumerate(wanted)
+    }
+    tasks.compute(Seedbed.grow, shards)
+    seedbed.cache_clear()
+
+    def atoms() -> tuple:
+        return first, list(tasks.each(_atoms, list(shards)))
+
+    tasks.compute(_with_atoms, {folder.block("plan"): atoms})
+    return StoredModel(folder.block("plan"), tuple(shards))
+
+
+def _planned(
+    estimator: Any,
+    sample: StoredRows,
+    chosen: Mapping[str, Any],
+    numbers: np.ndarray,
+    rows: int,
+    partitions: int,
+) -> tuple[Any, PartitionedPlan]:
+    plan = planned(estimator, sample, chosen)[1]
+    is_tuned = estimator.min_samples_leaf == "auto" and not chosen
+    return estimator, PartitionedPlan.of(plan, numbers, rows, partitions, is_tuned)
+
+
+def _replicate_plan(
+    model: StoredModel, sample: Training, numbers: np.ndarray, number: int, rough: bool
+) -> tuple[Any, PartitionedPlan]:
+    fitted = model.for_refits().undersmoothed() if rough else model.for_refits()
+    return load_once(model.block)[0], fitted.model_.plan.for_replicate(sample, numbers, number)
+
+
+def _trees_by_partition(plan: Block) -> list[list[range]]:
+    return plan_in(plan).trees_by_partition
+
+
+def _seedbed(plan: Block, view: View) -> Seedbed:
+    partition, rows = view.read()
+    return plan_in(plan).seedbed(rows, partition.numbers)
+
+
+@sizeof.register(Seedbed)
+def _size_of_seedbed(seedbed: Seedbed) -> int:
+    return seedbed.plan.sample.codes.nbytes + _BYTES_BESIDE_CODES * len(seedbed.plan)
+
+
+def _atoms(shard: Block) -> np.ndarray:
+    return shard.load().atoms
+
+
+def _with_atoms(first: Block, of_shards: list[np.ndarray]) -> tuple[Any, PartitionedPlan]:
+    estimator, plan = load_once(first)
+    return estimator, plan.with_atoms(of_shards)

@@ -1,0 +1,142 @@
+"""A linear model on partitions: each step of the fit adds up gradients and Hessians over them."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.dataset.resampling import coefficient_design, design_cautions
+from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.models.model import Model, fit_in_one, fit_once, settled, store_rows
+from ctm_pipeline.models.partitioned import Refit, stored_partitions, whole_of
+from ctm_pipeline.partitions.designs import WholeDesign, added
+from ctm_pipeline.partitions.stored import StoredPartition
+from ctm_pipeline.partitions.views import View
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.stored_model import StoredModel
+from ctmcore.data.rows import Training
+from ctmcore.data.sample import Sample
+from ctmcore.distributions.family import Family
+from ctmcore.fitting import linear_parts
+from ctmcore.fitting.linear import FittedLinear, inverse_information
+from ctmcore.fitting.linear_parts import LinearTerms, Sums, Tails
+from ctmcore.inference import SurveyDesign
+
+
+class LinearOnPartitions:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def stages(self) -> dict[str, Stage]:
+        return {"plan": _fit_to_sample, "fit": self._fit}
+
+    def refit(self, inputs: Inputs, tasks: Tasks, rows: Refit) -> StoredModel:
+        def refitted() -> Any:
+            estimator = inputs.model.read()
+            return _with_model(estimator, _maximized(tasks, estimator, rows.views)[0])
+
+        tasks.keep(rows.folder.block("model"), refitted)
+        return StoredModel(rows.folder.block("model"))
+
+    def _fit(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        model = StoredModel(tasks.block("model"))
+        tasks.keep(model.block, partial(_fitted, inputs, tasks))
+        is_converged = model.read().model_.is_converged
+        cautions = Outputs(warnings=[] if is_converged else ["The fit did not converge."])
+        if design := coefficient_design(inputs.analysis, inputs.dataset):
+            cautions |= Outputs(warnings=list(design_cautions(inputs.analysis, design)))
+        return self._model.described(tasks, model) | cautions
+
+
+def _fit_to_sample(inputs: Inputs, tasks: Tasks) -> Outputs:
+    """This fixes the terms, and gives the fit to all rows a start that is nearly right."""
+    given = settled(inputs), store_rows(inputs, tasks)
+    return Outputs(warnings=fit_once(tasks, tasks.block("sample-fit"), fit_in_one, *given))
+
+
+def _fitted(inputs: Inputs, tasks: Tasks) -> Any:
+    estimator, partitions = tasks.block("sample-fit").load(), stored_partitions(inputs, tasks)
+    family, views = estimator.family_, [View(each) for each in partitions]
+    if estimator.support is None and not family.levels:
+
+        def tails(ranges: np.ndarray) -> list[Tails]:
+            return list(tasks.each(_tails, partitions, family, ranges))
+
+        family = linear_parts.with_whole_support(family, inputs.dataset.response, tails)
+        estimator = tasks.workers.call(_in_family, tasks.block("sample-fit"), inputs.rows, family)
+    model, sums = _maximized(tasks, estimator, views)
+    terms = LinearTerms.of(estimator)
+    inverse, unbounded = inverse_information(sums.information / sums.weight, terms.n_baseline)
+
+    summary, whole = inputs.dataset.summary, whole_of(inputs)
+    given = coefficient_design(inputs.analysis, inputs.dataset)
+    robust = given is not None or summary.effective_rows < summary.rows_used * (1 - 1e-12)
+    covariance, freedom = inverse[terms.n_baseline :] / sums.rows, np.inf
+    if robust:
+        # Without a design, the analyzed rows count as one stratum.
+        plain = SurveyDesign.of(np.ones(2))
+        design = WholeDesign.of(whole if given else whole.as_analyzed(), given or plain)
+        arguments = terms, model.coefficients, inverse / sums.weight, design
+        moments = tasks.each(_moments, partitions, *arguments)
+        covariance = design.covariance(*added(moments))
+        freedom = max(design.freedom(whole), 1) if given else np.inf
+    scale = np.outer(terms.shift.scale, terms.shift.scale)
+    spread = {"covariance": covariance / scale, "unbounded": unbounded, "robust": robust}
+    fitted = _with_model(estimator, replace(model, **spread, degrees_of_freedom=freedom))
+    fitted.effective_rows_ = summary.effective_rows
+    return fitted
+
+
+def _maximized(tasks: Tasks, estimator: Any, views: list[View]) -> tuple[FittedLinear, Sums]:
+    terms = LinearTerms.of(estimator)
+
+    def sums_at(coef: np.ndarray) -> Sums:
+        return Sums(*added(tasks.each(_sums, views, terms, coef)))
+
+    start = estimator.model_.coefficients
+    coef, sums, is_converged = linear_parts.maximized(sums_at, start, terms.bounds)
+    return estimator.model_.with_coefficients(coef, is_converged), sums
+
+
+def _with_model(estimator: Any, model: FittedLinear) -> Any:
+    fitted = copy(estimator)
+    fitted.model_ = model
+    return fitted
+
+
+def _in_family(stored: Block, rows: StoredRows, family: Family) -> Any:
+    estimator, data = stored.load(), rows.read()
+    sample = Sample.build(data.X, data.response, data.weights, None, lambda _: estimator.features_)
+    terms = LinearTerms.of(estimator)
+    return _with_model(estimator, FittedLinear.estimate(sample, family, terms.shift, terms.strata))
+
+
+def _tails(stored: StoredPartition, family: Family, ranges: np.ndarray) -> Tails:
+    return Tails.of(family, stored.read().training().response, ranges)
+
+
+def _sums(view: View, terms: LinearTerms, coef: np.ndarray) -> Sums:
+    return Sums(*added(terms.sums(run, coef) for run in _runs(view.read()[1], terms)))
+
+
+def _runs(rows: Training, terms: LinearTerms) -> Iterator[Training]:
+    present = np.flatnonzero(rows.weights) if rows.weights is not None else np.arange(len(rows.X))
+    size = terms.rows_at_once
+    return (rows.take(present[start : start + size]) for start in range(0, len(present), size))
+
+
+def _moments(
+    stored: StoredPartition,
+    terms: LinearTerms,
+    coef: np.ndarray,
+    inverse: np.ndarray,
+    design: WholeDesign,
+) -> tuple[np.ndarray, ...]:
+    runs = stored.read().runs(terms.rows_at_once)
+    parts = (design.moments(run, terms.scores(run.training(), coef) @ inverse) for run in runs)
+    return added(parts)

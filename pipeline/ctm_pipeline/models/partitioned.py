@@ -1,0 +1,47 @@
+"""What a run asks of a kind of model that can be fitted on partitions."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from distributed import Future
+
+from ctm_pipeline.cluster.stage import Inputs, Stage
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.partitions.stored import StoredPartition
+from ctm_pipeline.partitions.views import View
+from ctm_pipeline.partitions.whole import Sampled, WholeTable
+from ctm_pipeline.store.blocks import Folder
+from ctm_pipeline.store.stored_model import StoredModel
+
+
+@dataclass(frozen=True)
+class Refit:
+    """One replicate's rows: the `sample`, as a future `Training`, and `views` of the partitions.
+
+    Its blocks go into `folder`. A `rough` refit smooths less, as the parametric bootstrap needs.
+    """
+
+    number: int
+    sample: Future
+    views: list[View]
+    folder: Folder
+    rough: bool
+
+
+class OnPartitions(Protocol):
+    def stages(self) -> dict[str, Stage]:
+        """The stages that fit, as in `Model.stages`. `inputs.dataset` is the table's sample."""
+
+    def refit(self, inputs: Inputs, tasks: Tasks, rows: Refit) -> StoredModel:
+        """Fit `inputs.model` again, with its settings, spreading the work over the cluster."""
+
+
+def whole_of(inputs: Inputs) -> WholeTable:
+    assert isinstance(inputs.dataset, Sampled)
+    return inputs.dataset.whole
+
+
+def stored_partitions(inputs: Inputs, tasks: Tasks) -> list[StoredPartition]:
+    whole = replace(whole_of(inputs), remote=None)
+    folder = tasks.folder("partitions", list(whole.columns.known))
+    return [StoredPartition(whole, folder.block(f"part-{n:05}"), n) for n in range(whole.count)]

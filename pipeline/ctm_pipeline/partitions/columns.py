@@ -1,0 +1,84 @@
+"""Blocks of a table's typed columns as plain arrays, which can be sampled, dealt and stored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ctm_pipeline.analysis.data import DataSpec
+from ctm_pipeline.dataset.layout import Layout
+from ctm_pipeline.dataset.survey import design_rows
+from ctm_pipeline.partitions.sampling import ROW, Arrays, scrambled
+from ctm_pipeline.tables import ColumnInfo, Table, Values
+from ctmcore.data.response import Response
+
+ANALYZED = "\0analyzed"
+PSU_BITS = 30
+
+
+@dataclass(frozen=True)
+class CheckedBlock:
+    """Some rows of the table. `arrays` holds those of the survey's design, analyzed or not."""
+
+    arrays: Arrays
+    columns: dict[str, Values]
+    numbers: np.ndarray
+    response: Response | None
+    left_out: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How the columns of an analysis are read, once it is `known` what each of them holds."""
+
+    data: DataSpec
+    layout: Layout
+    known: Mapping[str, ColumnInfo]
+
+    def blocks(self, table: Table) -> Iterator[CheckedBlock]:
+        """The table's rows, checked as a whole table's are."""
+        for columns, numbers in table.read_blocks(self.layout.requests, self.known):
+            analyzed, left_out, response = self.layout.checked_rows(self.data, columns, numbers)
+            in_design = design_rows(self.data, self.layout.for_fit(self.data, columns))
+            kept = slice(None) if in_design.all() else in_design
+            arrays = {name: _plain(column.data)[kept] for name, column in columns.items()}
+            arrays |= {ROW: numbers[kept], ANALYZED: analyzed[kept]}
+            yield CheckedBlock(arrays, columns, numbers, response, left_out)
+
+    def values(self, arrays: Arrays) -> dict[str, Values]:
+        """The typed columns again."""
+        return {
+            name: Values(_typed(arrays[name], info), info)
+            for name, info in self.known.items()
+            if name in arrays
+        }
+
+    def clusters(self, arrays: Arrays) -> np.ndarray:
+        """A key for each row's stratum and PSU, which is the same in every block."""
+        keys = np.zeros(len(arrays[ROW]), np.int64)
+        for name in (self.data.strata, self.data.psu):
+            keys <<= PSU_BITS
+            if name is not None:
+                keys += arrays[name]
+        return keys
+
+
+def digest(arrays: Arrays) -> int:
+    """A checksum of the rows that adds up over blocks, however the table is cut into them."""
+    factors = scrambled(arrays[ROW]) | np.uint64(1)
+    total = 0
+    for values in arrays.values():
+        bits = values.view(np.uint64) if values.dtype == np.float64 else values.astype(np.uint64)
+        total = 31 * total + int(np.dot(bits ^ (bits >> np.uint64(32)), factors))
+    return total % 2**64
+
+
+def _plain(data: np.ndarray | pd.Categorical) -> np.ndarray:
+    return data.codes if isinstance(data, pd.Categorical) else data
+
+
+def _typed(values: np.ndarray, info: ColumnInfo) -> np.ndarray | pd.Categorical:
+    if not info.is_factor:
+        return values
+    return pd.Categorical.from_codes(values, list(info.levels), info.kind == "ordered")

@@ -1,0 +1,136 @@
+"""The survey design of a whole table, as it applies to one partition or to pooled rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ctm_pipeline.partitions.sampling import combined
+from ctm_pipeline.partitions.stored import Partition
+from ctm_pipeline.partitions.whole import WholeTable
+from ctmcore.base.randomness import Purpose, derived_seed
+from ctmcore.data.columns import members_of
+from ctmcore.data.pooled_rows import Groups, PooledDesign
+from ctmcore.data.replicates import lowering
+from ctmcore.inference import Design, ReplicateWeights, SurveyDesign
+
+# Pooling keeps apart the PSUs that replicate weights show, unless there are more than this.
+_MOST_PATTERNS = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class WholeDesign:
+    """`template` is the design without its rows, so a `WholeDesign` can be a task's argument.
+
+    This class is for PSUs, which are numbered alike in every partition.
+    """
+
+    template: Any
+    unit_count: int
+
+    @staticmethod
+    def of(whole: WholeTable, of_sample: Design) -> "WholeDesign":
+        """From the design of the table's sample, which holds every stratum and every PSU."""
+        template = of_sample.subset(np.empty(0, np.intp))
+        if isinstance(template, ReplicateWeights):
+            patterns = len(np.unique(of_sample.units))
+            return _Replicates(template, patterns if patterns <= _MOST_PATTERNS else 1)
+        assert isinstance(template, SurveyDesign)
+        if whole.columns.data.psu:
+            return WholeDesign(template, len(whole.clusters))
+        return _SingleRows(
+            replace(template, psus_per_stratum=whole.design_rows), len(whole.clusters)
+        )
+
+    def on(self, partition: Partition) -> Design:
+        return replace(self.template, weights=partition.weights, psu=partition.units)
+
+    def replicate(self, partition: Partition, position: int, number: int, seed: int) -> np.ndarray:
+        """The weights of the partition at this `position`, in the replicate of this `number`."""
+        return self.on(partition).replicate(number, seed)
+
+    def units(self, partition: Partition) -> np.ndarray:
+        """Rows may be pooled only if they have the same one of these."""
+        return partition.units
+
+    def weights(self, partition: Partition) -> np.ndarray:
+        """A column for each kind of weight that pooling must add up, the sampling weight first."""
+        return partition.weights[:, None]
+
+    def pooled(self, groups: Groups, units: np.ndarray) -> Design:
+        """The design of the groups' ends."""
+        return replace(self.template, weights=groups.end_weights[:, 0], psu=units[groups.of_ends])
+
+    def moments(self, partition: Partition, values: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Arrays that add up over partitions, to give the covariance of the values' totals."""
+        return (self.on(partition).errors_of_totals(sparse.csr_array(values.T)).own.toarray(),)
+
+    def covariance(self, *moments: np.ndarray) -> np.ndarray:
+        errors = sparse.csr_array(moments[0])
+        return self.template.covariances(errors, errors)
+
+    def freedom(self, whole: WholeTable) -> float:
+        """The PSUs that hold analyzed rows, minus the strata that do."""
+        used = np.flatnonzero(whole.analyzed_rows)
+        design = replace(self.template, weights=np.ones(len(used)), psu=used)
+        return float(design.freedom(members_of(np.zeros(len(used), np.intp), 1))[0])
+
+
+class _Replicates(WholeDesign):
+    def on(self, partition: Partition) -> Design:
+        return self.template.for_rows(partition.weights, partition.replicate_weights)
+
+    def replicate(self, partition: Partition, position: int, number: int, seed: int) -> np.ndarray:
+        given = partition.arrays[partition.whole.columns.layout.replicates[number]]
+        return self.template.stretched(partition.weights, given[:, None])[:, 0]
+
+    def units(self, partition: Partition) -> np.ndarray:
+        if self.unit_count == 1:
+            return np.zeros(len(partition.numbers), np.int64)
+        return combined(
+            lowering(partition.weights, partition.replicate_weights, self.template.fay).T
+        )
+
+    def weights(self, partition: Partition) -> np.ndarray:
+        return np.column_stack([partition.weights, partition.replicate_weights])
+
+    def pooled(self, groups: Groups, units: np.ndarray) -> Design:
+        return self.template.for_rows(groups.end_weights[:, 0], groups.end_weights[:, 1:])
+
+    def freedom(self, whole: WholeTable) -> float:
+        return self.template.degrees_of_freedom
+
+
+class _SingleRows(WholeDesign):
+    """Each row is a PSU, and a partition's `units` are strata."""
+
+    def replicate(self, partition: Partition, position: int, number: int, seed: int) -> np.ndarray:
+        """Each partition is a random part of every stratum, so it can be resampled by itself."""
+        fractions = np.broadcast_to(self.template.fractions, self.template.psus_per_stratum.shape)
+        strata, sizes = np.unique(partition.units, return_counts=True)
+        ranks = np.argsort(np.argsort(partition.units, kind="stable"))
+        design = SurveyDesign(partition.weights, ranks, sizes, "adjust", fractions[strata])
+        return design.replicate(number, derived_seed(seed, Purpose.PARTITION, position))
+
+    def pooled(self, groups: Groups, units: np.ndarray) -> Design:
+        return PooledDesign.of_groups(groups, units, self.template)
+
+    def moments(self, partition: Partition, values: np.ndarray) -> tuple[np.ndarray, ...]:
+        totals, factors = values * partition.weights[:, None], self.template.factors
+        squares = (totals.T * factors[partition.units]) @ totals
+        return squares, members_of(partition.units, len(factors)) @ totals
+
+    def covariance(self, *moments: np.ndarray) -> np.ndarray:
+        squares, sums = moments
+        return squares - (sums.T * self.template.factors * self.template.centering) @ sums
+
+    def freedom(self, whole: WholeTable) -> float:
+        return float(np.maximum(whole.analyzed_rows - 1, 0).sum())
+
+
+def added(parts: Iterable[tuple]) -> tuple:
+    """The sums of the tuples' members, such as `moments`, taken in the order of the parts."""
+    return reduce(lambda total, more: tuple(map(np.add, total, more)), parts)

@@ -1,0 +1,120 @@
+"""Models on partitions, beside the same models on the whole table."""
+
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ctmcore
+from ctm_pipeline import predict, prepare
+from ctm_pipeline.stages import publish
+from ctmcore import loading
+from tests.pipeline.partitions.conftest import SMALL_FOREST
+from tests.pipeline.runs import computed, results_of
+
+BY_X = {"c": {"kind": "profile", "over": {"x": [2, 5, 8]}, "at": {"region": "east"}}}
+LINEAR = {"kind": "linear", "link": "logistic"}
+JACKKNIFE = {"kind": "replicate_weights", "method": "jackknife"}
+
+
+@pytest.fixture(scope="module")
+def forest(settings, client, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(publish, "LARGEST_MODEL_FILE", 0)
+        analysis = settings(cubes=BY_X, importance={"enabled": True})
+        return results_of(analysis, tmp_path_factory.mktemp("forest"), client)
+
+
+def test_a_forest_on_partitions_of_a_sorted_table_finds_the_truth(forest):
+    x = np.array([2, 5, 8])[:, None]
+    truth = 20.9 + 2 * x + np.hypot(1 + x / 5, 0.58) * np.array([-1.28, -0.67, 0, 0.67, 1.28])
+    np.testing.assert_allclose(forest.cubes["c"]["value"], truth, atol=1.1)
+    assert forest.importance["importance"].idxmax() == "x"
+    assert forest.diagnostics.attrs["method"] == "out of bag"
+    assert forest.diagnostics["coverage"].sel(level=0.9) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_saved_forest_predicts_the_same_with_one_shard_in_memory(
+    forest, survey, parquet, client, tmp_path, monkeypatch
+):
+    read, alive, most = loading._read_path, weakref.WeakSet(), []
+
+    def counting(path):
+        most.append(len(alive))
+        value = read(path)
+        alive.update([value] if path.name != "plan" else [])
+        return value
+
+    monkeypatch.setattr(loading, "_read_path", counting)
+    model = ctmcore.load(f"{forest.location}/model.ctm")
+    medians = model.predict(survey)
+    assert len(most) == 4
+    assert max(most) <= 1
+    predict(forest.location, parquet, tmp_path / "out.parquet", client, keep=[])
+    np.testing.assert_array_equal(
+        pd.read_parquet(tmp_path / "out.parquet")["quantile_0.5"], medians
+    )
+    model.save(tmp_path / "one.ctm")
+    np.testing.assert_array_equal(ctmcore.load(tmp_path / "one.ctm").predict(survey), medians)
+
+
+def test_a_damaged_partition_is_dealt_again_and_the_trees_are_kept(settings, client, tmp_path):
+    first = results_of(settings(cubes=BY_X), tmp_path, client)
+    next(tmp_path.glob("work/fit-*/partitions-*/part-00001")).write_bytes(b"damaged")
+    assert not prepare(settings(cubes=BY_X), tmp_path).complete
+    again = results_of(settings(cubes=BY_X), tmp_path, client)
+    assert computed(again)["partitions"] > 0
+    assert computed(again)["trees"] == 0
+    assert again.cubes["c"].identical(first.cubes["c"])
+
+
+def test_rows_that_no_tree_sees_are_counted(settings, client, tmp_path):
+    results = results_of(settings(model=SMALL_FOREST | {"n_estimators": 2}), tmp_path, client)
+    assert any("3 partitions but only 2 trees, so about" in text for text in results.warnings)
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"data": {"weights": None}},
+        {},
+        {"data": {"strata": "stratum", "fpc": "units", "subpopulation": {"sex": "f"}}},
+        {"data": {"strata": "stratum", "psu": "psu"}},
+        {"data": {"response": {"kind": "left_censored", "value": "y", "limit": 25}}},
+    ],
+    ids=["plain", "weighted", "strata", "clusters", "censored"],
+)
+def test_a_linear_model_equals_the_whole_tables(settings, client, tmp_path, sections):
+    parts, whole = (
+        results_of(
+            settings(rows, model=LINEAR, cubes=BY_X, **sections), tmp_path / str(rows), client
+        )
+        for rows in (800, 10_000)
+    )
+    assert parts.record.data["partitions"] > 1
+    np.testing.assert_allclose(
+        parts.tables["coefficients"], whole.tables["coefficients"], atol=1e-8
+    )
+    at = pd.DataFrame({"x": [2.0, 8.0], "region": "east", "noise": 0.0})
+    np.testing.assert_allclose(parts.model.predict(at), whole.model.predict(at), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "bootstrap"),
+    [
+        (SMALL_FOREST | {"n_estimators": 3, "center": False}, {}, {"replicates": 10}),
+        (SMALL_FOREST | {"n_estimators": 3}, {}, {"kind": "survey", "replicates": 10}),
+        (LINEAR, {"replicate_weights": "rw*"}, JACKKNIFE),
+    ],
+    ids=["parametric", "survey", "jackknife"],
+)
+def test_bands_are_as_wide_as_the_whole_tables(settings, client, tmp_path, model, data, bootstrap):
+    sections = {"model": model, "data": data, "cubes": BY_X, "bootstrap": bootstrap}
+    parts, whole = (
+        results_of(settings(rows, **sections), tmp_path / str(rows), client).cubes["c"]
+        for rows in (1_500, 10_000)
+    )
+    assert parts.attrs["bootstrap"]["failed"] == 0
+    tolerance = 0.05 if model is LINEAR else 0.5
+    assert parts["value_se"].mean() == pytest.approx(float(whole["value_se"].mean()), rel=tolerance)
