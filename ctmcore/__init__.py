@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ctmcore.inference import parametric_bootstrap as parametric_bootstrap
     from ctmcore.inference import survey_bootstrap as survey_bootstrap
     from ctmcore.loading import load as load
+    from ctmcore.scoring import neg_brier_score as neg_brier_score
     from ctmcore.scoring import neg_crps as neg_crps
     from ctmcore.scoring import neg_log_score as neg_log_score
 
@@ -42,6 +43,7 @@ _MODULES = {
     "estimate": "inference",
     "likelihood_ratio_test": "inference",
     "load": "loading",
+    "neg_brier_score": "scoring",
     "neg_crps": "scoring",
     "neg_log_score": "scoring",
     "parametric_bootstrap": "inference",

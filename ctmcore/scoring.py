@@ -4,7 +4,9 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from ctmcore.data.sample import sampling_weights
 from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.survival import integrated_brier_score
 from ctmcore.estimators.base import weighted_mean
 
 
@@ -16,6 +18,20 @@ def neg_log_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> 
 def neg_crps(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
     """Minus the mean continuous ranked probability score, for responses that are not censored."""
     return -weighted_mean(_distribution(estimator, X).crps(y), sample_weight)
+
+
+def neg_brier_score(
+    estimator: Any, X: Any, y: Any, sample_weight: Any = None, *, times: Any = None
+) -> float:
+    """Minus the integrated Brier score, weighted for right censoring.
+
+    By default, `times` run from the first to the last decile of the times in `y`. The censoring
+    is estimated from `y` too, and is taken not to depend on the covariates.
+    """
+    distribution = _distribution(estimator, X)
+    response = distribution.responses(y)
+    weights = sampling_weights(sample_weight, len(distribution))
+    return -integrated_brier_score(distribution, response, weights, times)
 
 
 def _distribution(estimator: Any, X: Any) -> Distribution:

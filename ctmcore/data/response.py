@@ -154,6 +154,12 @@ class Response:
         return bool(self.timed or np.isinf(self.upper).any()) and self.range[0] >= 0
 
     @property
+    def follow_up(self) -> float:
+        """The last time at which anyone was seen. It is infinite if no row is right-censored."""
+        is_censored = self.kind == "continuous" and np.isinf(self.upper).any()
+        return self.range[1] if is_censored else np.inf
+
+    @property
     def is_complete(self) -> bool:
         """Whether `values` is a plain sample: nothing is censored or truncated."""
         return not (self.is_truncated or np.isnan(self.values).any())

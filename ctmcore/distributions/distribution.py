@@ -109,13 +109,13 @@ class Distribution(Transformed):
 
     def crps(self, y: Any) -> np.ndarray:
         """The continuous ranked probability score of each row; lower is better."""
-        values = self._response(y).values
+        values = self.responses(y).values
         refuse_rows(np.isnan(values), "CRPS needs uncensored responses; use log_likelihood")
         return self._in_blocks(lambda rows: self[rows]._crps(values[rows, None]))
 
     def log_likelihood(self, y: Any) -> np.ndarray:
         """Each row's log density, given that it was seen. An interval or spike has a mass."""
-        response = self._response(y)
+        response = self.responses(y)
         h, slope = self._ends(*response.bounds)
         link = self.family.link
         log_density = self._log_density(response.upper, h[:, 1], slope[:, 1])
@@ -127,7 +127,7 @@ class Distribution(Transformed):
 
     def pit(self, y: Any, random_state: RandomState = 0) -> np.ndarray:
         """P(Y ≤ y), given that the row was seen. In an interval or spike it is drawn at random."""
-        response = self._response(y)
+        response = self.responses(y)
         link = self.family.link
         h = self._ends(*response.bounds)[0]
         low, high = self._ends(*response.window)[0].T
@@ -138,7 +138,7 @@ class Distribution(Transformed):
 
     def z_score(self, y: Any) -> np.ndarray:
         """The standard normal quantile of P(Y ≤ y); for an interval, of its middle probability."""
-        h = self._ends(*self._response(y).bounds)[0]
+        h = self._ends(*self.responses(y).bounds)[0]
         with np.errstate(invalid="ignore"):
             below = np.logaddexp(*self.family.link.log_cdf(h.T)) - np.log(2)
             above = np.logaddexp(*self.family.link.log_sf(h.T)) - np.log(2)
@@ -202,7 +202,8 @@ class Distribution(Transformed):
     def _row_arrays(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
-    def _response(self, y: Any) -> Response:
+    def responses(self, y: Any) -> Response:
+        """`y` as one response of this family for each row."""
         response = self.family.response([y] * len(self) if np.isscalar(y) else y)
         if len(response) != len(self):
             raise InputError(f"y has {len(response):,} rows, but there are {len(self):,} here")

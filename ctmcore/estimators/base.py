@@ -1,6 +1,7 @@
 """What all estimators share: checking input, predicting, refitting and saving."""
 
 import os
+import warnings
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -11,12 +12,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ctmcore.base import persistence
-from ctmcore.base.errors import InputError
+from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given, sampling_weights
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.spikes import warn_of_spikes
+from ctmcore.distributions.survival import beyond_follow_up, curves
 from ctmcore.estimators import arguments
 
 
@@ -49,6 +51,8 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
     unseen: str = "error"
     features_: Features
     model_: Any
+    follow_up_: float = np.inf
+    """The last time in the training rows, if some were right-censored. Older files lack it."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to the rows of `X`.
@@ -102,9 +106,23 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         distribution: Distribution = self._predict(values)
         return distribution.flagged(self._outside(values), Status.EXTRAPOLATED)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The conditional median."""
-        return self.predict_distribution(X).quantile(0.5)[:, 0]
+    def predict(self, X: Any, quantiles: Any = None) -> np.ndarray:
+        """The conditional median of each row or, with `quantiles`, rows × quantiles."""
+        distribution = self.predict_distribution(X)
+        values = distribution.quantile(0.5 if quantiles is None else quantiles)
+        if np.isfinite(self.follow_up_) and (count := (values > self.follow_up_).any(axis=1).sum()):
+            what = "the median" if quantiles is None else "a quantile"
+            caution = beyond_follow_up(count, len(values), what, self.follow_up_)
+            warnings.warn(caution, FitWarning, stacklevel=2)
+        return values[:, 0] if quantiles is None else values
+
+    def predict_survival_function(self, X: Any) -> np.ndarray:
+        """For each row a function from times to P(Y > time), as scikit-survival has them."""
+        return curves(self.predict_distribution(X), "sf", self.follow_up_)
+
+    def predict_cumulative_hazard_function(self, X: Any) -> np.ndarray:
+        """For each row a function from times to −log P(Y > time)."""
+        return curves(self.predict_distribution(X), "cumulative_hazard", self.follow_up_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean log-likelihood, which unlike R² exists for every kind of response."""
@@ -162,6 +180,7 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
     def _adopt(self, sample: Sample, model: Any) -> Self:
         self.features_, self.model_ = sample.features, model
         self.effective_rows_ = effective_rows(sample.weights)
+        self.follow_up_ = sample.response.follow_up
         return self
 
     @property

@@ -246,6 +246,7 @@ class TransformationForest(DistributionEstimator):
         fitted = copy(self)
         fitted.features_, fitted.model_ = plan.features, FittedForest(plan, plan.held(shards))
         fitted.effective_rows_ = effective_rows(plan.weights)
+        fitted.follow_up_ = plan.response.follow_up
         return fitted
 
     def _plan(self) -> ForestPlan:

@@ -120,3 +120,15 @@ def test_what_reading_skipped_is_among_the_notes(results, tmp_path):
     (tmp_path / "new.csv").write_text(people(5).to_csv(index=False) + "Source: a survey\n")
     prepared = prepare_prediction(results.location, tmp_path / "new.csv", tmp_path / "out.csv")
     assert "below the table, was skipped" in prepared.notes[-1]
+
+
+def test_medians_beyond_the_follow_up_are_counted(client, tmp_path):
+    table = people()
+    table.assign(y=table.y.clip(upper=27), died=table.y < 27).to_csv(tmp_path / "t.csv")
+    data = {"response": {"kind": "right_censored", "time": "y", "event": "died"}}
+    settings = analysis(tmp_path / "t.csv", data=data, model={"kind": "tree"}, cubes={})
+    run = results_of(settings, tmp_path / "run", client).location
+    summary = predict(run, tmp_path / "t.csv", tmp_path / "out.csv", client)
+    late = (pd.read_csv(tmp_path / "out.csv")["quantile_0.5"] > 27).sum()
+    assert 100 < late < 300
+    assert summary.warnings[0].startswith(f"In {late} of 400 rows, the median lies beyond")

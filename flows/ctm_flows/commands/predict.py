@@ -39,4 +39,6 @@ def predict(arguments: Namespace) -> None:
         say(note)
     for reason, count in summary.flagged.items():
         say(f"{count:,} flagged: {reason}", "yellow")
+    for warning in summary.warnings:
+        say(warning, "yellow")
     say(f"Wrote {summary.rows:,} rows to {summary.location}")

@@ -3,7 +3,7 @@
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -31,18 +31,23 @@ from ctmcore.base.errors import InputError
 from ctmcore.data.features import Column
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import FLAGS, Distribution
+from ctmcore.distributions.survival import beyond_follow_up
 
 _BLOCK_ROWS = 10_000
 
 
 @dataclass(frozen=True)
 class PredictionSummary:
-    """`flagged` counts the rows with each flag; `notes` say how the table was read."""
+    """`flagged` counts the rows with each flag; `notes` say how the table was read.
+
+    `warnings` say which of the figures should not be used.
+    """
 
     location: str
     rows: int
     flagged: dict[str, int]
     notes: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class _Wanted:
     intervals: tuple[float, ...]
     thresholds: tuple[Any, ...]
     effects: bool
+    follow_up: float
 
 
 @dataclass(frozen=True)
@@ -80,17 +86,19 @@ class Prediction:
                 known = block.response, block.has_response
                 yield workers.submit(_score, self._wanted, predictor.distribution(block.X), *known)
 
-        done, flagged = 0, Counter[str]()
+        done, late, flagged = 0, 0, Counter[str]()
         out = Place.at(self.out)
         with Delivery(out.parent) as delivery, TableWriter(delivery.draft(out.name)) as writer:
-            for scores, counts in workers.results(futures()):
+            for scores, counts, late_medians in workers.results(futures()):
                 writer.write(_beside(waiting.popleft(), scores))
                 done += len(scores)
+                late += late_medians
                 flagged += counts
                 if progress:
                     progress(done)
         workers.forget()
-        return PredictionSummary(self.out, done, dict(flagged), self.notes)
+        cautions = [beyond_follow_up(late, done, "the median", self._wanted.follow_up)] * (late > 0)
+        return PredictionSummary(self.out, done, dict(flagged), self.notes, cautions)
 
 
 def prepare_prediction(
@@ -141,9 +149,10 @@ def prepare_prediction(
         rows += len(block)
         writer.check_rows(rows)
         notes |= dict.fromkeys(block.notes)
-    wanted = _Wanted(
-        tuple(quantiles), tuple(intervals), typed, analysis.model.traits.varying_effects
-    )
+    is_censored = data.response.kind == "right_censored" and summary.censored
+    follow_up = summary.ranges[data.response.name][2] if is_censored else np.inf
+    has_effects = analysis.model.traits.varying_effects
+    wanted = _Wanted(tuple(quantiles), tuple(intervals), typed, has_effects, follow_up)
     again = partial(blocks, block.checksum)
     return Prediction(out, rows, model, model.block.place.url, list(notes), kind, wanted, again)
 
@@ -180,7 +189,8 @@ def _check_missing(block: NewRows, estimator: Any) -> None:
 
 def _score(
     wanted: _Wanted, distribution: Distribution, response: Response | None, present: np.ndarray
-) -> tuple[pd.DataFrame, Counter[str]]:
+) -> tuple[pd.DataFrame, Counter[str], int]:
+    """The new columns, the count of each flag, and that of the medians beyond the follow-up."""
     columns: dict[str, Any] = {}
     for p in wanted.quantiles:
         columns[f"quantile_{p}"] = distribution.quantile(p)[:, 0]
@@ -200,7 +210,8 @@ def _score(
 
     flags = distribution.flags()
     columns["flags"] = flags.dot(np.array([f"{flag} " for flag in FLAGS], object)).str.strip()
-    return pd.DataFrame(columns), Counter(flags.sum().to_dict())
+    late = np.isfinite(wanted.follow_up) and np.sum(distribution.sf([wanted.follow_up]) > 0.5)
+    return pd.DataFrame(columns), Counter(flags.sum().to_dict()), int(late)
 
 
 def _beside(kept: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
