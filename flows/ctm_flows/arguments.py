@@ -152,13 +152,16 @@ def _schedule(commands: Any) -> None:
 
 
 def _simulate(commands: Any) -> None:
-    command = _command(commands, "simulate", "files", "make a survey whose truth is known")
+    command = _command(commands, "simulate", "simulate", "make a survey whose truth is known")
     add = command.add_argument
     add("--out", default="survey.csv", metavar="FILE", help="CSV or Parquet; default: survey.csv")
     add("--truth", metavar="FILE", help="also write the true quantiles of BMI by sex and smoking")
+    add("--census", metavar="FILE", help="also write the number of people of each kind")
+    add("--map", metavar="FILE", help="also write the districts' outlines, as GeoJSON")
     add("--rows", type=_positive, metavar="N", help="default: 10000")
     add("--strata", type=_positive, metavar="N", help="default: 20")
     add("--psus-per-stratum", type=_positive, metavar="N", help="default: 2")
+    add("--districts-per-stratum", type=_positive, metavar="N", help="default: no districts")
     add("--covariates", type=_positive, metavar="N", help="all past 5 are noise; default: 10")
     add("--cluster-correlation", type=float, metavar="R", help="within a PSU; default: 0.02")
     add("--informativeness", type=float, metavar="X", help="of the weights; default: 0.3")

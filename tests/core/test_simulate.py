@@ -79,3 +79,25 @@ def test_exceedance_inverts_the_quantiles():
 def test_bad_settings_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         SurveySimulator(**arguments)
+
+
+def test_a_large_weighted_sample_shows_each_districts_truth():
+    simulator = SurveySimulator(
+        rows=120_000, strata=2, psus_per_stratum=600, covariates=5, districts_per_stratum=2
+    )
+    data = simulator.sample()
+    assert (data.groupby(["stratum", "psu"])["district"].nunique() == 1).all()
+    obese = (data["weight"] * (data["bmi"] > 30)).groupby(data["district"]).sum()
+    shares = obese / data.groupby("district")["weight"].sum()
+    truth = simulator.domain_exceedance(["district"], [30])[30]
+    assert np.ptp(truth) > 0.05
+    np.testing.assert_allclose(shares, truth, atol=0.012)
+
+    census = simulator.census()
+    assert census["people"].sum() == pytest.approx(data["weight"].sum(), rel=0.01)
+    counted = census.groupby(["district", "urban"])["people"].sum()
+    weighted = data.groupby(["district", "urban"])["weight"].sum()
+    np.testing.assert_allclose(
+        *(each / each.groupby("district").transform("sum") for each in (counted, weighted)),
+        atol=0.012,
+    )

@@ -68,6 +68,8 @@ def test_simulate_init_and_check(call, tmp_path):
         (["simulate", "--out", "people.csv"], "not be overwritten"),
         (["simulate", "--rows", 10**12], "rows"),
         (["simulate", "--truth", "survey.csv"], "the same file"),
+        (["simulate", "--map", "map.geojson"], "needs --districts-per-stratum"),
+        (["simulate", "--districts-per-stratum", 11], "at most 200 districts"),
         (["check", "missing.toml"], "missing.toml"),
         (["status", "."], "not a run directory"),
         (["report", "."], "not a run directory"),
