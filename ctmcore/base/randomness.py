@@ -24,6 +24,8 @@ class Purpose(IntEnum):
     SIMULATION = 12
     SCREENING = 14
     PARTITION = 20
+    EFFECTS = 31
+    HETEROGENEITY = 32
 
 
 def generator(seed: int, purpose: Purpose, *index: int) -> np.random.Generator:

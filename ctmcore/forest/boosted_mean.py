@@ -12,8 +12,6 @@ from ctmcore.trees.flat_trees import Forest
 from ctmcore.trees.growing import Grower, SplitRules
 
 _LEARNING_RATE = 0.1
-_DEPTH = 5
-_LEAF = 4
 _FEATURE_SHARE = 0.5
 _ROW_SHARE = 0.75
 _MOST_ROWS_PER_TREE = 20_000
@@ -21,6 +19,14 @@ _SWEEPS = 15
 _SWEEP_RATE = 0.3
 _RIDGE_ROWS = 10
 _BLOCK_ROWS = 4_096
+
+
+@dataclass(frozen=True)
+class TreeShape:
+    """The greatest depth of a boosted tree, and the fewest rows in its leaves."""
+
+    depth: int
+    leaf: int
 
 
 @stored("BoostedMean")
@@ -56,6 +62,7 @@ class Booster:
         target: np.ndarray,
         held_out: np.ndarray,
         rng: np.random.Generator,
+        shape: TreeShape,
     ) -> None:
         self._rng = rng
         self._codes, self._weights = sample.codes[rows], sample.weights[rows]
@@ -70,7 +77,7 @@ class Booster:
             sample.bins.covariates(self._codes),
             self._residuals,
             self._weights,
-            SplitRules(_LEAF, candidates, max_depth=_DEPTH),
+            SplitRules(shape.leaf, candidates, max_depth=shape.depth),
         )
         self._trees: list[Forest] = []
         self._values: list[np.ndarray] = []

@@ -1,5 +1,6 @@
 """The conditional mean m(x), cross-fitted, for a forest on y − m(x)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,10 @@ from ctmcore.base.randomness import Purpose, bounded_rows, generator
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import working_points
 from ctmcore.distributions.scale import ResponseScale
-from ctmcore.forest.boosted_mean import BoostedMean, Booster
+from ctmcore.forest.boosted_mean import BoostedMean, Booster, TreeShape
 from ctmcore.trees.binned import BinnedSample
 
+_SHAPE = TreeShape(depth=5, leaf=4)
 _FOLDS = 5
 # With few rows, leaving out a fifth would make the residuals, and so the intervals, too wide.
 _FEW_ROWS, _FOLDS_OF_FEW = 2_000, 10
@@ -42,14 +44,31 @@ class Centering:
         scale: ResponseScale | None = None,
     ) -> "Centering":
         """Boost for so many `rounds`, or until the held-out error stops falling."""
+
+        def target_of(rows: np.ndarray) -> np.ndarray:
+            return _tamed(_targets(sample.response[rows], log, scale))
+
+        return cls.of_target(sample, target_of, seed, rounds, _SHAPE)
+
+    @classmethod
+    def of_target(
+        cls,
+        sample: BinnedSample,
+        target_of: Callable[[np.ndarray], np.ndarray],
+        seed: int,
+        rounds: int | None,
+        shape: TreeShape,
+    ) -> "Centering":
+        """The same for any number in place of the response. `target_of(rows)` gives its values."""
         rng = generator(seed, Purpose.CENTERING)
         n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
         folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
         rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
-        target = _tamed(_targets(sample.response[rows], log, scale))
+        target = target_of(rows)
+        streams = (generator(seed, Purpose.CENTERING, k) for k in range(n_folds))
         boosters = [
-            Booster(sample, rows, target, folds[rows] == k, generator(seed, Purpose.CENTERING, k))
-            for k in range(n_folds)
+            Booster(sample, rows, target, folds[rows] == k, stream, shape)
+            for k, stream in enumerate(streams)
         ]
         rounds = _advance(boosters, rounds)
         models = tuple(booster.model(rounds) for booster in boosters)
