@@ -1,1 +1,1 @@
-"""The stages of a run. Each is a function of a Run, and may be called again after a failure."""
+"""The stages that all kinds of model share. Each may be called again after a failure."""
