@@ -22,6 +22,7 @@ _JUMP = 10
 _STRAIGHT = np.ones(2)
 _MOST_SWEEPS = 200
 _TOLERANCE = 1e-5
+_ROUNDING_ERROR = 1e-13
 
 
 def marginal_knots(
@@ -109,6 +110,9 @@ def _candidates(
         # Intervals say how much lies below each of their ends, and nothing about their insides.
         points = np.unique(np.concatenate([lower, upper]))
         points = points[np.isfinite(points)]
+        # 0.1 + 0.05 and 0.2 − 0.05 are one end. Kept apart, they would leave a sliver that lies in
+        # two intervals, and so would draw all their probability.
+        points = points[np.diff(points, prepend=-np.inf) > _ROUNDING_ERROR * np.abs(points)]
     if len(points) + len(spikes) < 2:
         raise InputError("The response is constant, apart from its censoring")
     mass = _masses(response, weights, points)

@@ -285,3 +285,12 @@ def test_a_smooth_model_warns_of_a_spike_that_it_cannot_fit():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert plain_forest(2).fit(X, y).settings_.marginal
+
+
+def test_values_rounded_to_tenths_have_probabilities_that_add_up_to_one():
+    y = np.random.default_rng(0).normal(size=2000).round(1)
+    model = TransformationTree(marginal=True)
+    model.fit(np.zeros((len(y), 1)), Response.rounded(y, 0.1))
+    every = Response.rounded(np.arange(-80, 81) / 10, 0.1)
+    chances = np.exp(model.predict_distribution(np.zeros((len(every), 1))).log_likelihood(every))
+    assert chances.sum() == pytest.approx(1)
