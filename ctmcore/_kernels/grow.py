@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctmcore._kernels import pvalues, scores, splits
+from ctmcore._kernels import pvalues, robust, scores, splits
 from ctmcore._kernels.jit import helper, inlined, kernel
 from ctmcore._kernels.lanes import combine
 from ctmcore._kernels.nodes import (
@@ -21,6 +21,8 @@ from ctmcore._kernels.nodes import (
     goes_right,
 )
 
+_ROBUST_CUTS = 6
+
 
 class Covariates(NamedTuple):
     """`words` is the uint16 bin numbers, rows × covariates, seen as uint64 for copying.
@@ -35,12 +37,19 @@ class Covariates(NamedTuple):
 
 
 class Options(NamedTuple):
+    """Given each training row's cluster, the tests of sparse factors take `robust` p-values.
+
+    So do all other tests, unless the rows are `exchangeable`.
+    """
+
     min_leaf: int
     max_depth: int
     candidates: int
     max_test: bool
     log_alpha: float
     exhaustive_levels: int
+    clusters: np.ndarray
+    exchangeable: bool
 
 
 class Rows(NamedTuple):
@@ -82,6 +91,7 @@ class Workspace(NamedTuple):
     rows: Rows
     scores: scores.Workspace
     histogram: splits.Histogram
+    robust: robust.Workspace
     features: np.ndarray
     stack: np.ndarray
     random: np.ndarray
@@ -91,6 +101,7 @@ class Node(NamedTuple):
     """The node in hand. `sets_used` is where its level set would go."""
 
     number: int
+    ids: np.ndarray
     codes: np.ndarray
     weights: np.ndarray
     rank: int
@@ -125,7 +136,9 @@ def grow(
             rank = scores.whitened_scores(
                 model, rows.units[first:last], weights, tree.coef, number, work.scores
             )
-            node = Node(number, rows.codes[first:last], weights, rank, sets_used)
+            node = Node(
+                number, rows.ids[first:last], rows.codes[first:last], weights, rank, sets_used
+            )
             found = rank > 0 and _choose_split(covariates, options, node, tree, work)
         if not (found and may_split):
             nodes[number, FEATURE], nodes[number, CUT] = 0, LEAF_CUT
@@ -205,6 +218,13 @@ def _choose_split(
             statistic, varying = splits.trend_statistic(hist, occupied, n, values)
         df = float(varying * node.rank)
         log_p = pvalues.maximum_over_cuts(statistic, df, cut.tried, cut.span)
+        if len(options.clusters):
+            is_sparse = unordered and robust.is_sparse(hist, occupied)
+            if is_sparse or not options.exchangeable:
+                checked = _robust_test(covariates, options, node, feature, occupied, cut, work)
+                # A variance from a few clusters can be too small by chance. So the usual p-value
+                # is a floor, unless sparse levels have made it meaningless.
+                log_p = checked if is_sparse else max(checked, log_p)
         tested += 1
         if len(tree.tests):
             record = tree.tests[node.number, feature]
@@ -226,6 +246,41 @@ def _choose_split(
             _write_cut(hist, cut, node, tree)
         tree.nodes[node.number, FEATURE], best = feature, log_p
     return best < np.inf and best + math.log(tested) <= options.log_alpha
+
+
+@helper
+def _robust_test(
+    covariates: Covariates,
+    options: Options,
+    node: Node,
+    feature: int,
+    occupied: int,
+    cut: splits.Cut,
+    work: Workspace,
+) -> float:
+    """The log p-value of the covariate whose sums are in `work.histogram`.
+
+    The best cut may owe its statistic to a few clusters or heavy rows at one end, which are little
+    evidence. So the test of the maximum also looks at some evenly spaced cuts.
+    """
+    hist, contrasts, codes = work.histogram, work.robust.contrasts, node.codes[:, feature]
+    total = robust.weigh_bins(contrasts, hist, occupied, codes, node.weights)
+    log_p = 0.0
+    for trial in range(_ROBUST_CUTS if cut.tried > 1 else 1):
+        if covariates.unordered[feature]:
+            n_contrasts = robust.level_contrasts(contrasts, hist, occupied, total)
+        elif options.max_test:
+            rows = trial * len(codes) // _ROBUST_CUTS if trial else cut.n_left
+            n_contrasts = robust.cut_contrast(contrasts, hist, occupied, cut.rule, rows)
+        else:
+            values = covariates.values[covariates.offsets[feature] :]
+            n_contrasts = robust.trend_contrasts(contrasts, hist, occupied, values)
+        n_clusters = robust.sum_clusters(
+            work.robust, options.clusters, node.ids, codes, node.weights, work.scores
+        )
+        statistic, df = robust.chi_square_equivalent(work.robust, n_clusters, n_contrasts, total)
+        log_p = min(log_p, pvalues.maximum_over_cuts(statistic, df, cut.tried, cut.span))
+    return log_p
 
 
 @inlined

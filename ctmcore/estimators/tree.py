@@ -18,7 +18,7 @@ from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.trees import tree_tables
 from ctmcore.trees.binned import BinnedSample, shift_terms
 from ctmcore.trees.bins import TREE_BINS
-from ctmcore.trees.growing import SplitRules, chosen_scores
+from ctmcore.trees.growing import Dependence, SplitRules, chosen_scores
 from ctmcore.trees.tree import EXHAUSTIVE_LEVELS, FittedTree
 
 _LEAF_DIVISOR = 8
@@ -46,16 +46,20 @@ class TransformationTree(DistributionEstimator):
         The family, as in `TransformationModel`.
     unseen : "error" or "missing"
         What a level that was not seen in training counts as.
+    robust_tests : bool
+        Whether p-values allow for `groups`, unequal weights and factors with few rows in their
+        levels. If not, all are those of the permutation test's chi-square approximation.
     """
 
     traits = Traits(rigid=True)
-    added_arguments = arguments.WITHOUT_SCALE
+    added_arguments = arguments.WITHOUT_SCALE | {"robust_tests": False}
     _allowed: ClassVar[dict[str, arguments.Allowed]] = {
         **DistributionEstimator._allowed,
         **arguments.FAMILY,
         **arguments.SCALE,
         **arguments.SPLITTING,
         "alpha": arguments.SHARE,
+        "robust_tests": arguments.BOOLEAN,
     }
     model_: FittedTree
 
@@ -75,6 +79,7 @@ class TransformationTree(DistributionEstimator):
         unseen: str = "error",
         marginal: bool = False,
         bounds: Any = "auto",
+        robust_tests: bool = True,
     ) -> None:
         self.alpha = alpha
         self.min_samples_leaf = min_samples_leaf
@@ -89,6 +94,7 @@ class TransformationTree(DistributionEstimator):
         self.marginal = marginal
         self.bounds = bounds
         self.unseen = unseen
+        self.robust_tests = robust_tests
 
     def apply(self, X: Any) -> np.ndarray:
         """The node number of each row's leaf."""
@@ -153,5 +159,6 @@ class TransformationTree(DistributionEstimator):
             self.max_depth,
             self.alpha,
             EXHAUSTIVE_LEVELS,
+            Dependence.of(sample.groups, sample.weights) if self.robust_tests else None,
         )
         return FittedTree.grow(sample, family, rules, arguments.as_tuple(self.split_on))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ctmcore._kernels import grow as kernels
-from ctmcore._kernels import scores, splits
+from ctmcore._kernels import robust, scores, splits
 from ctmcore._kernels.jit import as_input
 from ctmcore._kernels.lanes import LANES, aligned_zeros, padded
 from ctmcore._kernels.likelihood import Design
@@ -21,9 +21,30 @@ from ctmcore.trees.flat_trees import Forest
 _NO_LIMIT = 2**31
 
 
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """How the rows were sampled: each row's cluster, and whether the rows are exchangeable.
+
+    Rows are exchangeable if each is a cluster of its own, and all have the same weight.
+    """
+
+    clusters: np.ndarray
+    exchangeable: bool
+
+    @classmethod
+    def of(cls, groups: np.ndarray | None, weights: np.ndarray) -> "Dependence":
+        if groups is not None and groups.max() + 1 < len(groups):
+            return cls(groups, False)
+        return cls(np.arange(len(weights)), bool(np.ptp(weights) < 1e-12))
+
+
 @dataclass(frozen=True)
 class SplitRules:
-    """`candidates` covariates are drawn at each node. An `alpha` of None never stops a split."""
+    """`candidates` covariates are drawn at each node. An `alpha` of None never stops a split.
+
+    With a `dependence`, p-values allow for it and for sparse levels. Without, they are only good
+    for ranking the covariates, which is all that a forest asks of them.
+    """
 
     min_samples_leaf: int
     candidates: int
@@ -31,6 +52,7 @@ class SplitRules:
     max_depth: int | None = None
     alpha: float | None = None
     exhaustive_levels: int = 4
+    dependence: Dependence | None = None
 
     @property
     def options(self) -> kernels.Options:
@@ -41,6 +63,8 @@ class SplitRules:
             self.split_test == "max",
             np.inf if self.alpha is None or self.alpha >= 1 else float(np.log(self.alpha)),
             self.exhaustive_levels,
+            as_input(self.dependence.clusters if self.dependence else [], np.int32),
+            not self.dependence or self.dependence.exchangeable,
         )
 
 
@@ -125,7 +149,10 @@ class Grower:
     def _grow(self, rows: np.ndarray, seed: int, record_tests: bool) -> tuple[Forest, np.ndarray]:
         if len(rows) > self._capacity:
             self._allocate(len(rows))
-        tree = self._tree
+        tree, clusters = self._tree, self._options.clusters
+        if len(clusters):
+            # A split keeps adjacent rows adjacent, so each node finds its clusters in runs.
+            rows = rows[np.argsort(clusters[rows], kind="stable")]
         if record_tests:
             tree = tree._replace(tests=np.zeros((len(tree.nodes), *tree.tests.shape[1:])))
         tree.coef[0, : len(self._start)] = self._start
@@ -165,6 +192,7 @@ class Grower:
             kernels.Rows(ids, units, np.empty(2 * n_rows), words.view(np.uint16), words),
             scores.workspace(size, n_units, n_rows),
             splits.histogram(n_bins.max(), padded(size)),
+            robust.workspace(n_bins.max(), padded(size), min(n_rows, len(self._options.clusters))),
             np.empty(len(n_bins), np.intp),
             np.empty((most_leaves + 1, 2), np.intp),
             np.empty(1, np.uint64),

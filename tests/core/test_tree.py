@@ -27,7 +27,7 @@ def quadratic_form(g, scores):
 def test_linear_tests_match_the_permutation_formula():
     X, y, w = people()
     X.loc[::9, "age"] = np.nan
-    tests = TransformationTree(degree=1).fit(X, y, w).tests()
+    tests = TransformationTree(degree=1, robust_tests=False).fit(X, y, w).tests()
     designs = {
         "age": np.column_stack([X.age.fillna(0), X.age.isna()]),
         "region": pd.get_dummies(X.region).to_numpy(float),

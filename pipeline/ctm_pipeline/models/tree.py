@@ -1,9 +1,12 @@
 """A single transformation tree in a run."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.models.model import Model
 
 
@@ -17,3 +20,11 @@ class Tree(Model):
 
     def tables(self, fitted: Any) -> dict[str, pd.DataFrame]:
         return {"tables/leaves": fitted.leaves(), "tables/nodes": fitted.nodes()}
+
+    def _fit(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        """The tests hold their level only if they know the PSUs, whatever `hold_out` says."""
+        design = inputs.dataset.design
+        if (clusters := design.clusters()) is not None:
+            clustered = replace(inputs.dataset, groups=clusters[design.analyzed])
+            inputs = replace(inputs, dataset=clustered)
+        return super()._fit(inputs, tasks)

@@ -173,3 +173,16 @@ def test_ordinal_quantiles_are_levels(cube_for):
     assert cube["threshold"].values.tolist() == ["low", "mid"]
     np.testing.assert_allclose(cube["exceedance"].values.reshape(6, 2), expected.sf(levels[:2]))
     assert list(results.contrasts["c"]["d"].data_vars) == ["exceedance"]
+
+
+def test_a_trees_tests_know_the_psus_of_a_survey(tmp_path, client):
+    rng = np.random.default_rng(0)
+    psu = np.arange(600) // 30
+    rows = pd.DataFrame({"psu": psu, "x": rng.normal(size=20)[psu]})
+    rows.assign(y=rng.normal(2 * rng.normal(size=20)[psu])).to_csv(tmp_path / "t.csv", index=False)
+    leaves = []
+    for name, design in {"ignored": {}, "declared": {"psu": "psu"}}.items():
+        data = {"covariates": ["x"], "weights": None, **design}
+        settings = analysis(tmp_path / "t.csv", data=data, model={"kind": "tree"}, cubes={})
+        leaves.append(len(results_of(settings, tmp_path / name, client).tables["leaves"]))
+    assert leaves[0] > leaves[1] == 1
