@@ -22,6 +22,7 @@ from ctmcore.boosting import Graph, Spline
 PERCENTILES = np.arange(1, 100) / 100
 ITERATIONS, GRID_POINTS = 500, 50
 GROWTH = [Spline("age", transform="cbrt")]
+AGE_RANGES = [0, 0.25, 0.5, 0.75, 1, 2, 5, 10, 22]
 
 
 def crps(quantiles: np.ndarray, y: np.ndarray) -> float:
@@ -83,21 +84,33 @@ def speed(rscript: str, heads: Task) -> None:
     print(f"{theirs['seconds'] / ours['seconds']:.0f} times as fast")
 
 
-def applications(folder: Path, heads: Task) -> None:
+def stunting(folder: Path) -> None:
     india = pd.read_csv(folder / "india.csv")
-    stunting = Task("india", india[["district"]], india.stunting.to_numpy(), india.test.values == 1)
+    task = Task("india", india[["district"]], india.stunting.to_numpy(), india.test.values == 1)
     graph = [Graph("district", pd.read_csv(folder / "india_neighbors.csv"))]
-    growth, predicted = isolated(fit, BoostedCTM(GROWTH, random_state=0), heads)
-    rows = {"head circumference": growth}
+    rows = {}
     for basis in ("linear", "spline"):
         model = BoostedCTM(graph, response_basis=basis, random_state=0)
-        rows[f"stunting, {basis}"] = isolated(fit, model, stunting)[0]
-    show("Applications, with cross-validation", pd.DataFrame(rows).T)
+        rows[f"stunting, {basis}"] = isolated(fit, model, task)[0]
+    show("Stunting by district", pd.DataFrame(rows).T)
 
-    low, high = predicted.interval(0.9).T
-    covered = pd.Series((low <= heads.y[heads.test]) & (heads.y[heads.test] <= high))
-    bands = pd.qcut(heads.X.age[heads.test].to_numpy(), 5)
-    show("Coverage of head circumference by age", covered.groupby(bands).mean().to_frame("90%"))
+
+def growth_chart(heads: Task) -> None:
+    """Do the centiles rise with age, and have the z-scores a spread of 1 at every age?"""
+    age, rows = heads.X["age"], {}
+    ages = pd.DataFrame({"age": np.linspace(*np.cbrt([age.min(), age.max()]), 600) ** 3})
+    for name, settings in {
+        "default": {},
+        "not centered": {"center": False, "marginal": False},
+    }.items():
+        model = BoostedCTM(GROWTH, random_state=0, **settings)
+        scores = fit(model, heads)[0]
+        centiles = model.predict_distribution(ages).quantile(np.arange(1, 1000) / 1000)
+        z = pd.Series(model.predict_distribution(heads.X).z_score(heads.y))
+        spreads = z.groupby(pd.cut(age, AGE_RANGES), observed=True).std()
+        fall = (np.maximum.accumulate(centiles) - centiles).max()
+        rows[name] = scores | {"greatest fall": fall} | spreads.add_prefix("SD of z ").to_dict()
+    show("Head circumference", pd.DataFrame(rows))
 
 
 def defaults(tasks: list[Task]) -> None:
@@ -118,7 +131,8 @@ def main() -> None:
     tasks = {task.name: task for task in file_tasks(arguments.data)}
     if arguments.rscript:
         speed(arguments.rscript, tasks["dutch_heads"])
-    applications(arguments.data, tasks["dutch_heads"])
+    growth_chart(tasks["dutch_heads"])
+    stunting(arguments.data)
     defaults([*tasks.values(), *(public_task(name, *PUBLIC[name]) for name in arguments.public)])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
 
-from ctmcore._kernels.boosting import Rows
+from ctmcore._kernels.boosting import Rows, add_rows
 from ctmcore._kernels.jit import as_input
 from ctmcore.base.errors import InputError, refuse_rows
 from ctmcore.base.persistence import stored
@@ -156,6 +156,12 @@ class Design:
         """The first slot of a term, or of all, and the one past its last."""
         ends = self.slot_bounds[[0, -1] if term is None else [term, term + 1]]
         return int(ends[0]), int(ends[1])
+
+    def times(self, coefficients: np.ndarray, term: int | None = None) -> np.ndarray:
+        """The product of the bases, or of one term's alone, with the coefficients of all."""
+        product = np.zeros((len(self.rows.columns), coefficients.shape[1]))
+        add_rows(product, self.rows, *self.slots(term), as_input(coefficients))
+        return product
 
     def columns(self, term: int) -> slice:
         return slice(*self.column_bounds[term : term + 2])

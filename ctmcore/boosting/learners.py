@@ -5,33 +5,51 @@ the normal matrix G ⊗ I + λ (P ⊗ I + I ⊗ diag(d)) of a term, where G = B_
 The matrices of all terms are factored together, once, and one solve fits them all.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
 from scipy.sparse.linalg import SuperLU, splu
 
-from ctmcore.boosting.bases import Design, TermBasis
-from ctmcore.boosting.model import Structure
+from ctmcore.boosting.bases import TermBasis
+from ctmcore.boosting.patterns import Patterns
 
 _LOG_SMOOTHING_RANGE = (-20.0, 20.0)
+_PARTS = 3
 
 
 class Learners:
-    """All terms' ridge regressions, for one set of weights."""
+    """All terms' ridge regressions, for one set of weights.
 
-    def __init__(self, structure: Structure, design: Design, weights: np.ndarray) -> None:
-        roughness, smoothing = structure.grid.roughness, structure.smoothing
-        normals, penalties, cells = [], [], []
-        for j, term in enumerate(structure.terms):
+    With `apart`, a step changes only a term's location (the constant of the response basis), its
+    spread (the line) or its shape (the rest). A covariate that acts on one of them then adds no
+    noise to the others.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[TermBasis],
+        smoothing: np.ndarray,
+        roughness: np.ndarray,
+        patterns: Patterns,
+        apart: bool = False,
+    ) -> None:
+        design, weights = patterns.design, patterns.weights
+        normals, penalties, cells, parts = [], [], [], []
+        for j, term in enumerate(terms):
             gram, penalty = _matrices(term, roughness, design.matrix(j), weights)
             penalties.append(smoothing[j] * penalty)
             normals.append(gram + penalties[-1])
-            columns = np.arange(*design.column_bounds[j : j + 2])
-            cells.append((columns[:, None] * len(roughness) + np.arange(term.rank)).ravel())
+            columns, functions = np.arange(*design.column_bounds[j : j + 2]), np.arange(term.rank)
+            cells.append((columns[:, None] * len(roughness) + functions).ravel())
+            parts.append(_PARTS * j + apart * np.tile(functions.clip(0, _PARTS - 1), len(columns)))
         self._factors = _factor(sparse.block_diag(normals))
         self._penalty = sparse.block_diag(penalties, format="csr")
-        self._cells = np.concatenate(cells)
-        self._starts = np.cumsum([0, *map(len, cells)])
+        self._cells, part = np.concatenate(cells), np.concatenate(parts)
+        self._order = np.argsort(part, kind="stable")
+        self._parts, starts = np.unique(part[self._order], return_index=True)
+        self._starts = np.append(starts, len(part))
 
     def best(self, gradient: np.ndarray) -> tuple[int, np.ndarray]:
         """The term that fits the gradient with the least squared error, and its coefficients.
@@ -41,15 +59,26 @@ class Learners:
         target = gradient.ravel()[self._cells]
         solution = self._factors.solve(target)
         # The fall in the sum of squares is 2 β'r − β'Gβ, and (G + λP) β = r.
-        gains = np.add.reduceat(solution * (target + self._penalty @ solution), self._starts[:-1])
-        term = int(np.argmax(gains))
-        own = slice(*self._starts[term : term + 2])
+        gains = solution * (target + self._penalty @ solution)
+        best = int(np.argmax(np.add.reduceat(gains[self._order], self._starts[:-1])))
+        own = self._order[slice(*self._starts[best : best + 2])]
         step = np.zeros(gradient.shape)
         step.ravel()[self._cells[own]] = solution[own]
-        return term, step
+        return int(self._parts[best]) // _PARTS, step
 
 
-def smoothing_for(
+def smoothings(
+    terms: Sequence[TermBasis], roughness: np.ndarray, values: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Each term's λ, on the rows with these covariates and weights."""
+    found = []
+    for term in terms:
+        patterns = Patterns.collapse([term], values, weights)
+        found.append(_smoothing(term, roughness, patterns.design.matrix(0), patterns.weights))
+    return np.array(found)
+
+
+def _smoothing(
     term: TermBasis, roughness: np.ndarray, basis: sparse.csr_array, weights: np.ndarray
 ) -> float:
     """The λ at which the trace of the term's hat matrix equals its degrees of freedom."""

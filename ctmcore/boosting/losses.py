@@ -11,8 +11,11 @@ import numpy as np
 from ctmcore._kernels.boosting import LossTable
 from ctmcore.distributions.links import Link
 
-LOSSES = ("binomial", "brier", "absolute")
+GRID_LOSSES = ("binomial", "brier", "absolute")
+LIKELIHOOD = "likelihood"
+LOSSES = (*GRID_LOSSES, LIKELIHOOD)
 
+_SHARE_OF_NEWTON_STEP = 0.3
 _REACH = 16
 _RESOLUTION = 128
 
@@ -38,6 +41,8 @@ def natural_rate(loss: str, link: Link) -> float:
     It is the inverse of the largest expected curvature of the loss in h: a full Newton step
     where the risk bends most, and a shorter one everywhere else.
     """
+    if loss == LIKELIHOOD:
+        return _SHARE_OF_NEWTON_STEP
     h = np.linspace(-3, 3, 601)
     density = np.exp(link.log_pdf(h))
     if loss == "binomial":

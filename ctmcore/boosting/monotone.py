@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ctmcore._kernels.boosted_likelihood import Bend, bend_rows
+from ctmcore._kernels.jit import as_input
 from ctmcore.boosting.grid import knot_averages
 from ctmcore.distributions.family import Family
 
@@ -21,12 +23,35 @@ def increasing(theta: np.ndarray, unconditional: np.ndarray, family: Family) -> 
     """
     if family.size == 1:
         return theta
-    place = knot_averages(family)
-    even = np.diff(place) / np.ptp(place) * max(np.ptp(unconditional), 1.0)
-    in_tail = np.zeros(family.size - 1, dtype=bool)
-    in_tail[[0, -1]] = family.degree > 1
-    least = np.where(in_tail, _OF_AVERAGE_IN_TAILS, _OF_AVERAGE) * even
-    rises = np.maximum(np.diff(unconditional), least)
-    rises *= np.where(in_tail, _OF_UNCONDITIONAL_IN_TAILS, _OF_UNCONDITIONAL)
-    ramp = np.cumsum(np.r_[0.0, rises])
+    rises = np.maximum(np.diff(unconditional), least_rises(family, max(np.ptp(unconditional), 1.0)))
+    ramp = np.cumsum(np.r_[0.0, rises * _least_shares(family)])
     return np.sort(theta - ramp, axis=1) + ramp
+
+
+def bent(theta: np.ndarray, unconditional: np.ndarray, family: Family) -> np.ndarray:
+    """Like `increasing`, but by a smooth map, through which the likelihood can be boosted."""
+    state = np.diff(theta, axis=1, prepend=0)
+    bend_rows(state, bend_for(unconditional, family))
+    return state.cumsum(axis=1)
+
+
+def bend_for(unconditional: np.ndarray, family: Family) -> Bend:
+    """A rise is bent from halfway between its least and its unconditional value."""
+    rises = np.diff(unconditional)
+    floor = rises * _least_shares(family)
+    return Bend(as_input(np.r_[-np.inf, (floor + rises) / 2]), as_input(np.r_[-np.inf, floor]))
+
+
+def least_rises(family: Family, total: float) -> np.ndarray:
+    """The least steps between the coefficients of an unconditional h that rises by `total`."""
+    place = knot_averages(family)
+    even = np.diff(place) / np.ptp(place) * total
+    return np.where(_in_tail(family), _OF_AVERAGE_IN_TAILS, _OF_AVERAGE) * even
+
+
+def _least_shares(family: Family) -> np.ndarray:
+    return np.where(_in_tail(family), _OF_UNCONDITIONAL_IN_TAILS, _OF_UNCONDITIONAL)
+
+
+def _in_tail(family: Family) -> np.ndarray:
+    return np.isin(np.arange(family.size - 1), [0, family.size - 2]) & (family.degree > 1)

@@ -3,25 +3,29 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator
-from ctmcore.boosting.bases import TermBasis
-from ctmcore.boosting.descent import Descent, GridRisk, Patterns, Risk, unconditional
+from ctmcore.boosting.bases import Design, TermBasis
+from ctmcore.boosting.descent import Descent, Risk, still_falling
 from ctmcore.boosting.grid import ResponseGrid
+from ctmcore.boosting.grid_risk import GridRisk
 from ctmcore.boosting.layout import thin_levels
-from ctmcore.boosting.learners import smoothing_for
-from ctmcore.boosting.losses import loss_table
+from ctmcore.boosting.learners import Learners, smoothings
+from ctmcore.boosting.likelihood_risk import LikelihoodRisk
+from ctmcore.boosting.losses import LIKELIHOOD
 from ctmcore.boosting.model import BoostedModel, Settings, Structure
+from ctmcore.boosting.patterns import Patterns
+from ctmcore.boosting.residuals import Centered, residuals
+from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.family import Family
 
-# A fold ends when the last third of its steps has lowered its risk by less than this share.
-_TOLERANCE = 1e-4
-_PATIENCE = 50
 # At `max_iter`, a fall by more than this share is worth a warning.
 _NOTABLE_FALL = 5e-3
 
@@ -34,23 +38,40 @@ class BoostingPlan:
     settings: Settings
     structure: Structure
     sample: Sample
+    centered: Centered | None = None
 
     @classmethod
     def build(
-        cls, settings: Settings, grid: ResponseGrid, terms: tuple[TermBasis, ...], sample: Sample
+        cls,
+        settings: Settings,
+        grid: ResponseGrid,
+        terms: tuple[TermBasis, ...],
+        sample: Sample,
+        outer: Family | None = None,
+        centered: Centered | None = None,
     ) -> "BoostingPlan":
-        first = grid.first_at_or_above(sample.response)
-        if first.min() == first.max():
-            raise InputError("No grid point lies among the responses")
-        smoothing = []
-        for term in terms:
-            patterns = Patterns.collapse([term], sample.values, first, sample.weights)
-            basis = patterns.design.matrix(0)
-            smoothing.append(smoothing_for(term, grid.roughness, basis, patterns.weights))
-        plan = cls(settings, Structure(grid, terms, np.array(smoothing)), sample)
+        """The plan with each term smoothed to its degrees of freedom on these rows."""
+        smoothing = smoothings(terms, grid.roughness, sample.values, sample.weights)
+        plan = cls(settings, Structure(grid, terms, smoothing, outer), sample, centered)
         if settings.n_iter is None and plan.n_folds < 2:
             raise InputError('n_iter="auto" needs at least two groups to cross-validate')
         return plan
+
+    @classmethod
+    def like(cls, settings: Settings, structure: Structure, sample: Sample) -> "BoostingPlan":
+        """The plan of an earlier fit, for other responses or weights."""
+        terms, family = structure.terms, structure.family
+        centered = Centered.fit(terms, sample, family, settings) if settings.center else None
+        plan = cls(settings, structure, sample, centered)
+        if settings.loss != LIKELIHOOD:
+            structure.grid.refuse_undecided(plan.response)
+        return plan
+
+    @cached_property
+    def response(self) -> Response:
+        """The responses as the grid sees them."""
+        location = 0.0 if self.centered is None else self.centered.location
+        return residuals(self.sample.response, self.structure.outer, location)
 
     @property
     def n_folds(self) -> int:
@@ -64,14 +85,15 @@ class BoostingPlan:
     def fold_risk(self, fold: int) -> np.ndarray:
         """The fold's risk before each step taken without it, until that has stopped falling."""
         held_out = self._fold_of_rows() == fold
-        training = self._risk(~held_out, self.settings.loss)
-        descent = Descent(self.structure, self.settings.learning_rate, training)
+        plan = self._unseen(held_out)
+        training = plan._risk(~held_out, self.settings.loss)
+        descent = self._descent(training)
         # The absolute loss would reward overconfidence, however far it went.
         judge = "brier" if self.settings.loss == "absolute" else self.settings.loss
-        fit = self._risk(held_out, judge, descent.start)
+        fit = plan._risk(held_out, judge, training.start)
         risk = [fit.risk()]
         lowest = risk.copy()
-        while len(risk) <= self.settings.max_iter and _still_falling(lowest, _TOLERANCE):
+        while len(risk) <= self.settings.max_iter and still_falling(lowest):
             fit.add(*descent.step())
             risk.append(fit.risk())
             lowest.append(min(lowest[-1], risk[-1]))
@@ -88,7 +110,7 @@ class BoostingPlan:
             return self._boost(np.ones(len(self.sample), dtype=bool), self.settings.n_iter)
         risk = self._pooled(fold_risks)
         lowest = np.minimum.accumulate(risk).tolist()
-        if len(risk) > self.settings.max_iter and _still_falling(lowest, _NOTABLE_FALL):
+        if len(risk) > self.settings.max_iter and still_falling(lowest, _NOTABLE_FALL):
             warnings.warn(
                 f"The cross-validated risk was still falling at max_iter={len(risk) - 1}. "
                 "A larger max_iter or df may fit better.",
@@ -102,8 +124,22 @@ class BoostingPlan:
     def held_out(self, fold: int, n_iter: int) -> tuple[np.ndarray, Distribution]:
         """The fold's rows in `sample`, and their distributions from a fit to the other rows."""
         held_out = self._fold_of_rows() == fold
-        model = self._boost(~held_out, n_iter)
+        model = self._unseen(held_out)._boost(~held_out, n_iter)
         return np.flatnonzero(held_out), model.predict(self.sample.values[held_out])
+
+    def _unseen(self, held_out: np.ndarray) -> "BoostingPlan":
+        """The plan with a mean that knows nothing of the held-out rows.
+
+        A mean of all rows would leave residuals that cancel between the folds, so that every step
+        on the other rows would seem to do harm.
+        """
+        if self.centered is None:
+            return self
+        terms, family = self.structure.terms, self.structure.family
+        others = Centered.fit(terms, self.sample.take(~held_out), family, self.settings)
+        location = others.mean.at(Design.of(terms, self.sample.values))
+        location[~held_out] = others.location
+        return replace(self, centered=replace(others, location=location))
 
     def _units(self) -> np.ndarray:
         return np.arange(len(self.sample)) if self.sample.groups is None else self.sample.groups
@@ -113,15 +149,25 @@ class BoostingPlan:
         order = generator(self.settings.seed, Purpose.FOLDS).permutation(units.max() + 1)
         return order[units] % self.n_folds
 
-    def _first(self, rows: np.ndarray) -> np.ndarray:
-        return self.structure.grid.first_at_or_above(self.sample.response)[rows]
+    def _first(self, rows: np.ndarray, patterns: Patterns) -> np.ndarray:
+        """Each row's first grid point with Y <= v, after the mean that predictions use."""
+        mean = 0.0 if self.centered is None else self.centered.mean.at(patterns.design)
+        location = np.broadcast_to(mean, len(patterns))[patterns.of_row]
+        response = residuals(self.sample.response[rows], self.structure.outer, location)
+        return self.structure.grid.first_at_or_above(response)
 
     def _risk(self, rows: np.ndarray, loss: str, start: np.ndarray | None = None) -> Risk:
-        grid, values = self.structure.grid, self.sample.values[rows]
-        first, weights = self._first(rows), self.sample.weights[rows]
-        patterns = Patterns.collapse(self.structure.terms, values, first, weights)
-        start = unconditional(grid, patterns) if start is None else start
-        return GridRisk(patterns, grid.basis, loss_table(loss, grid.family.link), start)
+        grid, terms, sample = self.structure.grid, self.structure.terms, self.sample
+        patterns = Patterns.collapse(terms, sample.values[rows], sample.weights[rows])
+        if loss == LIKELIHOOD:
+            return LikelihoodRisk(patterns, grid, self.response[rows], start)
+        return GridRisk(patterns, grid, self.response[rows], loss, start)
+
+    def _descent(self, fit: Risk) -> Descent:
+        terms, smoothing = self.structure.terms, self.structure.smoothing
+        apart = self.settings.loss == LIKELIHOOD
+        learners = Learners(terms, smoothing, self.structure.grid.roughness, fit.patterns, apart)
+        return Descent(fit, learners, self.settings.learning_rate)
 
     def _pooled(self, fold_risks: Sequence[np.ndarray]) -> np.ndarray:
         """The weighted mean, as far as half of the folds went. One that ended stays level."""
@@ -133,26 +179,23 @@ class BoostingPlan:
 
     def _boost(self, rows: np.ndarray, n_iter: int) -> BoostedModel:
         fit, terms = self._risk(rows, self.settings.loss), self.structure.terms
-        descent = Descent(self.structure, self.settings.learning_rate, fit)
+        descent = self._descent(fit)
         for _ in range(n_iter):
             descent.step()
         to_theta = self.structure.grid.to_theta
         theta = np.einsum("ck,kt->ct", descent.coefficients, to_theta)
         columns = fit.patterns.design.columns
         parts = [term.completed(theta[columns(j)]) for j, term in enumerate(terms)]
+        below, above = (bool(np.isfinite(end).any()) for end in self.response.window)
         return BoostedModel(
             settings=replace(self.settings, n_iter=n_iter),
             structure=self.structure,
-            offset=descent.start @ to_theta,
+            offset=fit.start @ to_theta,
             coefficients=np.concatenate(parts),
             chosen=np.array(descent.chosen, dtype=np.int32),
             risk=np.array(descent.risk),
             held_out_risk=np.empty(0),
-            thin=thin_levels(terms, self.sample.values[rows], self._first(rows)),
+            thin=thin_levels(terms, self.sample.values[rows], self._first(rows, fit.patterns)),
+            mean=None if self.centered is None else self.centered.mean,
+            truncated=(below, above),
         )
-
-
-def _still_falling(lowest: list[float], tolerance: float) -> bool:
-    """`lowest` is the running minimum of a risk."""
-    earlier = 2 * len(lowest) // 3 - _PATIENCE
-    return earlier < 0 or lowest[-1] < lowest[earlier] * (1 - tolerance)

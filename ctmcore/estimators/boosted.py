@@ -15,17 +15,20 @@ from ctmcore.base.errors import InputError
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import RandomState, resolve_seed
 from ctmcore.base.threads import map_threads
-from ctmcore.boosting.grid import MAX_GRID, ResponseGrid, prefers_log
-from ctmcore.boosting.layout import default_terms, features_for, term_bases
-from ctmcore.boosting.losses import LOSSES, natural_rate
+from ctmcore.boosting.grid import MAX_GRID
+from ctmcore.boosting.layout import default_terms, features_for
+from ctmcore.boosting.losses import LOSSES
 from ctmcore.boosting.model import BoostedModel, Settings
 from ctmcore.boosting.plan import BoostingPlan
+from ctmcore.boosting.planning import Form, make_plan
 from ctmcore.boosting.terms import RESPONSE_BASES, Term
 from ctmcore.data.columns import as_numbers
 from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample, rows_as_given
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
+from ctmcore.distributions.scaling import plain_bounds
+from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO, NONE, Allowed, number, one_of, whole
 from ctmcore.estimators.base import DistributionEstimator, Traits
@@ -33,19 +36,22 @@ from ctmcore.estimators.base import DistributionEstimator, Traits
 MAX_ITERATIONS = 1_000_000
 MAX_FOLDS = 100
 UNDERSMOOTHING_STEPS = 4
+_CHOSEN = ("loss", "log", "center", "marginal")
 
 
 @stored("BoostedCTM")
 class BoostedCTM(DistributionEstimator):
-    """P(Y <= v | x) = F(Σ_j h_j(v | x)), by componentwise boosting over a grid of v.
+    """P(Y <= v | x) = F(Σ_j h_j(v | x)), by componentwise boosting.
 
     Parameters
     ----------
     terms : list of ctmcore.boosting terms, optional
         The default is one per column: a spline for numbers, a line for two values, else a factor.
     link : {"normal", "logistic", "min_extreme", "max_extreme"}
-    loss : {"binomial", "brier", "absolute"}
-        The loss of F(h) for the event Y <= v. The absolute loss is not a proper scoring rule.
+    loss : {"auto", "binomial", "brier", "absolute", "likelihood"}
+        The likelihood takes any censoring and truncation. The others are losses of F(h) for the
+        event Y <= v, averaged over a grid of v; the absolute one is not a proper scoring rule.
+        "auto" is the binomial loss if every row decides that event, and else the likelihood.
     n_iter : int or "auto"
         The number of steps; "auto" takes that of the least cross-validated risk.
     learning_rate : float or "auto"
@@ -61,7 +67,7 @@ class BoostedCTM(DistributionEstimator):
         The grid points, or their number. An ordinal response has one between each two levels.
     log : bool or "auto"
         Whether h is a function of log y; "auto" chooses that for a positive, skewed response,
-        unless h is linear.
+        unless h is linear, and for censored survival times.
     max_iter, cv : int
         The most steps that "auto" tries, and its number of folds.
     unseen : {"error", "missing"}
@@ -70,6 +76,14 @@ class BoostedCTM(DistributionEstimator):
         Seeds the folds.
     n_jobs : int, optional
         Threads for the folds; -1 is one per core. The result does not depend on it.
+    center : bool or "auto"
+        Whether to subtract a boosted mean m(x), and model the residuals. "auto" does so if the
+        mean explains at least half of the variance, and the response has no large spike.
+    marginal : bool or "auto"
+        Whether to work on the response's own normal scores, which keeps its spikes, heaps and
+        narrow modes. "auto" does so if it has any, unless h is linear or the grid is given.
+    bounds : (low, high), "auto" or None
+        Limits that the response cannot pass, as in `TransformationModel`.
 
     Attributes
     ----------
@@ -79,17 +93,21 @@ class BoostedCTM(DistributionEstimator):
     """
 
     traits = Traits(rigid=True)
+    added_arguments = arguments.WITHOUT_SCALE | {"center": False}
     _allowed: ClassVar[dict[str, Allowed]] = {
         **DistributionEstimator._allowed,
         "terms": arguments.instance("a list", list, tuple) | NONE,
         "link": arguments.LINK,
-        "loss": one_of(*LOSSES),
+        "loss": one_of(*LOSSES) | AUTO,
         "n_iter": whole(0, MAX_ITERATIONS) | AUTO,
         "learning_rate": number("above 0 and at most 100", lambda rate: 0 < rate <= 100) | AUTO,
         "response_basis": one_of(*RESPONSE_BASES),
         "df": number("above 0", lambda df: 0 < df < np.inf),
         "grid": whole(2, MAX_GRID) | arguments.LIST,
         "log": arguments.BOOLEAN | AUTO,
+        "center": arguments.BOOLEAN | AUTO,
+        "marginal": arguments.BOOLEAN | AUTO,
+        "bounds": arguments.BOUNDS,
         "max_iter": whole(1, MAX_ITERATIONS),
         "cv": whole(2, MAX_FOLDS),
         "random_state": arguments.SEED,
@@ -102,7 +120,7 @@ class BoostedCTM(DistributionEstimator):
         terms: Sequence[Term] | None = None,
         *,
         link: str = "normal",
-        loss: str = "binomial",
+        loss: str = "auto",
         n_iter: int | str = "auto",
         learning_rate: float | str = "auto",
         response_basis: str = "spline",
@@ -114,6 +132,9 @@ class BoostedCTM(DistributionEstimator):
         unseen: str = "error",
         random_state: RandomState = None,
         n_jobs: int | None = None,
+        center: bool | str = "auto",
+        marginal: bool | str = "auto",
+        bounds: Any = "auto",
     ) -> None:
         self.terms = terms
         self.link = link
@@ -129,9 +150,15 @@ class BoostedCTM(DistributionEstimator):
         self.unseen = unseen
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.center = center
+        self.marginal = marginal
+        self.bounds = bounds
 
     def importance(self) -> pd.DataFrame:
-        """By term: the fall in training risk that its steps made, its share, and their number."""
+        """By term: the fall in training risk that its steps made, its share, and their number.
+
+        The fall includes what the term gained in the mean of a centered model.
+        """
         check_is_fitted(self)
         return self.model_.importance()
 
@@ -143,17 +170,20 @@ class BoostedCTM(DistributionEstimator):
     def partial_transformation(self, term: str, X: Any, v: Any) -> np.ndarray:
         """h_j(v | x) of the term with this name: rows × len(v).
 
-        With the term "(baseline)", these add up to h as it was before being made monotone.
+        With the term "(baseline)", these add up to h as it was before being made monotone. In a
+        centered model each term is read at v − m(x), and so depends on all covariates.
         """
         values = self._encode(X)
-        numbers = self.model_.structure.grid.family.numbers(v)
+        numbers = self.model_.structure.family.numbers(v)
         return self.model_.partial_transformation(term, values, numbers)
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> BoostingPlan:
         """Check and prepare a fit, for a caller that runs the plan's blocks itself."""
         sample = self._sample(X, y, sample_weight, groups)
         with rows_as_given(sample.kept):
-            return self._plan(sample)
+            plan = self._plan(sample)
+        warn_of_spikes(sample.response, sample.weights, plan.structure.family.spikes)
+        return plan
 
     def assemble(self, plan: BoostingPlan, model: BoostedModel) -> Self:
         """A fitted copy, from a plan and the result of its `fit`."""
@@ -164,12 +194,15 @@ class BoostedCTM(DistributionEstimator):
         check_is_fitted(self)
         longer = copy(self)
         settings = replace(self.settings_, n_iter=UNDERSMOOTHING_STEPS * self.n_iter_)
+        if settings.mean_iter is not None:
+            settings = replace(settings, mean_iter=UNDERSMOOTHING_STEPS * settings.mean_iter)
         longer.model_ = replace(self.model_, settings=settings)
         return longer
 
     def without_covariates(self) -> Self:
         """With no steps, which leaves the starting distribution."""
-        return clone(self).set_params(n_iter=0, log=self.settings_.log)
+        log, marginal = self.settings_.log, self.settings_.marginal
+        return clone(self).set_params(n_iter=0, center=False, log=log, marginal=marginal)
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -188,7 +221,7 @@ class BoostedCTM(DistributionEstimator):
 
     @property
     def family_(self) -> Family:
-        return self.model_.structure.grid.family
+        return self.model_.structure.family
 
     @property
     def n_iter_(self) -> int:
@@ -196,8 +229,7 @@ class BoostedCTM(DistributionEstimator):
 
     @property
     def grid_(self) -> np.ndarray:
-        grid = self.model_.structure.grid
-        return grid.family.labeled(grid.points)
+        return self.family_.labeled(self.model_.points)
 
     def _learn_features(self, X: Any) -> Features:
         return features_for(self.terms or (), X)
@@ -210,28 +242,32 @@ class BoostedCTM(DistributionEstimator):
         return plan.fit(map_threads(plan.fold_risk, plan.folds, self.n_jobs))
 
     def _refit(self, sample: Sample, replicate: int) -> BoostedModel:
-        return BoostingPlan(self.model_.settings, self.model_.structure, sample).fit()
+        settings, structure = self.model_.settings, self.model_.structure
+        if structure.family.scale:
+            # The scale is an estimate too, and the grid and the smoothing follow from it.
+            return make_plan(self._form(sample), settings, sample, free=()).fit()
+        return BoostingPlan.like(settings, structure, sample).fit()
 
     def _plan(self, sample: Sample) -> BoostingPlan:
-        terms = self.terms or default_terms(sample)
-        link = Link.named(self.link)
-        curved = any((term.response_basis or self.response_basis) != "linear" for term in terms)
-        log = curved and prefers_log(sample.response) if self.log == "auto" else bool(self.log)
-        grid = ResponseGrid.learn(sample.response, link, log, self._grid(), curved)
-        automatic = self.learning_rate == "auto"
+        free = {name for name in _CHOSEN if AUTO.accepts(getattr(self, name))}
         settings = Settings(
-            link=link.label,
+            link=Link.named(self.link).label,
             loss=self.loss,
-            log=grid.family.log,
-            learning_rate=natural_rate(self.loss, link) if automatic else float(self.learning_rate),
+            log=bool(self.log),
+            learning_rate=0.0 if self.learning_rate == "auto" else float(self.learning_rate),
             n_iter=None if self.n_iter == "auto" else int(self.n_iter),
             max_iter=int(self.max_iter),
             cv=int(self.cv),
             seed=resolve_seed(self.random_state),
+            center=bool(self.center),
+            marginal=bool(self.marginal),
+            bounds=plain_bounds(self.bounds),
         )
-        size = len(grid.roughness) if curved else min(2, len(grid.roughness))
-        bases = term_bases(terms, sample, self.response_basis, float(self.df), size)
-        return BoostingPlan.build(settings, grid, bases, sample)
+        return make_plan(self._form(sample), settings, sample, free)
+
+    def _form(self, sample: Sample) -> Form:
+        terms = self.terms or default_terms(sample)
+        return Form(terms, self.response_basis, float(self.df), self._grid())
 
     def _grid(self) -> int | np.ndarray:
         if isinstance(self.grid, int | np.integer):

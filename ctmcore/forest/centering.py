@@ -46,7 +46,7 @@ class Centering:
         """Boost for so many `rounds`, or until the held-out error stops falling."""
 
         def target_of(rows: np.ndarray) -> np.ndarray:
-            return _tamed(_targets(sample.response[rows], log, scale))
+            return mean_targets(sample.response[rows], log, scale)
 
         return cls.of_target(sample, target_of, seed, rounds, _SHAPE)
 
@@ -118,7 +118,7 @@ def _held_out(models: tuple[BoostedMean, ...], codes: np.ndarray, folds: np.ndar
     return location
 
 
-def _targets(response: Response, log: bool, scale: ResponseScale | None) -> np.ndarray:
+def mean_targets(response: Response, log: bool, scale: ResponseScale | None) -> np.ndarray:
     """Each row's point on the working scale. For a spike, that is its median normal score."""
     points = working_points(response, log, scale)
     if scale is not None and scale.marginal:
@@ -126,7 +126,7 @@ def _targets(response: Response, log: bool, scale: ResponseScale | None) -> np.n
         points[rows] = special.ndtri(
             special.ndtr(scale.interval(response.upper[rows])).mean(axis=0)
         )
-    return points
+    return _tamed(points)
 
 
 def _tamed(target: np.ndarray) -> np.ndarray:

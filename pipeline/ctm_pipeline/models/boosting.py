@@ -20,7 +20,8 @@ class Boosting(Model):
     name = "Boosted transformation model"
     method = (
         "The whole distribution of {response} was estimated by a conditional transformation model: "
-        "a sum of smooth terms in the response and the covariates, fitted by boosting."
+        "a sum of smooth terms in the response and the covariates, fitted by boosting with the "
+        "{loss} loss."
     )
     citation = "Hothorn, Kneib and Bühlmann (2014), doi:10.1111/rssb.12017"
 

@@ -77,6 +77,10 @@ def test_head_circumference_centiles():
     assert covered.groupby(pd.qcut(test.age, 5), observed=True).mean().min() >= 0.84
     assert np.diff(distribution.interval(0.98)).max() < 12
     assert_monotone(distribution, 0, 100)
+    assert model.score(test, test["head"]) >= -1.866
+    ages = pd.DataFrame({"age": np.linspace(0.3, 2.8, 200) ** 3})
+    centiles = model.predict_distribution(ages).quantile([0.001, 0.02, 0.5, 0.98, 0.999])
+    assert (np.maximum.accumulate(centiles) - centiles).max() <= 0.05
 
 
 @pytest.mark.parametrize("basis", ["linear", "spline"])

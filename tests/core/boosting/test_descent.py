@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 from ctmcore.boosting import Factor, Graph, Linear, Product, Spline
 from ctmcore.boosting.bases import RIDGE
-from ctmcore.boosting.losses import LOSSES
+from ctmcore.boosting.losses import GRID_LOSSES
 from ctmcore.estimators.boosted import BoostedCTM
 
 LINKS = {
@@ -74,7 +74,7 @@ def dense_learners(plan, weights):
 
 
 @pytest.mark.parametrize("link", LINKS)
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", GRID_LOSSES)
 def test_steps_equal_the_dense_formulas(data, loss, link):
     X, y, weights = data
     rate, steps = 0.3, 4

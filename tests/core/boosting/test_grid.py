@@ -1,4 +1,4 @@
-"""Every kind of response: used where the grid decides Y <= v, and else refused."""
+"""Every kind of response of which the grid decides Y <= v."""
 
 import numpy as np
 import pandas as pd
@@ -79,16 +79,20 @@ def test_zeros_at_a_limit_are_a_point_mass():
     ],
     ids=["censored at any time", "overlapping", "truncated"],
 )
-def test_other_responses_are_sent_to_the_forest(response):
-    with pytest.raises(InputError, match="TransformationForest"):
-        predicted(response)
+def test_a_loss_on_the_grid_sends_other_responses_to_the_likelihood(response):
+    with pytest.raises(InputError, match='loss="likelihood"'):
+        predicted(response, loss="binomial")
 
 
 @pytest.mark.parametrize(
     ("y", "settings", "message"),
     [
         (np.ones(N), {}, "constant"),
-        (Response.rounded(Y.round(), 1), {"grid": [-0.5, 0.2, 1.5]}, "undecided"),
+        (
+            Response.rounded(Y.round(), 1),
+            {"grid": [-0.5, 0.2, 1.5], "loss": "binomial"},
+            "undecided",
+        ),
         (Y, {"grid": [100, 200]}, "No grid point"),
         (Y, {"grid": [1, np.nan]}, "grid must hold"),
         (np.exp(Y), {"grid": [0, 1, 2], "log": True}, "positive"),
