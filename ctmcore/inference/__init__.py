@@ -25,6 +25,7 @@ from ctmcore.inference.refits import (
     parametric_source,
 )
 from ctmcore.inference.tables import estimate
+from ctmcore.inference.worms import worms_by_range
 
 __all__ = [
     "DEFAULT_REPLICATES",
@@ -58,4 +59,5 @@ __all__ = [
     "psus_by_domain",
     "row_scores",
     "survey_bootstrap",
+    "worms_by_range",
 ]

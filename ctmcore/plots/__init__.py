@@ -4,7 +4,7 @@ Names of columns and levels appear as typed. Figures look best with `layout="con
 """
 
 from ctmcore.plots.cubes import centiles, dots, figure_size
-from ctmcore.plots.diagnostics import importance, pit_histogram, risk_path, worm
+from ctmcore.plots.diagnostics import importance, pit_histogram, risk_path, worm, worms
 from ctmcore.plots.distributions import cdfs, densities, survival
 from ctmcore.plots.maps import choropleth, map_size
 from ctmcore.plots.outlines import Outlines
@@ -25,4 +25,5 @@ __all__ = [
     "survival",
     "tree",
     "worm",
+    "worms",
 ]

@@ -1,5 +1,6 @@
 """What all the pictures share: axes, colors, and text that appears as typed."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_hex
 
+from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import level_name
 
 Labels = Mapping[Any, str] | None
@@ -90,3 +92,29 @@ def add_legend(
     legend.get_title().set_parse_math(False)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)
+
+
+def panel_columns(n_panels: int) -> int:
+    """How many of these panels stand side by side."""
+    if n_panels <= 3:
+        return n_panels
+    return 2 if n_panels == 4 else 3 if n_panels in (5, 6, 9) else 4
+
+
+def subdivide(ax: Axes, n_panels: int) -> list[Axes]:
+    """Panels with shared scales over the area of `ax`, which only keeps the legend."""
+    area = ax.get_subplotspec()
+    if area is None:
+        raise InputError("Facets need axes made by `subplots` or `add_subplot`.")
+    columns = panel_columns(n_panels)
+    # The legend gets a column of its own, since layout engines do not stack nested grids.
+    parts = area.subgridspec(1, 2, width_ratios=[1, 1e-3], wspace=0)
+    grid = parts[0].subgridspec(math.ceil(n_panels / columns), columns)
+    ax.set_subplotspec(parts[1])
+    ax.set_axis_off()
+    panels: list[Axes] = []
+    for number in range(n_panels):
+        first = panels[0] if panels else None
+        panel = ax.figure.add_subplot(grid[number], sharex=first, sharey=first)
+        panels.append(prepare(panel))
+    return panels

@@ -60,8 +60,8 @@ def centiles(
             "Select some levels, or draw the factor with plots.dots."
         )
     ax = _style.prepare(ax, figure_size(len(panels)))
-    axes = _subdivide(ax, len(panels)) if facets else [ax]
-    columns = _columns(len(panels))
+    axes = _style.subdivide(ax, len(panels)) if facets else [ax]
+    columns = _style.panel_columns(len(panels))
     levels = None if _is_number(rows[x]) else _levels(rows[x])
     handles: dict[int, Artist] = {}
     for number, (panel, (key, part)) in enumerate(zip(axes, panels, strict=True)):
@@ -135,7 +135,7 @@ def dots(
 
 def figure_size(n_panels: int = 1) -> tuple[float, float]:
     """Width and height, in inches, that suit `centiles` with this many panels."""
-    columns = _columns(n_panels)
+    columns = _style.panel_columns(n_panels)
     rows = math.ceil(n_panels / columns)
     return min(11.0, 4.6 + 2.2 * columns), 1.6 + 2.6 * rows
 
@@ -261,28 +261,3 @@ def _levels(column: pd.Series) -> list[Any]:
     """Numbers and categoricals in their own order, anything else as it appears."""
     has_order = _is_number(column) or isinstance(column.dtype, pd.CategoricalDtype)
     return (column.sort_values() if has_order else column).drop_duplicates().tolist()
-
-
-def _columns(n_panels: int) -> int:
-    if n_panels <= 3:
-        return n_panels
-    return 2 if n_panels == 4 else 3 if n_panels in (5, 6, 9) else 4
-
-
-def _subdivide(ax: Axes, n_panels: int) -> list[Axes]:
-    """Panels with shared scales over the area of `ax`, which only keeps the legend."""
-    area = ax.get_subplotspec()
-    if area is None:
-        raise InputError("Facets need axes made by `subplots` or `add_subplot`.")
-    columns = _columns(n_panels)
-    # The legend gets a column of its own, since layout engines do not stack nested grids.
-    parts = area.subgridspec(1, 2, width_ratios=[1, 1e-3], wspace=0)
-    grid = parts[0].subgridspec(math.ceil(n_panels / columns), columns)
-    ax.set_subplotspec(parts[1])
-    ax.set_axis_off()
-    panels: list[Axes] = []
-    for number in range(n_panels):
-        first = panels[0] if panels else None
-        panel = ax.figure.add_subplot(grid[number], sharex=first, sharey=first)
-        panels.append(_style.prepare(panel))
-    return panels

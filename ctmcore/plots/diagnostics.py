@@ -6,9 +6,12 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from ctmcore.base.errors import InputError
-from ctmcore.inference import Diagnostics, diagnose
+from ctmcore.inference import diagnose, worms_by_range
 from ctmcore.plots import _style
 from ctmcore.plots._style import BLUE, GRAY, RED, Labels
+from ctmcore.plots.cubes import figure_size
+
+_DIGITS = 5
 
 
 def pit_histogram(
@@ -23,7 +26,7 @@ def pit_histogram(
     `pit` holds the values, or is the table `Diagnostics.pit`. A U shape means that the
     distributions are too narrow, and a hump that they are too wide.
     """
-    table = pit if isinstance(pit, pd.DataFrame) else _diagnose(pit, weights, bins).pit
+    table = pit if isinstance(pit, pd.DataFrame) else diagnose(_scores(pit), weights, bins=bins).pit
     ax = _style.prepare(ax)
     width = table["upper"] - table["lower"]
     ax.bar(table["lower"], table["density"], width, align="edge", color="#7fb8d8", ec="white")
@@ -42,12 +45,46 @@ def worm(
     `pit` holds the values, or is the table `Diagnostics.worm`. A rising worm means that the
     distributions are too narrow, and a bent one that their skewness is wrong.
     """
-    table = pit if isinstance(pit, pd.DataFrame) else _diagnose(pit, weights).worm
+    table = pit if isinstance(pit, pd.DataFrame) else diagnose(_scores(pit), weights).worm
     ax = _style.prepare(ax)
     ax.fill_between(table["expected"], -table["limit"], table["limit"], color=GRAY, alpha=0.2, lw=0)
     ax.axhline(0, color="black", linestyle="--", linewidth=1)
     ax.plot(table["expected"], table["deviation"], "o-", color=BLUE, markersize=3, linewidth=1)
     _style.name_axes(ax, "Expected z-score", "Observed − expected z-score")
+    return ax
+
+
+def worms(
+    pit: ArrayLike | pd.DataFrame,
+    x: ArrayLike | None = None,
+    *,
+    ranges: int | ArrayLike = 8,
+    weights: ArrayLike | None = None,
+    name: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a `worm` for each range of the covariate `x`, in panels within the area of `ax`.
+
+    `pit` holds the values, or is a table from `worms_by_range`. `ranges` is how many ranges of
+    about equally many rows to draw, or the values at which to cut. `name` replaces that of `x`.
+    """
+    if isinstance(pit, pd.DataFrame):
+        table = pit
+    elif x is None:
+        raise InputError("`x` must hold each row's value of the covariate to cut into ranges.")
+    else:
+        table = worms_by_range(_scores(pit), x, ranges, weights)
+    name = name or getattr(x, "name", None)
+    parts = table.groupby(["low", "high", "rows"])
+    ax = _style.prepare(ax, figure_size(len(parts)))
+    panels, columns = _style.subdivide(ax, len(parts)), _style.panel_columns(len(parts))
+    for number, (panel, ((low, high, rows), part)) in enumerate(zip(panels, parts, strict=True)):
+        worm(part, ax=panel)
+        span = _span(low, high)
+        _style.add_title(panel, [f"{name}: {span}" if name else span, f"{rows:,} rows"])
+        is_lowest, is_leftmost = number + columns >= len(panels), number % columns == 0
+        panel.tick_params(labelbottom=is_lowest, labelleft=is_leftmost)
+        _style.name_axes(panel, "Expected z-score" * is_lowest, "Observed − expected" * is_leftmost)
     return ax
 
 
@@ -89,10 +126,18 @@ def risk_path(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _diagnose(pit: ArrayLike, weights: ArrayLike | None, bins: int = 20) -> Diagnostics:
+def _span(low: float, high: float) -> str:
+    ends = (
+        np.format_float_positional(end, _DIGITS, fractional=False, trim="-") for end in (low, high)
+    )
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _scores(pit: ArrayLike) -> pd.DataFrame:
+    """A table like that of `row_scores`, from the PIT alone."""
     values = np.asarray(pit, dtype=float)
     if np.isnan(values).all() or ((values < 0) | (values > 1)).any():
         raise InputError("`pit` must hold probabilities, as `Distribution.pit` returns them.")
     scores = pd.DataFrame({"pit_lower": values, "pit_upper": values, "censored": False})
     unknown = np.where(np.isnan(values), np.nan, 0.0)
-    return diagnose(scores.assign(log_score=unknown, crps=unknown), weights, bins=bins)
+    return scores.assign(log_score=unknown, crps=unknown)

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 from ctm_pipeline import load_analysis, parse_analysis, predict, prepare
+from ctm_pipeline.report.study import Study
+from ctm_pipeline.report.worms import worm_pictures
+from ctm_pipeline.results.export import tidy_tables
 from ctmcore import InputError
 from ctmcore.boosting import Factor, Linear, Product, Spline
 from tests.datasets import shared_path
@@ -74,6 +77,47 @@ def test_a_district_without_rows_gets_a_cell_a_band_and_predictions(folder, clie
     predict(folder / "run", folder / "new.csv", folder / "scored.csv", client, quantiles=[0.5])
     scored = pd.read_csv(folder / "scored.csv").filter(like="quantile")
     assert scored.iloc[0, 0] == pytest.approx(float(cell.value), abs=1e-4)
+
+
+def test_a_growth_chart_gets_worms_by_age_and_a_wide_table(folder, client):
+    rows = pd.read_csv(folder / "rows.csv")
+    rows.assign(y=rows.y + 20 * rows.age).to_csv(folder / "rows.csv", index=False)
+    over = {"district": ["1", "6"], "age": [0.2, 0.5, 3]}
+    cubes = {"chart": {"kind": "profile", "over": over, "quantiles": [0.004, 0.07, 0.5]}}
+    terms = [GRAPH, {"kind": "spline", "column": "age"}]
+    results = results_of(analysis(terms, folder, cubes=cubes), folder / "run", client)
+    assert results.record.model.settings["center"]
+
+    wide, values = tidy_tables(results)["chart.centiles"], results.cubes["chart"].value
+    assert list(wide)[:5] == ["district", "age", "P0.4", "P7", "P50"]
+    np.testing.assert_array_equal(wide.iloc[:, 2:5], values.values.reshape(6, 3))
+    assert list(wide.flagged_extrapolated) == [0, 0, 1] * 2
+    worms = results.tables["worms"]
+    assert list(worms.groupby("low").rows.first()) == [125] * 8
+    assert (worms.deviation.abs() < worms.limit).mean() > 0.85
+    assert len(list(worm_pictures(Study(results)))) == 1
+
+
+def test_censored_times_from_a_survey_get_diagnostics_and_bands(tmp_path, client):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.integers(2, size=600), "psu": np.arange(600) // 10})
+    time, end = rng.exponential(1 + 2 * rows.x), rng.uniform(0, 8, 600)
+    rows = rows.assign(time=np.minimum(time, end), event=1 * (time <= end), w=1 + rows.psu % 3)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    response = {"kind": "right_censored", "time": "time", "event": "event"}
+    data = {"path": "rows.csv", "response": response, "covariates": ["x"]}
+    sections = {
+        "data": data | {"weights": "w", "psu": "psu"},
+        "model": {"kind": "boosting", "random_state": 0},
+        "cubes": {"c": {"kind": "profile", "over": {"x": [0, 1]}, "quantiles": [0.5]}},
+        "bootstrap": {"kind": "survey", "replicates": 20},
+    }
+    results = results_of(parse_analysis(sections, str(tmp_path)), tmp_path / "run", client)
+    cube = results.cubes["c"].sel(quantile=0.5)
+    assert results.record.model.settings["loss"] == "likelihood"
+    assert (abs(cube.value - np.log(2) * np.array([1, 3])) < 3 * cube.value_se).all()
+    assert (cube.value_se < 0.2 * cube.value).all()
+    assert float(results.diagnostics.coverage.sel(level=0.9)) == pytest.approx(0.9, abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["head_circumference", "stunting_normal", "stunting_flexible"])

@@ -20,6 +20,7 @@ from ctm_pipeline.report.parts import (
     picture,
 )
 from ctm_pipeline.report.study import Study
+from ctm_pipeline.report.worms import worm_pictures
 from ctmcore import plots
 from ctmcore.inference import effective_rows
 
@@ -77,7 +78,8 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
         sections.append(Section("Warnings", [Bullets(warnings, "warnings")]))
     if limits := [*_tails(study, size), *_limits(study)]:
         sections.append(Section("Bear in mind", [Bullets(limits)]))
-    sections.append(Section("Calibration", [*_calibration(study, coverage, missed), *group_table]))
+    calibration = [*_calibration(study, coverage, missed), *group_table, *worm_pictures(study)]
+    sections.append(Section("Calibration", calibration))
     if "risk_path" in study.results.tables:
         path = study.results.tables["risk_path"]
         caption = "The risk falls with each step. It should level off for the held-out rows."

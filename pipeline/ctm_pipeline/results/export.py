@@ -11,6 +11,7 @@ from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.base.frames import as_table
 from ctm_pipeline.base.section import resolve_location
 from ctm_pipeline.base.variables import estimate_of
+from ctm_pipeline.results.centile_table import centile_table
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.store.delivery import Delivery, Source
 from ctm_pipeline.store.place import Place
@@ -116,7 +117,10 @@ def tidy_cube(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]
         # An axis gets its column's name back, unless a figure has that name.
         columns = {axis: cube[axis].attrs["column"] for axis in axes}
         names = {axis: column for axis, column in columns.items() if column not in table}
-        yield f"{name}.{statistic.table}", table.rename(columns=names)
+        table = table.rename(columns=names)
+        yield f"{name}.{statistic.table}", table
+        if figure == "value" and axes and cube.sizes["quantile"] > 1:
+            yield f"{name}.centiles", centile_table(table, len(axes), _ABOUT_A_CELL)
 
 
 def _about(results: Results) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from ctm_pipeline.cubes.axes import covariate
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.models.scores import score_rows
+from ctm_pipeline.stages.worms import worm_groups
 from ctm_pipeline.store.blocks import Block
 from ctmcore.base.errors import InputError
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
@@ -79,6 +80,7 @@ def diagnostics(inputs: Inputs, tasks: Tasks) -> Outputs:
     if failed := np.count_nonzero(fitted["status"].to_numpy() & Status.NOT_CONVERGED):
         cautions.append(f"The fits for {failed:,} of {len(rows):,} rows checked did not converge.")
     groups = {"diagnostics": group, **_by_group(found.coverage_by_group)}
+    groups |= worm_groups(scores, weights, by)
     return Outputs(groups=groups, warnings=cautions)
 
 

@@ -197,3 +197,19 @@ def test_the_risk_path_marks_where_boosting_stopped(model, ax):
     _, held_out, stop = ax.lines
     assert stop.get_xdata()[0] == np.argmin(held_out.get_ydata()) == model.n_iter_
     assert f"Stopped at {model.n_iter_}" in drawn_text(ax)
+
+
+def test_worms_show_the_one_range_whose_distributions_are_too_narrow(ax):
+    rng = np.random.default_rng(0)
+    age = pd.Series(np.r_[np.nan, rng.integers(1, 10, 3000)], name=NAME)
+    pit = norm.cdf(rng.normal(0, np.where(age <= 3, 1.4, 1)))
+    plots.worms(pit, age, ranges=[3, 6, 99], ax=ax)
+    panels = ax.figure.axes[1:]
+    assert [panel.get_title().split("\n")[0] for panel in panels] == [
+        f"{NAME}: {span}" for span in ("1 to 3", "4 to 6", "7 to 9")
+    ]
+    slopes = [np.polyfit(*panel.lines[-1].get_data(), 1)[0] for panel in panels]
+    np.testing.assert_allclose(slopes, [0.4, 0, 0], atol=0.1)
+    for wrong, message in [({"ranges": 0}, "ranges must"), ({"x": None}, "`x` must hold")]:
+        with pytest.raises(InputError, match=message):
+            plots.worms(pit, **{"x": age} | wrong, ax=ax)
