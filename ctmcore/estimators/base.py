@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ctmcore.base import persistence
 from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.data.features import Features
+from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given, sampling_weights
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
@@ -95,6 +96,14 @@ class DistributionEstimator(RegressorMixin, BaseEstimator):
         """The sampling weights of the `n_rows` rows given to `fit`, if the model keeps them."""
         check_is_fitted(self)
         return None
+
+    def holds_out(self, response: Response, is_used: np.ndarray) -> bool:
+        """Whether these are its training rows, and it can predict each as if it had not seen it."""
+        return False
+
+    def held_out_distribution(self, rows: np.ndarray) -> Distribution:
+        """Those predictions, for the rows at these positions among all that were given to `fit`."""
+        raise NotImplementedError
 
     def training_distribution(self, X: Any) -> Distribution:
         """The distributions by which the training rows `X` are scored against another model's."""

@@ -16,6 +16,7 @@ from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.limits import MAX_TREES
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, RandomState, derived_seed
+from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
@@ -218,6 +219,17 @@ class TransformationForest(DistributionEstimator):
         weights = np.zeros(n_rows)
         weights[sample.kept] = sample.weights
         return weights
+
+    def holds_out(self, response: Response, is_used: np.ndarray) -> bool:
+        plan = self._plan()
+        is_same = np.array_equal(plan.sample.kept, is_used) and np.array_equal(
+            plan.response.known_ends, response.known_ends[is_used]
+        )
+        return is_same and self.subsample != 1
+
+    def held_out_distribution(self, rows: np.ndarray) -> Distribution:
+        positions = self._plan().sample.kept.cumsum()[rows] - 1
+        return self.model_.out_of_bag(positions, n_jobs=self.n_jobs)
 
     def training_distribution(self, X: Any) -> Distribution:
         """Out of bag, because in sample the size of the leaves would decide the score."""

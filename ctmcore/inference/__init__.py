@@ -8,6 +8,7 @@ from ctmcore.data.sample import effective_rows
 from ctmcore.data.strata import SurveyDesign
 from ctmcore.distributions.direct import DirectEstimates
 from ctmcore.figures.scales import Scale
+from ctmcore.inference.assisted import Assisted
 from ctmcore.inference.bands import Bands, BandStatus, Figure, Replicate, make_bands
 from ctmcore.inference.bootstrap import parametric_bootstrap, survey_bootstrap
 from ctmcore.inference.diagnostics import Diagnostics, diagnose, row_scores
@@ -24,12 +25,14 @@ from ctmcore.inference.refits import (
     parametric_replicate,
     parametric_source,
 )
+from ctmcore.inference.small_area import SmallArea
 from ctmcore.inference.tables import estimate
 from ctmcore.inference.worms import worms_by_range
 
 __all__ = [
     "DEFAULT_REPLICATES",
     "MAX_REPLICATES",
+    "Assisted",
     "BandStatus",
     "Bands",
     "Comparison",
@@ -41,6 +44,7 @@ __all__ = [
     "Replicate",
     "ReplicateWeights",
     "Scale",
+    "SmallArea",
     "SurveyDesign",
     "Training",
     "check_replicates",

@@ -1,7 +1,7 @@
 """Ways to estimate the cells of a table from a survey. `ESTIMATORS` lists them by name."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self, cast
 
@@ -23,6 +23,8 @@ from ctmcore.figures.sampled_cells import SampledCells
 from ctmcore.figures.statistics import Statistic
 from ctmcore.inference.bands import Bands
 from ctmcore.inference.intervals import Precision, bands_of, limits_of
+from ctmcore.inference.targets import Projection, Standardization
+from ctmcore.inference.working_model import Labor
 
 ESTIMATORS: dict[str, type["CellEstimator"]] = {}
 
@@ -34,6 +36,10 @@ class Survey:
     `members` (cells × rows) marks only rows of positive weight. `model` is fitted to these rows.
     If the rows were pooled, `counts` says how many each stands for, and `unevenness` turns its
     squared weight into the sum of theirs.
+
+    `keys` holds each row's value for every axis of the table. With a `projection` or a
+    `standardization`, the cells describe other units than their own rows. `benchmark` asks that the
+    cells add up to the direct estimate. `labor` does the refits and the predictions.
     """
 
     X: pd.DataFrame
@@ -44,6 +50,11 @@ class Survey:
     seed: int = 0
     counts: np.ndarray | float = 1
     unevenness: np.ndarray | float = 1
+    keys: pd.DataFrame = field(default_factory=pd.DataFrame)
+    projection: Projection | None = None
+    standardization: Standardization | None = None
+    benchmark: bool = False
+    labor: Labor = field(default_factory=Labor)
 
     def whole(self) -> Self:
         """The same survey, with the entire population as its one cell."""
@@ -63,12 +74,29 @@ class Survey:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Table:
+    """An estimator's figures, arrays that say more `about` each cell, and what to tell the user."""
+
+    bands: Mapping[Key, Bands]
+    about: Mapping[str, np.ndarray] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
+
+    def __or__(self, other: "Table") -> "Table":
+        cautions = self.cautions + other.cautions
+        return Table({**self.bands, **other.bands}, {**self.about, **other.about}, cautions)
+
+
 class CellEstimator:
     """Defining a subclass with a `name` adds it to `ESTIMATORS`, for Python and for cubes."""
 
     name: ClassVar[str]
     meaning: ClassVar[str]
     needs_model: ClassVar[bool] = True
+    options: ClassVar[tuple[str, ...]] = ()
+    """Those of "population", "standardize" and "benchmark" that it can take."""
+    variance: ClassVar[str | None] = None
+    """The name of its own way to find intervals, if they do not follow from the design alone."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -83,6 +111,20 @@ class CellEstimator:
 
     def check(self, response: Response) -> None:
         """Raise an `InputError` if this kind of response cannot be used."""
+
+    def check_options(self, **is_given: bool) -> None:
+        for option in (option for option, given in is_given.items() if given):
+            if option not in self.options:
+                able = [repr(name) for name, each in ESTIMATORS.items() if option in each.options]
+                raise InputError(f"{option} needs the estimator {' or '.join(able)}")
+        if is_given.get("population") and is_given.get("standardize"):
+            raise InputError("Figures are standardized over the sample, so they take no population")
+
+    def tabulate(
+        self, survey: Survey, request: Request, level: float, along: int | str | None = None
+    ) -> Table:
+        """The result of `estimate`, with anything else that this estimator has to say."""
+        return Table(self.estimate(survey, request, level, along))
 
     def estimate(
         self, survey: Survey, request: Request, level: float, along: int | str | None = None
@@ -108,8 +150,14 @@ class DesignBased(CellEstimator):
     ) -> dict[Key, Bands]:
         if request.needs_whole:
             request = request.relative_to(self.cells(survey.whole()))
-        table = _Table(survey, request, self.cells(survey), level, along)
-        return {key: bands for each in request.statistics for key, bands in table.bands(each)}
+        return design_bands(survey, request, self.cells(survey), level, along)
+
+
+def design_bands(
+    survey: Survey, request: Request, cells: SampledCells, level: float, along: int | str | None
+) -> dict[Key, Bands]:
+    table = _Table(survey, request, cells, level, along)
+    return {key: bands for each in request.statistics for key, bands in table.bands(each)}
 
 
 class Direct(DesignBased):
@@ -163,11 +211,9 @@ class _Table:
         for group, parts in columns.items():
             shape = self.request.shape_of(group) + (len(parts),) * bool(statistic.dim)
             arrays: dict[str, Any] = {
-                field.name: np.stack([getattr(part, field.name) for part in parts], -1).reshape(
-                    shape
-                )
-                for field in fields(Bands)
-                if isinstance(getattr(parts[0], field.name), np.ndarray)
+                name: np.stack([getattr(part, name) for part in parts], -1).reshape(shape)
+                for name in (each.name for each in fields(Bands))
+                if isinstance(getattr(parts[0], name), np.ndarray)
             }
             yield (group, statistic.variable), replace(parts[0], **arrays)
 

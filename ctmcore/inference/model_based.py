@@ -1,0 +1,81 @@
+"""What the estimators that lean on a model share: its fits, and its sums over a census."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ctmcore.base.errors import InputError
+from ctmcore.data.features import Column
+from ctmcore.data.response import Response
+from ctmcore.data.rows import Training
+from ctmcore.figures.covariates import Covariates
+from ctmcore.figures.request import Key, Request
+from ctmcore.figures.response_bins import ResponseBins
+from ctmcore.inference.bands import Bands
+from ctmcore.inference.cell_estimators import CellEstimator, Direct, Survey, Table
+from ctmcore.inference.folds import Folds
+from ctmcore.inference.refits import family_of
+from ctmcore.inference.working_model import Sums, WorkingModel
+
+
+class ModelBased(CellEstimator):
+    """An estimator that compares each sampled row with a fit that did not see it."""
+
+    def check(self, response: Response) -> None:
+        try:
+            Direct().check(response)
+        except InputError as error:
+            raise InputError(
+                f"The {self.name} estimator builds on the direct one. {error}"
+            ) from None
+
+    def estimate(
+        self, survey: Survey, request: Request, level: float, along: int | str | None = None
+    ) -> dict[Key, Bands]:
+        return dict(self.tabulate(survey, request, level, along).bands)
+
+    def tabulate(
+        self, survey: Survey, request: Request, level: float, along: int | str | None = None
+    ) -> Table:
+        raise NotImplementedError
+
+    def held(self, keys: pd.DataFrame) -> tuple[str, ...]:
+        """The columns that the model is not to use, given the sample's keys."""
+        return ()
+
+    def covariates(
+        self, columns: Sequence[Column], X: pd.DataFrame, weights: np.ndarray, keys: pd.DataFrame
+    ) -> Covariates:
+        held = [each.name for each in columns if each.name in self.held(keys)]
+        return Covariates.of(columns, X, weights, held)
+
+    def working_model(
+        self, survey: Survey, request: Request, moves_rows: bool = False
+    ) -> WorkingModel:
+        """A forest holds out a row only as it is, so an estimator that `moves_rows` needs folds."""
+        model, response, design = survey.model, survey.response, survey.design
+        family_of(model, Training(survey.X, response))
+        covariates = self.covariates(model.features_.columns, survey.X, design.weights, survey.keys)
+        is_self_sufficient = not moves_rows and model.holds_out(response, design.weights > 0)
+        folds = Folds.deal(covariates, design, survey.seed, is_self_sufficient)
+        fits = survey.labor.fits(model, survey.X, response, folds)
+        return WorkingModel(folds, fits, _bins(survey, request), survey.labor)
+
+
+def _bins(survey: Survey, request: Request) -> ResponseBins:
+    """They end at every threshold and fixed poverty line, so that those need no interpolation."""
+    lines = [each.options.line for each in request.statistics if each.options.line is not None]
+    points = [at for each in request.statistics if each.dim == "threshold" for at in each.points]
+    cuts = [*lines, *survey.family.numbers(points)]
+    return ResponseBins.of(survey.family, survey.response, survey.design.weights, cuts)
+
+
+def census_remarks(survey: Survey, request: Request, sums: Sums | None) -> Table:
+    """What is known of each cell's part of the census, and what a reader should be told of it."""
+    if (target := survey.projection) is None or sums is None:
+        return Table({})
+    cautions = target.cautions(survey.keys[survey.design.weights > 0])
+    if failed := sums.failed.sum() / target.groups.sizes.sum():
+        cautions += (f"The model's fit failed for {100 * failed:.3g}% of the population.",)
+    return Table({}, target.about(request.shape), cautions)

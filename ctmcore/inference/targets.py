@@ -1,0 +1,120 @@
+"""Whom the cells describe, where that is not the sample's own rows in each cell."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ctmcore.base.errors import InputError
+from ctmcore.figures.census import Census, Groups, join_groups
+from ctmcore.figures.populations import cross
+
+MAX_STANDARDIZED_LEVELS = 100
+MAX_MOVED_ROWS = 4_000_000
+"""Sampled rows times the levels that they are moved to."""
+_GROUPS_NAMED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A census in the cells of a table. `members` (cells × groups) marks each cell's groups."""
+
+    census: Census
+    members: sparse.csr_array
+
+    @classmethod
+    def of(cls, census: Census, members: sparse.csr_array, keys: pd.DataFrame) -> Self:
+        """`keys` are the sample's, which must have something in common with those of the census."""
+        made = cls(census, members)
+        if not made.groups_of(keys).max() >= 0:
+            raise InputError(
+                f"No sampled row lies in a part of the population. The sample has {_named(keys)}, "
+                f"and the population {_named(census.groups.keys)}. Are they coded alike?"
+            )
+        return made
+
+    @property
+    def groups(self) -> Groups:
+        return self.census.groups
+
+    def groups_of(self, keys: pd.DataFrame) -> np.ndarray:
+        """The group of each sampled row, or -1 if the census has none for it."""
+        count = len(self.groups.keys)
+        found = join_groups(self.groups.keys, keys)[1][count:]
+        return np.where(found < count, found, -1)
+
+    def covers(self, keys: pd.DataFrame) -> np.ndarray:
+        """Which sampled rows belong to this population. A row with a missing key is taken to."""
+        return (self.groups_of(keys) >= 0) | keys.isna().any(axis=1).to_numpy()
+
+    def about(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """Each cell's units, and the share of them with covariates that the survey lacks."""
+        sizes = self.members @ self.groups.sizes
+        lacking = self.members @ self.groups.lacking / np.where(sizes > 0, sizes, np.nan)
+        return {"population_units": sizes.reshape(shape), "beyond_survey": lacking.reshape(shape)}
+
+    def cautions(self, keys: pd.DataFrame) -> tuple[str, ...]:
+        cautions, total = list(self.census.cautions()), self.groups.sizes.sum()
+        if (is_outside := ~self.covers(keys)).any():
+            cautions.append(
+                f"{is_outside.sum():,} sampled rows lie where the population has no units, such as "
+                f"{_named(keys[is_outside])}. They inform the model, but count in no cell."
+            )
+        if left_out := self.groups.sizes[self.members.sum(axis=0) == 0].sum():
+            cautions.append(
+                f"{100 * left_out / total:.3g}% of the population lies in no cell; a value is "
+                "missing or off its axis."
+            )
+        return tuple(cautions)
+
+
+@dataclass(frozen=True, eq=False)
+class Standardization:
+    """Everyone is moved to each of the `levels` of a `column`, which is the table's `axis`.
+
+    `positions` holds each sampled row's own level, or -1. `targets` (cells × rows) marks the rows
+    that each cell stands for: those in its place on the other axes, whatever their own level.
+    """
+
+    column: str
+    axis: int
+    levels: tuple[Any, ...]
+    positions: np.ndarray
+    targets: sparse.csr_array
+
+    @classmethod
+    def of(
+        cls,
+        column: str,
+        axis: int,
+        levels: list[Any],
+        positions: list[np.ndarray],
+        shape: tuple[int, ...],
+        is_used: np.ndarray,
+    ) -> Self:
+        """`positions` and `shape` are those of all axes, as `cross` takes them."""
+        if not 2 <= len(levels) <= MAX_STANDARDIZED_LEVELS:
+            raise InputError(
+                f"Standardizing needs a covariate with 2 to {MAX_STANDARDIZED_LEVELS} levels, but "
+                f"{column!r} has {len(levels):,}"
+            )
+        if (moved := np.count_nonzero(is_used) * len(levels)) > MAX_MOVED_ROWS:
+            raise InputError(
+                f"Standardizing over {column!r} needs {moved:,} predictions, one for each row and "
+                f"level, and the limit is {MAX_MOVED_ROWS:,}. Take fewer levels."
+            )
+        others = shape[:axis] + shape[axis + 1 :]
+        has_margins = shape[axis] > len(levels)
+        rows = cross(positions[:axis] + positions[axis + 1 :], others, is_used, has_margins)
+        cells = np.broadcast_to(
+            np.expand_dims(np.arange(prod(others)).reshape(others), axis), shape
+        )
+        return cls(column, axis, tuple(levels), positions[axis], rows[cells.ravel()])
+
+
+def _named(keys: pd.DataFrame) -> str:
+    rows = keys.drop_duplicates().head(_GROUPS_NAMED).to_dict("records")
+    return " or ".join(", ".join(f"{name} = {at!r}" for name, at in row.items()) for row in rows)
