@@ -26,8 +26,8 @@ class Purpose(IntEnum):
     PARTITION = 20
     EFFECTS = 31
     HETEROGENEITY = 32
-    HELD_OUT = 31
-    AREAS = 32
+    HELD_OUT = 41
+    AREAS = 42
 
 
 def generator(seed: int, purpose: Purpose, *index: int) -> np.random.Generator:
