@@ -35,7 +35,8 @@ class Covariates:
             ranked = totals if column.levels else is_median
             typical.append(ranked.idxmax() if len(totals) else np.nan)
             missing.append(np.isnan(values).any())
-        return cls(tuple(columns), np.array(typical), np.array(missing, bool), tuple(held))
+        fixed = tuple(column.name for column in columns if column.name in held)
+        return cls(tuple(columns), np.array(typical), np.array(missing, bool), fixed)
 
     def encode(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Rows × covariates as a model takes them, and which of these the survey lacks."""

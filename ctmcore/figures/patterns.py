@@ -49,13 +49,20 @@ class Patterns:
         _, starts, counts = np.unique(self.cell, return_index=True, return_counts=True)
         for start, count in zip(starts[counts > most], counts[counts > most], strict=True):
             cell = slice(start, start + count)
-            cumulative = np.cumsum(totals[cell])
-            step = cumulative[-1] / most
-            drawn = np.searchsorted(cumulative, (np.arange(most) + 0.5) * step)
-            scale[cell] = np.bincount(drawn, minlength=count) * step / totals[cell]
+            scale[cell] = systematic(totals[cell], most) / totals[cell]
         kept = np.flatnonzero(scale)
         pool = sparse.csr_array(sparse.diags_array(scale[kept]) @ self.pool[kept])
         return Patterns(self.first[kept], self.cell[kept], pool)
+
+
+def systematic(weights: np.ndarray, most: int) -> np.ndarray:
+    """New weights, of which at most `most` are positive, drawn evenly in proportion to the old."""
+    if len(weights) <= most:
+        return weights
+    cumulative = np.cumsum(weights)
+    step = cumulative[-1] / most
+    drawn = np.searchsorted(cumulative, (np.arange(most) + 0.5) * step)
+    return np.bincount(drawn, minlength=len(weights)) * step
 
 
 def typical_value(data: pd.Series, weights: np.ndarray) -> str | float:

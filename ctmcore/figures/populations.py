@@ -50,11 +50,12 @@ class Averages:
     has all of those rows, moved to one combination of the values that `moves` lists by column.
     `pool` (base rows × rows of the data) turns the data's weights into `base_weights`. `starts`
     holds each cell's first query, and then the number of queries. `everyone` is the entire
-    population as one cell, where a figure needs it.
+    population as one cell, where a figure needs it. A census has no `pool`, since no replicate
+    changes its counts.
     """
 
     base: pd.DataFrame
-    pool: sparse.csr_array
+    pool: sparse.csr_array | None
     base_weights: np.ndarray
     starts: np.ndarray
     moves: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -83,7 +84,9 @@ class Averages:
         return runs
 
     def blocks(self, weights: np.ndarray | None) -> Iterator[tuple[Any, sparse.csr_array]]:
-        base_weights = self.base_weights if weights is None else self.pool @ weights
+        base_weights = self.base_weights
+        if weights is not None and self.pool is not None:
+            base_weights = self.pool @ weights
         return (self.block(cells, base_weights) for cells in self.runs)
 
     def whole(self, weights: np.ndarray | None) -> tuple[Any, sparse.csr_array]:

@@ -25,10 +25,12 @@ _MOST_SUMMARIES = 60
 def area_column(keys: pd.DataFrame) -> str | None:
     """The column that names the areas: the one with the most values in the sample.
 
-    Ordered categories, such as ranges of age, are the areas only if there is no other column.
+    A few ordered categories, such as ranges of age, are areas only if there is no other column.
     """
-    unordered = [name for name in keys if not getattr(keys[name].dtype, "ordered", False)]
-    return None if keys.columns.empty else keys[unordered or list(keys)].nunique().idxmax()
+    counts = keys.nunique()
+    is_scale = [getattr(keys[name].dtype, "ordered", False) for name in keys]
+    others = counts[~np.array(is_scale, bool) | (counts > _MOST_FIXED_LEVELS)]
+    return None if counts.empty else (counts if others.empty else others).idxmax()
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,6 +112,10 @@ class CellEstimator:
     def check(self, response: Response) -> None:
         """Raise an `InputError` if this kind of response cannot be used."""
 
+    def held(self, keys: pd.DataFrame) -> tuple[str, ...]:
+        """The columns that a model is not to use, given each sampled row's value on each axis."""
+        return ()
+
     def check_options(self, **is_given: bool) -> None:
         for option in (option for option, given in is_given.items() if given):
             if option not in self.options:

@@ -13,7 +13,7 @@ from ctmcore.data.response import Response
 from ctmcore.figures.covariates import Covariates
 from ctmcore.inference.refits import FIT_FAILURES
 
-_FOLDS = 5
+FOLDS = 5
 
 
 def clusters_of(design: Design) -> np.ndarray:
@@ -46,7 +46,7 @@ class Folds:
             return cls(covariates, weights, fold, 1)
         if len(present) < 2:
             raise InputError("All rows lie in one PSU, so none can be held out to check the model")
-        count = min(_FOLDS, len(present))
+        count = min(FOLDS, len(present))
         dealt = generator(seed, Purpose.HELD_OUT).permutation(len(present)) % count
         fold[weights > 0] = dealt[clusters]
         return cls(covariates, weights, fold, count)

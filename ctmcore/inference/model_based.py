@@ -40,15 +40,10 @@ class ModelBased(CellEstimator):
     ) -> Table:
         raise NotImplementedError
 
-    def held(self, keys: pd.DataFrame) -> tuple[str, ...]:
-        """The columns that the model is not to use, given the sample's keys."""
-        return ()
-
     def covariates(
         self, columns: Sequence[Column], X: pd.DataFrame, weights: np.ndarray, keys: pd.DataFrame
     ) -> Covariates:
-        held = [each.name for each in columns if each.name in self.held(keys)]
-        return Covariates.of(columns, X, weights, held)
+        return Covariates.of(columns, X, weights, self.held(keys))
 
     def working_model(
         self, survey: Survey, request: Request, moves_rows: bool = False

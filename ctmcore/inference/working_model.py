@@ -37,8 +37,8 @@ class Labor:
         """`function(item, shared)` for each item, in order."""
         return (function(item, shared) for item in items)
 
-    def kept(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-        """The result of `make()`, which may have been stored by an earlier attempt."""
+    def kept(self, folds: Folds, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """The sums over a census that `make()` gives, unless an earlier attempt stored them."""
         return make()
 
 
@@ -105,7 +105,7 @@ class WorkingModel:
                 sums[present] += part
             return sums
 
-        sums = self.labor.kept("sums", total)
+        sums = self.labor.kept(self.folds, total)
         return Sums(sums[:, :bins], sums[:, bins:-1], sums[:, -1])
 
 

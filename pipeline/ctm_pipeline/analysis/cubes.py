@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from ctm_pipeline.base.section import Location, Section
+from ctm_pipeline.tables.reading import Reading
 from ctmcore.base.limits import MAX_CELLS
 from ctmcore.figures.statistics import Options, figure_named
 
@@ -133,6 +134,25 @@ class MapSpec(Section):
     layer: str | None = None
 
 
+class PopulationSpec(Reading):
+    """A census. With `count`, each row stands for as many units as that column says."""
+
+    path: Location
+    count: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_bare_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
+_DECOMPOSE = "decompose"
+ContrastEntry = Annotated[
+    Annotated[bool, Tag("switch")] | Annotated[tuple[Value, Value], Tag("pair")],
+    Discriminator(lambda given: "switch" if isinstance(given, bool) else "pair"),
+]
+
+
 class CubeSpec(Section):
     """Figures of the response's distribution over a grid of covariates."""
 
@@ -149,14 +169,38 @@ class CubeSpec(Section):
     at: dict[str, Value] = Field(default_factory=dict)
     rows: int | None = Field(default=None, ge=1)
     min_rows: float = Field(default=30, ge=0)
-    contrasts: dict[CubeName, dict[str, tuple[Value, Value]]] = Field(default_factory=dict)
+    contrasts: dict[CubeName, dict[str, ContrastEntry]] = Field(default_factory=dict)
     store_weights: bool = False
     map: MapSpec | None = None
+    population: PopulationSpec | None = None
+    benchmark: bool = False
 
     @property
     def is_modeled(self) -> bool:
         """Whether the figures are the model's alone, so that bands need refits."""
         return self.estimator == "model"
+
+    @property
+    def is_standardized(self) -> bool:
+        """Whether everyone is moved along the first axis. Any other axes divide the rows."""
+        return self.kind == "partial" and not self.is_modeled
+
+    @property
+    def has_domains(self) -> bool:
+        """Whether each cell has rows of its own, and so a direct estimate."""
+        return self.kind == "domain" or self.is_standardized
+
+    @property
+    def is_decomposed(self) -> bool:
+        return any(map(self.decomposes, self.contrasts))
+
+    def decomposes(self, contrast: str) -> bool:
+        return self.contrasts[contrast].get(_DECOMPOSE) is True
+
+    def sides(self, contrast: str) -> dict[str, Any]:
+        """The contrast without its `decompose`: one column, and two of its values."""
+        entries = self.contrasts[contrast].items()
+        return {k: v for k, v in entries if not (k == _DECOMPOSE and isinstance(v, bool))}
 
     @property
     def options(self) -> Options:
@@ -174,22 +218,42 @@ class CubeSpec(Section):
         return self
 
     @model_validator(mode="after")
+    def _keys_suit_the_estimator(self) -> Self:
+        if self.is_modeled and not self.benchmark:
+            return self
+        from ctmcore.inference.cell_estimators import CellEstimator  # Slow to import.
+
+        estimator = CellEstimator() if self.is_modeled else CellEstimator.named(self.estimator)
+        estimator.check_options(benchmark=self.benchmark, population=self.population is not None)
+        if self.kind != "domain" and not (
+            self.kind == "partial" and "standardize" in estimator.options
+        ):
+            raise ValueError(f'estimator = {self.estimator!r} needs kind = "domain"')
+        return self
+
+    @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        if self.kind != "domain" and (self.margins or not self.is_modeled):
-            key = "margins" if self.margins else f"estimator = {self.estimator!r}"
-            raise ValueError(f'{key} needs kind = "domain"')
+        if self.margins and not self.has_domains:
+            raise ValueError('margins needs kind = "domain"')
+        if self.population and self.kind != "domain":
+            raise ValueError('population needs kind = "domain"')
+        if self.population and self.store_weights:
+            raise ValueError("a cube with a `population` takes no `store_weights`")
         if not self.is_modeled and (self.rows is not None or self.store_weights):
             raise ValueError('`rows` and `store_weights` apply only with estimator = "model"')
         if self.map and not self.over:
             raise ValueError("a `map` needs an axis in `over` whose levels are its areas")
         if self.at and self.kind == "domain":
             raise ValueError("a domain cube describes rows as they are, so it takes no `at`")
+        if self.is_standardized and (self.at or not self.over):
+            raise ValueError("a standardized cube needs a covariate first in `over`, and no `at`")
         if self.rows is not None and self.kind == "profile":
             raise ValueError("a profile cube averages no rows, so it takes no `rows`")
-        for column, axis in self.over.items():
+        for number, (column, axis) in enumerate(self.over.items()):
             if column in self.at:
                 raise ValueError(f"{column!r} is in both `over` and `at`; keep one")
-            if isinstance(axis, Breaks) and self.kind != "domain":
+            is_divided = self.kind == "domain" or (self.is_standardized and number > 0)
+            if isinstance(axis, Breaks) and not is_divided:
                 raise ValueError(
                     f'breaks for {column!r} need kind = "domain"; a {self.kind} cube takes a '
                     "list of values or { start, stop, step }"
@@ -198,8 +262,12 @@ class CubeSpec(Section):
 
     @model_validator(mode="after")
     def _contrasts_name_one_axis(self) -> Self:
-        for name, contrast in self.contrasts.items():
-            if len(contrast) != 1 or not contrast.keys() <= self.over.keys():
+        for name in self.contrasts:
+            sides = self.sides(name)
+            pairs = [column for column, values in sides.items() if isinstance(values, tuple)]
+            if self.decomposes(name) and self.kind != "domain":
+                raise ValueError(f'decompose in the contrast {name!r} needs kind = "domain"')
+            if not len(sides) == len(pairs) == 1 or pairs[0] not in self.over:
                 raise ValueError(
                     f"the contrast {name!r} must name one axis of `over` and two of its "
                     'values, as in { sex = ["male", "female"] }'

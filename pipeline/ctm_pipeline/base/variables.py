@@ -17,6 +17,11 @@ MEANINGS = {
     "degrees_of_freedom": "Degrees of freedom that the design gives the cell",
     "design_effect": "Variance of the cell's mean, over that under simple random sampling",
     "differs": "A figure of the cell differs from its direct estimate by more than chance",
+    "population_units": "Units of the population in the cell",
+    "beyond_survey": "Share of the cell's units with covariates that the survey lacks",
+    "direct_weight": "Weight of the cell's own residuals beyond its area's effect, from 0 to 1",
+    "beyond_overlap": "Share of the rows that could hardly have the level they are moved to",
+    "poor_overlap": "That share is above 1%, so the figures rest in part on the model alone",
     "thin": "The effective sample size is below min_rows",
     "reason": "Why the cell has no estimate or needs care",
 }

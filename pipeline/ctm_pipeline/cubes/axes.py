@@ -1,5 +1,6 @@
 """The axes of a cube: what the analysis file asks for, checked against a column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -37,7 +38,10 @@ class Axis:
     has_whole_numbers: bool = False
 
     @classmethod
-    def resolve(cls, name: str, column: str, spec: AxisSpec, dataset: Dataset) -> "Axis":
+    def resolve(
+        cls, name: str, column: str, spec: AxisSpec, dataset: Dataset, more: Sequence[Any] = ()
+    ) -> "Axis":
+        """`more` holds numbers that count among the "levels", though no row may have them."""
         data = any_column(column, dataset)
         label = dataset.columns[column].label
         if isinstance(spec, Breaks | Steps) and is_factor(data):
@@ -49,7 +53,7 @@ class Axis:
         if isinstance(spec, Steps):
             values = spec.values()
         elif isinstance(spec, str):
-            values = _all_values(data)
+            values = _all_values(data, more)
         else:
             values = [typed_value(column, given, dataset) for given in spec]
         if len(set(values)) < len(values):
@@ -89,6 +93,11 @@ class Axis:
         """Each row's position on the axis; -1 if it has none."""
         return self.positions_of(any_column(self.column, dataset), dataset.columns[self.column])
 
+    def positions_of_keys(self, keys: pd.Series, info: ColumnInfo) -> np.ndarray:
+        """As `positions_of`, where ranges are given by their names."""
+        values = self.values if self.values.dtype == object else info.as_read(self.values)
+        return pd.Index(values).get_indexer(keys)
+
     def positions_of(self, data: pd.Series, info: ColumnInfo) -> np.ndarray:
         as_read = info.as_read
         if self.breaks is None:
@@ -126,14 +135,15 @@ def typed_value(column: str, given: Any, dataset: Dataset) -> str | float:
     return level
 
 
-def _all_values(data: pd.Series) -> list[Any]:
+def _all_values(data: pd.Series, more: Sequence[Any]) -> list[Any]:
     if is_factor(data):
         return list(data.cat.categories)
-    numbers = np.unique(data.dropna())
+    numbers = np.union1d(data.dropna(), more)
     if not 0 < len(numbers) <= MAX_NUMERIC_LEVELS:
         raise InputError(
             f'{data.name!r} is numeric with {len(numbers):,} distinct values; in place of "levels" '
-            "give { start, stop, step }, a list or, in a domain cube, { breaks = [...] }"
+            "give { start, stop, step }, a list or, in a domain cube, { breaks = [...] }. If the "
+            'numbers are codes, set type = "categorical" for the column'
         )
     return numbers.tolist()
 

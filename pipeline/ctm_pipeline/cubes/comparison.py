@@ -87,7 +87,7 @@ def doubt(cube: xr.Dataset) -> str:
 
 
 def _compared(cube: xr.Dataset) -> list[type[Statistic]]:
-    return [each for each in statistics_among(cube.data_vars) if each.variable + DIRECT in cube]
+    return [each for each in statistics_among(cube.data_vars) if f"{each.variable}_differs" in cube]
 
 
 def _gaps(cube: xr.Dataset, statistic: type[Statistic]) -> Iterator[Gap]:

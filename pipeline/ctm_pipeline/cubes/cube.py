@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 
@@ -14,9 +15,19 @@ from ctm_pipeline.store.blocks import content_key
 from ctmcore.figures.populations import BLOCK_QUERIES as BLOCK_QUERIES
 from ctmcore.figures.populations import Averages
 from ctmcore.figures.request import Request
+from ctmcore.inference.targets import Projection, Standardization
 
 Figures = dict[tuple[str, str], np.ndarray]
 """Arrays by the path of their group in results.zarr and their name."""
+
+
+@dataclass(frozen=True, eq=False)
+class CensusFacts:
+    """A cube's record of its population: `attributes`, arrays `about` its cells, and cautions."""
+
+    attributes: dict[str, Any]
+    about: dict[str, np.ndarray]
+    cautions: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +36,9 @@ class Cube:
 
     In a domain cube, `members` (cells × rows of the data) marks the rows of each cell. `columns`
     is a digest of those of its axes that are no covariates, and so are not part of the fit.
+
+    An estimator that leans on the model also needs each row's `keys`, which are its values on the
+    axes, and any `standardization` or `projection`.
     """
 
     name: str
@@ -37,6 +51,10 @@ class Cube:
     at: dict[str, str | float] = field(default_factory=dict)
     is_sampled: bool = False
     map: xr.Dataset | None = None
+    keys: pd.DataFrame = field(default_factory=pd.DataFrame)
+    standardization: Standardization | None = None
+    projection: Projection | None = None
+    census: CensusFacts | None = None
 
     @property
     def population(self) -> Averages:
@@ -51,7 +69,8 @@ class Cube:
     def key(self) -> str:
         """A digest of all that determines the figures, given the data and the model."""
         spec = self.spec.model_dump(mode="json", exclude={"min_rows", "store_weights", "map"})
-        return content_key(self.name, spec, list(self.spec.over), self.columns)
+        census = self.census and self.census.attributes
+        return content_key(self.name, spec, list(self.spec.over), self.columns, census)
 
     @property
     def size(self) -> int:

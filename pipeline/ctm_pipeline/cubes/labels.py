@@ -47,6 +47,8 @@ def labelled(
     if cube.spec.kind != "profile" and cube.spec.is_modeled:
         attributes["rows_averaged"] = int(arrays["fits"].max())
         attributes["rows_sampled"] = cube.is_sampled
+    if cube.census is not None:
+        attributes["population"] = cube.census.attributes
     if cube.members is not None:
         attributes["rows_in_no_cell"] = _rows_in_no_cell(cube, arrays["rows"], dataset)
 
@@ -66,6 +68,9 @@ def labelled(
             rows, thin = (contrast.sides(arrays[name]) for name in ("rows", "thin"))
             differences["rows"] = np.asarray(rows.sum(axis=0))
             differences |= _doubts(cube, rows.min(axis=0) == 0, thin.any(axis=0))
+        if "poor_overlap" in arrays:
+            for name in ("beyond_overlap", "poor_overlap"):
+                differences[name] = np.asarray(contrast.sides(arrays[name]).max(axis=0))
         if "degrees_of_freedom" in arrays:
             freedom = contrast.sides(arrays["degrees_of_freedom"]).min(axis=0)
             differences["degrees_of_freedom"] = np.asarray(freedom)
@@ -97,9 +102,13 @@ def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:
     """What a reader of this cube should be told."""
     counts = _model_counts(cube) if "fits" in cube else {}
     if "rows" in cube:
-        empty = np.count_nonzero(cube["rows"] == 0)
-        counts["hold no rows, and so have no estimate"] = empty
-        counts["are thin, with few effective rows"] = np.count_nonzero(cube["thin"]) - empty
+        is_empty, has_estimate = cube["rows"] == 0, cube["value"].notnull().any("quantile")
+        counts["hold no rows, and so have no estimate"] = np.count_nonzero(is_empty & ~has_estimate)
+        counts["hold no sampled rows, and so rest on the model alone"] = np.count_nonzero(
+            is_empty & has_estimate
+        )
+        if "direct_weight" not in cube:  # Small areas are expected to be thin.
+            counts["are thin, with few effective rows"] = np.count_nonzero(cube["thin"] & ~is_empty)
     for words, count in counts.items():
         if count:
             yield f"Cube {name}: {count:,} of {cube['value'][..., 0].size:,} cells {words}."

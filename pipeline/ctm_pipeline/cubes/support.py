@@ -71,8 +71,7 @@ def _rows_behind(cube: Cube, dataset: Dataset) -> tuple[sparse.csr_array, np.nda
     A model is smooth along a numeric axis, so a cell that is no domain rests on all the rows that
     share its levels of the factors.
     """
-    if cube.spec.kind == "domain":
-        assert cube.members is not None
+    if cube.members is not None:
         return cube.members, np.arange(cube.size)
     factors = [axis for axis in cube.axes if is_factor(dataset.X[axis.column])]
     positions = [axis.locate(dataset) for axis in factors]

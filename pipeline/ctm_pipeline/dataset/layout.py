@@ -56,7 +56,7 @@ def _domain_columns(table: Table, analysis: Analysis) -> tuple[str, ...]:
     """The axes of domain cubes that are not covariates."""
     names: dict[str, None] = {}
     for cube_name, cube in analysis.cubes.items():
-        for name in cube.over if cube.kind == "domain" else ():
+        for name in cube.over if cube.has_domains else ():
             if name not in analysis.data.covariates:
                 try:
                     table.position(name)

@@ -63,12 +63,8 @@ def read_new_rows(
     A second reading passes `earlier_checksum`, and is refused if the table has changed since.
     """
     known = DataSummary.model_validate(summary).columns
-    layout = dict.fromkeys(("format", "delimiter", "header_row", "sheet"))
     given = reading.model_dump(exclude_unset=True, exclude={"columns"}) if reading else {}
-    if Path(location).suffix.lower() != Path(data.path).suffix.lower():
-        layout["encoding"] = None
-    given["missing"] = (*data.missing, *given.get("missing", ()))
-    data = data.model_copy(update=layout | given)
+    data = reading_like(data, location, given)
 
     wanted = [*data.covariates, *(keep or ())]
     with keys_as_options(), open_table(location, data, wanted) as table:
@@ -101,6 +97,15 @@ def read_new_rows(
         if new is None:
             raise InputError(f"{table.file.name} has a header but no rows.")
         yield replace(new, notes=(*new.notes, *table.notes))
+
+
+def reading_like(data: DataSpec, location: str | PathLike[str], given: dict[str, Any]) -> DataSpec:
+    """The rules of `data` for another file, with the `given` keys and not the first's layout."""
+    layout = dict.fromkeys(("format", "delimiter", "header_row", "sheet"))
+    if Path(location).suffix.lower() != Path(data.path).suffix.lower():
+        layout["encoding"] = None
+    missing = (*data.missing, *given.get("missing", ()))
+    return data.model_copy(update=layout | given | {"missing": missing})
 
 
 def _is_filled(cells: Mapping[str, pa.Array]) -> np.ndarray:

@@ -69,7 +69,7 @@ def refit_design(analysis: Analysis, dataset: Dataset, estimator: Any) -> Design
 
 def domain_design(analysis: Analysis, dataset: Dataset) -> Design | None:
     """The design behind direct figures. None if no cube needs one and the data give none."""
-    domains = [cube for cube in analysis.cubes.values() if cube.kind == "domain"]
+    domains = [cube for cube in analysis.cubes.values() if cube.has_domains]
     if not domains:
         return None
     if analysis.bootstrap is not None and analysis.bootstrap.kind != "parametric":
@@ -77,7 +77,7 @@ def domain_design(analysis: Analysis, dataset: Dataset) -> Design | None:
     try:
         return _cautious_design(analysis, dataset)
     except InputError:
-        if all(cube.is_modeled for cube in domains):
+        if all(cube.is_modeled and not cube.is_decomposed for cube in domains):
             return None
         raise
 

@@ -35,6 +35,17 @@ def select_rows(data: DataSpec, columns: Mapping[str, Values]) -> tuple[np.ndarr
     return analyzed, left_out
 
 
+def in_subpopulation(data: DataSpec, columns: Mapping[str, Values]) -> np.ndarray:
+    """For one block of another table, which may lack a condition's column or some of its levels."""
+    inside = np.ones(len(next(iter(columns.values())).data), dtype=bool)
+    for name, condition in data.subpopulation.items():
+        if (column := columns.get(name)) is not None:
+            if column.info.is_factor and not isinstance(condition, Range):
+                condition = tuple(value for value in condition if column.info.level(value))
+            inside &= _meets(name, column, condition)
+    return inside
+
+
 def _reasons(data: DataSpec, columns: Mapping[str, Values]) -> Iterator[tuple[str, np.ndarray]]:
     yield "no value in any column used", empty_rows(columns)
     for name, condition in data.subpopulation.items():

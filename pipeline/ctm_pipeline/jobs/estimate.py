@@ -5,11 +5,14 @@ The constants are bytes, and seconds on one core. benchmarks/estimate.py sets th
 
 from dataclasses import dataclass
 
-from ctm_pipeline.cubes.cube import BLOCK_QUERIES
+from ctm_pipeline.cubes.cube import BLOCK_QUERIES, Cube
 from ctm_pipeline.jobs.job import Job
-from ctm_pipeline.models.cost import Work
+from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.kinds import model_of
+from ctmcore.figures.census import MOST_ROWS
 from ctmcore.inference import DEFAULT_REPLICATES
+from ctmcore.inference.cell_estimators import ESTIMATORS
+from ctmcore.inference.folds import FOLDS
 
 _START_SECONDS = 18.0
 _REPORT_SECONDS = 3.0
@@ -42,7 +45,9 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
         return Work(count * model.query, count / BLOCK_QUERIES)
 
     possible = model.stages | {
-        "cubes": predictions(queries),
+        "cubes": predictions(
+            queries + sum(_assisting(job, cube, model) for cube in job.cubes.values())
+        ),
         "diagnostics": predictions(2 * min(rows, analysis.diagnostics.rows)),
         "bootstrap": Work(replicates * (replicate + queries * model.query), replicates),
         "likelihood ratio": Work(refits * (model.refit + rows * model.query), refits),
@@ -68,6 +73,18 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
         + (4 + replicates) * figures
         + 28 * weighted * min(rows, 3_000),
     )
+
+
+def _assisting(job: Job, cube: Cube, model: Cost) -> float:
+    """The work of a cube whose estimator leans on the model, as so many predictions."""
+    plan, spec, rows = cube.standardization, cube.spec, len(job.dataset)
+    if not (spec.is_decomposed or (not spec.is_modeled and ESTIMATORS[spec.estimator].needs_model)):
+        return 0
+    has_folds = plan is not None or spec.is_decomposed or job.analysis.data.psu
+    fits = FOLDS if has_folds else 1
+    census = len(cube.projection.census.values) if cube.projection else 0
+    moved = rows * (len(plan.levels) if plan else 1)
+    return fits * model.refit / model.query + moved + min(fits * census, MOST_ROWS)
 
 
 def _replicates(job: Job) -> int:

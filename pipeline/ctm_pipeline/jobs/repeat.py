@@ -49,7 +49,11 @@ def prepare_rerun(run: Location, out: Location, data: Location | None = None) ->
     analysis = parse_analysis(settings, name=f"The record of {original.location}")
 
     summary = DataSummary.model_validate(original.record.data)
-    for location, recorded in {analysis.data.path: summary.checksum, **summary.model_files}.items():
+    files = {analysis.data.path: summary.checksum, **summary.model_files}
+    for cube in original.cubes.values():
+        if population := cube.attrs.get("population"):
+            files[population["path"]] = population["checksum"]
+    for location, recorded in files.items():
         if (found := checksum(location)) != recorded:
             raise InputError(
                 f"The data have changed since the run: {location} has the SHA-256 {found}, and "

@@ -52,6 +52,8 @@ def _why_whole(analysis: Analysis) -> str:
             not cube.is_modeled and CellEstimator.named(cube.estimator).needs_model
             for cube in cubes
         ),
+        "a cube decomposes a contrast": any(cube.is_decomposed for cube in cubes),
+        "a cube's population is compared with all of it": any(cube.population for cube in cubes),
         "a domain cube describes a censored, rounded or truncated response": not is_complete
         and any(cube.kind == "domain" for cube in cubes),
     }

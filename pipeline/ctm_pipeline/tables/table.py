@@ -174,7 +174,7 @@ class Table:
         return infos
 
     def read_blocks(
-        self, requests: Mapping[str, Request], known: Mapping[str, ColumnInfo]
+        self, requests: Mapping[str, Request], known: Mapping[str, ColumnInfo | None]
     ) -> Iterator[tuple[dict[str, Values], np.ndarray]]:
         """What `read` gives, a block at a time, for columns that `describe` has made `known`."""
         requests = {name: replace(each, known=known[name]) for name, each in requests.items()}
