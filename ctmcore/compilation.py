@@ -14,7 +14,7 @@ def warm_up() -> None:
     y = np.linspace(0, 1, 20)
     X = np.cos(40 * y)[:, None]
     TransformationModel().fit(X, y)
-    forest = TransformationForest(1, center=False, log=False, min_samples_leaf=5, random_state=0)
+    forest = TransformationForest(1, center=True, log=False, min_samples_leaf=5, random_state=0)
     distribution = forest.fit(X, y).predict_distribution(X)
     distribution.log_likelihood(y)
     distribution.average(np.ones((1, len(y)))).quantile(0.5)

@@ -1,4 +1,4 @@
-"""Grow one tree, depth first. A node's rows are moved together, so deep nodes stay in cache."""
+"""Grow one tree, depth first."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ctmcore._kernels import pvalues, robust, scores, splits
 from ctmcore._kernels.jit import helper, inlined, kernel
-from ctmcore._kernels.lanes import combine
+from ctmcore._kernels.lanes import set_scaled
 from ctmcore._kernels.nodes import (
     CUT,
     FEATURE,
@@ -18,8 +18,8 @@ from ctmcore._kernels.nodes import (
     RULE,
     START,
     STOP,
-    goes_right,
 )
+from ctmcore._kernels.rows import Bag, Rows, gather, partition
 
 _ROBUST_CUTS = 6
 
@@ -52,28 +52,6 @@ class Options(NamedTuple):
     exchangeable: bool
 
 
-class Rows(NamedTuple):
-    """Two copies of the in-bag rows, one after the other: each split moves rows to the other.
-
-    `codes` and `words` are the same memory.
-    """
-
-    ids: np.ndarray
-    units: np.ndarray
-    weights: np.ndarray
-    codes: np.ndarray
-    words: np.ndarray
-
-
-class Bag(NamedTuple):
-    """The rows to grow on (`ids`), and the unit and weight of every training row."""
-
-    ids: np.ndarray
-    units: np.ndarray
-    weights: np.ndarray
-    seed: int
-
-
 class Tree(NamedTuple):
     """The output. `tests` (nodes × covariates × statistic, df, log p) may have no rows.
 
@@ -88,11 +66,15 @@ class Tree(NamedTuple):
 
 
 class Workspace(NamedTuple):
+    """Nodes are grown from left to right. A covariate that is constant in one of them is known to
+    stay so in all that start before `constant_until`, which are its descendants."""
+
     rows: Rows
     scores: scores.Workspace
     histogram: splits.Histogram
     robust: robust.Workspace
     features: np.ndarray
+    constant_until: np.ndarray
     stack: np.ndarray
     random: np.ndarray
 
@@ -103,6 +85,7 @@ class Node(NamedTuple):
     number: int
     ids: np.ndarray
     codes: np.ndarray
+    units: np.ndarray
     weights: np.ndarray
     rank: int
     sets_used: int
@@ -120,7 +103,10 @@ def grow(
     """Returns how much of `tree.nodes` and of `tree.level_sets` is used."""
     rows, nodes, stack = work.rows, tree.nodes, work.stack
     half = len(rows.ids) // 2
-    _gather(covariates, bag, work)
+    gather(covariates.words, bag, rows)
+    for j in range(len(work.features)):
+        work.features[j], work.constant_until[j] = j, 0
+    work.random[0] = bag.seed
     nodes[0, START], nodes[0, STOP] = 0, len(bag.ids)
     stack[0, 0] = stack[0, 1] = 0
     n_nodes, waiting, sets_used = 1, 1, 0
@@ -132,45 +118,33 @@ def grow(
         may_split = stop - start >= 2 * options.min_leaf and depth < options.max_depth
         found = False
         if may_split or len(tree.tests):
-            weights = rows.weights[first:last]
-            rank = scores.whitened_scores(
-                model, rows.units[first:last], weights, tree.coef, number, work.scores
-            )
-            node = Node(
-                number, rows.ids[first:last], rows.codes[first:last], weights, rank, sets_used
-            )
+            ids, codes = rows.ids[first:last], rows.codes[first:last]
+            units, weights = rows.units[first:last], rows.weights[first:last]
+            if len(model.observed):
+                rank = scores.whitened_scores(model, units, weights, tree.coef, number, work.scores)
+            else:
+                rank = scores.standardized_weights(weights, work.scores.white)
+            node = Node(number, ids, codes, units, weights, rank, sets_used)
             found = rank > 0 and _choose_split(covariates, options, node, tree, work)
         if not (found and may_split):
             nodes[number, FEATURE], nodes[number, CUT] = 0, LEAF_CUT
             nodes[number, RULE], nodes[number, LEFT] = MISSING_LEFT, number
-            for position in range(start, stop):
-                tree.rows[position] = rows.ids[here + position]
+            for position in range(np.uintp(start), np.uintp(stop)):
+                tree.rows[position] = rows.ids[np.uintp(here) + position]
             continue
         if nodes[number, RULE] == LEVEL_SET:
             sets_used += (_n_bins(covariates, nodes[number, FEATURE]) + 7) // 8
-        middle = start + _partition(rows, first, last, half - here + start, tree, number)
+        target = half - here + start
+        middle = start + partition(rows, first, last, target, nodes[number], tree.level_sets)
         nodes[number, LEFT] = n_nodes
         for side in (1, 0):
             child = n_nodes + side
             nodes[child, START], nodes[child, STOP] = (middle, stop) if side else (start, middle)
-            combine(tree.coef, child, 1.0, tree.coef, number, 0.0, tree.coef, number)
+            set_scaled(tree.coef, child, 1.0, tree.coef, number)
             stack[waiting, 0], stack[waiting, 1] = child, depth + 1
             waiting += 1
         n_nodes += 2
     return n_nodes, sets_used
-
-
-@helper
-def _gather(covariates: Covariates, bag: Bag, work: Workspace) -> None:
-    rows = work.rows
-    for i in range(len(bag.ids)):
-        row = np.uint32(bag.ids[i])
-        rows.ids[i], rows.units[i], rows.weights[i] = row, bag.units[row], bag.weights[row]
-        for word in range(rows.words.shape[1]):
-            rows.words[i, word] = covariates.words[row, word]
-    for j in range(len(work.features)):
-        work.features[j] = j
-    work.random[0] = bag.seed
 
 
 @inlined
@@ -202,9 +176,12 @@ def _choose_split(
             other = drawn + _random_below(work.random, len(features) - drawn)
             features[drawn], features[other] = features[other], features[drawn]
         feature = features[drawn]
-        n_bins, slots, white = _n_bins(covariates, feature), work.scores.slots, work.scores.white
-        occupied = splits.fill(hist, node.codes, feature, n_bins, node.weights, slots, white)
+        if tree.nodes[node.number, START] < work.constant_until[feature]:
+            continue
+        n_bins, codes = _n_bins(covariates, feature), node.codes[:, feature]
+        occupied = splits.fill(hist, codes, n_bins, node.weights, node.units, work.scores.white)
         if occupied < 2:
+            work.constant_until[feature] = tree.nodes[node.number, STOP]
             continue
         unordered, missing = covariates.unordered[feature], hist.bins[0] == 0
         cut = splits.Cut(0.0, -1, 0, 0, 0, 0.0)
@@ -276,7 +253,13 @@ def _robust_test(
             values = covariates.values[covariates.offsets[feature] :]
             n_contrasts = robust.trend_contrasts(contrasts, hist, occupied, values)
         n_clusters = robust.sum_clusters(
-            work.robust, options.clusters, node.ids, codes, node.weights, work.scores
+            work.robust,
+            options.clusters,
+            node.ids,
+            codes,
+            node.weights,
+            node.units,
+            work.scores.white,
         )
         statistic, df = robust.chi_square_equivalent(work.robust, n_clusters, n_contrasts, total)
         log_p = min(log_p, pvalues.maximum_over_cuts(statistic, df, cut.tried, cut.span))
@@ -307,24 +290,3 @@ def _write_level_set(
         if hist.right[k] != right_is_larger:
             tree.level_sets[node.sets_used + (hist.bins[k] >> 3)] ^= 1 << (hist.bins[k] & 7)
     tree.nodes[node.number, CUT], tree.nodes[node.number, RULE] = node.sets_used, LEVEL_SET
-
-
-@helper
-def _partition(rows: Rows, first: int, last: int, target: int, tree: Tree, number: int) -> int:
-    """Move the rows to `target` in the other copy, from both ends. Returns how many went left."""
-    feature, rule, cut = (
-        np.uint32(tree.nodes[number, FEATURE]),
-        tree.nodes[number, RULE],
-        tree.nodes[number, CUT],
-    )
-    left, right = target, target + last - first - 1
-    for i in range(np.uintp(first), np.uintp(last)):
-        side = goes_right(rule, cut, tree.level_sets, rows.codes[i, feature])
-        to = np.uintp(left + side * (right - left))
-        left, right = left + 1 - side, right - side
-        rows.ids[to], rows.units[to], rows.weights[to] = rows.ids[i], rows.units[i], rows.weights[i]
-        word = np.uintp(0)
-        while word < np.uintp(rows.words.shape[1]):
-            rows.words[to, word] = rows.words[i, word]
-            word += np.uintp(1)
-    return left - target

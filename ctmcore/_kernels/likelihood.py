@@ -5,15 +5,20 @@ coefficients through two linear forms, u = first·coef and v = second·coef.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctmcore._kernels.jit import helper, inlined, kernel
-from ctmcore._kernels.lanes import add_scaled, clear, dot
+from ctmcore._kernels.lanes import LANES, clear, dot, fused, inner, load, plus, store, times, zeros
 from ctmcore._kernels.links import log_density, log_interval
+from ctmcore._kernels.products import BATCH, Products, add_products
 
 EXACT, BETWEEN, ABOVE, BELOW = range(4)
+# The columns of a table of derivatives, which has a row for each term. A term's log-likelihood
+# is PART + log(SLOPE), and its WEIGHT includes its sign.
+PART, SLOPE, WEIGHT, D_U, D_V, D_UU, D_VV, D_UV = range(8)
+TABLE_COLUMNS = 8
 
 
 class Design(NamedTuple):
@@ -40,73 +45,127 @@ class Terms(NamedTuple):
 
 
 @inlined
+def _derivatives_at(
+    link: int, kind: int, u: float, v: float
+) -> tuple[float, float, float, float, float, float]:
+    """As `atom_derivatives`, but an exact atom's value lacks log v."""
+    if kind == EXACT:
+        value, d_u, d_uu = log_density(link, u)
+        d_v = 1 / v
+        return value, d_u, d_v, d_uu, -d_v * d_v, 0.0
+    return log_interval(link, -np.inf if kind == BELOW else u, np.inf if kind == ABOVE else v)
+
+
+@inlined
 def atom_derivatives(
     design: Design, atom: int, coef: np.ndarray, row: int
 ) -> tuple[float, float, float, float, float, float]:
     """An atom's log-likelihood at coef[row], then its derivatives by u, v, uu, vv and uv."""
     u, v = dot(design.first, atom, coef, row), dot(design.second, atom, coef, row)
     kind = design.kind[atom]
-    if kind == EXACT:
-        value, d_u, d_uu = log_density(design.link, u)
-        d_v = 1 / v
-        return value + math.log(v), d_u, d_v, d_uu, -d_v * d_v, 0.0
-    return log_interval(
-        design.link, -np.inf if kind == BELOW else u, np.inf if kind == ABOVE else v
-    )
+    value, d_u, d_v, d_uu, d_vv, d_uv = _derivatives_at(design.link, kind, u, v)
+    return value + math.log(v) if kind == EXACT else value, d_u, d_v, d_uu, d_vv, d_uv
 
 
 @helper
-def evaluate(
-    design: Design,
-    terms: Terms,
-    count: int,
-    coef: np.ndarray,
-    row: int,
-    out: np.ndarray,
-    value_only: bool,
-) -> float:
-    """The log-likelihood of the first `count` terms at coef[row].
+def differentiate(
+    design: Design, terms: Terms, count: int, coef: np.ndarray, row: int, table: np.ndarray
+) -> None:
+    """Fill the `table` for the first `count` terms at coef[row]."""
+    us, vs = table[:, PART], table[:, SLOPE]
+    for column in range(0, coef.shape[1], LANES):
+        point = load(coef, row, column)
+        for term in range(count):
+            atom = np.uint32(terms.atoms[term])
+            u = inner(load(design.first, atom, column), point)
+            v = inner(load(design.second, atom, column), point)
+            if column:
+                u, v = us[term] + u, vs[term] + v
+            us[term], vs[term] = u, v
+    for term in range(count):
+        atom, out = np.uint32(terms.atoms[term]), table[term]
+        kind = design.kind[atom]
+        found = _derivatives_at(design.link, kind, out[PART], out[SLOPE])
+        out[PART], out[D_U], out[D_V], out[D_UU], out[D_VV], out[D_UV] = found
+        out[WEIGHT] = terms.weights[term] * design.sign[atom]
+        if kind != EXACT:
+            out[SLOPE] = 1.0
 
-    `out` gets the information (minus the Hessian) in its first rows, and the gradient in the next.
-    """
-    size, first, second = len(design.bound), design.first, design.second
-    for j in range(size + 1):
-        clear(out, j)
+
+@helper
+def log_likelihood(table: np.ndarray, count: int) -> float:
     total = 0.0
     for term in range(count):
-        atom = terms.atoms[term]
-        weight = terms.weights[term] * design.sign[atom]
-        value, d_u, d_v, d_uu, d_vv, d_uv = atom_derivatives(design, atom, coef, row)
-        total += weight * value
-        if value_only:
-            continue
-        add_scaled(out, size, weight * d_u, first, atom)
-        add_scaled(out, size, weight * d_v, second, atom)
-        d_uu, d_vv, d_uv = -weight * d_uu, -weight * d_vv, -weight * d_uv
-        for j in range(size):
-            a, b = first[atom, j], second[atom, j]
-            if size <= 16 or a != 0 or b != 0:  # Wide designs are mostly zeros.
-                add_scaled(out, j, d_uu * a + d_uv * b, first, atom)
-                add_scaled(out, j, d_vv * b + d_uv * a, second, atom)
+        total += table[term, WEIGHT] * (table[term, PART] + math.log(table[term, SLOPE]))
     return total
 
 
 @helper
-def add_score(
-    design: Design, atom: int, coef: np.ndarray, row: int, scores: np.ndarray, slot: int
+def least_rise(before: np.ndarray, after: np.ndarray, count: int) -> float:
+    """A close lower bound on the rise in log-likelihood between two tables, without logarithms.
+
+    log r is at least 2 (r − 1) / (r + 1) from 1 up, and (r − 1 / r) / 2 below 1.
+    """
+    total = 0.0
+    for term in range(count):
+        old, new = before[term, SLOPE], after[term, SLOPE]
+        both = new + old
+        above, below = (2.0, both) if new >= old else (both, 2 * old * new)
+        rise = after[term, PART] - before[term, PART] + (new - old) * above / below
+        total += after[term, WEIGHT] * rise
+    return total
+
+
+@helper
+def sum_derivatives(
+    design: Design, atoms: np.ndarray, count: int, table: np.ndarray, batch: Products
 ) -> None:
-    """Add an atom's gradient at coef[row] to scores[slot]."""
-    _, d_u, d_v, _, _, _ = atom_derivatives(design, atom, coef, row)
-    add_scaled(scores, slot, design.sign[atom] * d_u, design.first, atom)
-    add_scaled(scores, slot, design.sign[atom] * d_v, design.second, atom)
+    """`batch.total` gets the information (minus the Hessian), and in its next row the gradient."""
+    size, factors, vectors = len(design.bound), batch.factors, batch.vectors
+    for j in range(size + 1):
+        clear(batch.total, j)
+    for start in range(0, count, BATCH // 2):
+        stop = min(start + BATCH // 2, count)
+        for column in range(0, vectors.shape[1], LANES):
+            for term in range(np.uintp(start), np.uintp(stop)):
+                atom, at, k = np.uint32(atoms[term]), table[term], 2 * (np.intp(term) - start)
+                a, b = load(design.first, atom, column), load(design.second, atom, column)
+                d_uu, d_vv = -at[WEIGHT] * at[D_UU], -at[WEIGHT] * at[D_VV]
+                d_uv = -at[WEIGHT] * at[D_UV]
+                store(vectors, k, column, a)
+                store(vectors, k + 1, column, b)
+                store(factors, k, column, plus(times(d_uu, a), times(d_uv, b)))
+                store(factors, k + 1, column, plus(times(d_vv, b), times(d_uv, a)))
+                factors[np.uintp(k), np.uintp(size)] = at[WEIGHT] * at[D_U]
+                factors[np.uintp(k + 1), np.uintp(size)] = at[WEIGHT] * at[D_V]
+        add_products(batch, 2 * (stop - start))
+
+
+@inlined
+def with_score(
+    design: Design, atom: int, table: np.ndarray, term: int, column: int, total: Any
+) -> Any:
+    """The vector `total`, plus the unweighted gradient of a term from this `column` on."""
+    sign = design.sign[atom]
+    total = fused(sign * table[term, D_U], load(design.first, atom, column), total)
+    return fused(sign * table[term, D_V], load(design.second, atom, column), total)
 
 
 @kernel
 def derivatives(
-    design: Design, terms: Terms, coef: np.ndarray, out: np.ndarray, scores: np.ndarray
+    design: Design,
+    terms: Terms,
+    coef: np.ndarray,
+    table: np.ndarray,
+    batch: Products,
+    scores: np.ndarray,
 ) -> float:
-    """`evaluate` at coef[0], and the unweighted gradient of each term."""
-    row = np.intp(0)
-    for term in range(len(terms.atoms)):
-        add_score(design, np.intp(terms.atoms[term]), coef, row, scores, term)
-    return evaluate(design, terms, len(terms.atoms), coef, row, out, np.bool_(False))
+    """The log-likelihood at coef[0], with `sum_derivatives` and each term's unweighted gradient."""
+    count = len(terms.atoms)
+    differentiate(design, terms, count, coef, np.intp(0), table)
+    sum_derivatives(design, terms.atoms, count, table, batch)
+    for term in range(count):
+        atom = np.uint32(terms.atoms[term])
+        for column in range(0, scores.shape[1], LANES):
+            store(scores, term, column, with_score(design, atom, table, term, column, zeros()))
+    return log_likelihood(table, count)

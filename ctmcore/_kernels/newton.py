@@ -6,21 +6,32 @@ from typing import NamedTuple
 import numpy as np
 
 from ctmcore._kernels.cholesky import factorize, solve_lower, solve_upper
-from ctmcore._kernels.jit import helper, kernel
-from ctmcore._kernels.lanes import aligned_zeros, clear, combine, dot, padded
-from ctmcore._kernels.likelihood import Design, Terms, evaluate
+from ctmcore._kernels.jit import helper, inlined, kernel
+from ctmcore._kernels.lanes import aligned_zeros, clear, dot, padded, set_scaled
+from ctmcore._kernels.likelihood import (
+    TABLE_COLUMNS,
+    Design,
+    Terms,
+    differentiate,
+    least_rise,
+    log_likelihood,
+    sum_derivatives,
+)
+from ctmcore._kernels.products import Products, products
 
 MAX_STEPS = 200
 # The last step is still taken, so the coefficients are accurate to about this as well.
 _GAIN_TOLERANCE = 1e-10
 _SUFFICIENT_GAIN = 1e-4
 _LEAST_RIDGE = 1e-11
+_ROUNDING = 1e-11
 _STEP, _TRIAL = 0, 1
 
 
 class Workspace(NamedTuple):
     terms: Terms
-    derivatives: np.ndarray
+    tables: np.ndarray
+    batch: Products
     factor: np.ndarray
     points: np.ndarray
     vector: np.ndarray
@@ -31,7 +42,8 @@ class Workspace(NamedTuple):
 def workspace(size: int, most_terms: int) -> Workspace:
     return Workspace(
         Terms(np.empty(most_terms, np.int32), np.empty(most_terms)),
-        aligned_zeros(size + 1, padded(size)),
+        np.empty((2, most_terms, TABLE_COLUMNS)),
+        products(size),
         np.zeros((size, size)),
         aligned_zeros(2, padded(size)),
         np.zeros(size),
@@ -43,44 +55,54 @@ def workspace(size: int, most_terms: int) -> Workspace:
 @helper
 def maximize(
     design: Design, count: int, coef: np.ndarray, row: int, max_steps: int, work: Workspace
-) -> bool:
+) -> tuple[bool, int]:
     """Improve coef[row] for the first `count` of `work.terms`, whose weights sum to about 1.
 
-    Returns whether the maximum was reached.
+    Returns whether the maximum was reached, and which of `work.tables` holds the derivatives at
+    the result, or −1 if neither does.
     """
-    size, points, trial = len(design.bound), work.points, np.intp(_TRIAL)
-    value = evaluate(design, work.terms, count, coef, row, work.derivatives, np.bool_(False))
-    for step in range(max_steps):
+    size, points, trial, tables = len(design.bound), work.points, np.intp(_TRIAL), work.tables
+    here = 0
+    differentiate(design, work.terms, count, coef, row, tables[here])
+    for _ in range(max_steps):
+        sum_derivatives(design, work.terms.atoms, count, tables[here], work.batch)
         if not _bounded_step(design.bound, coef, row, work):
-            return False
-        gain = dot(points, _STEP, work.derivatives, size)
+            return False, here
+        gain = dot(points, _STEP, work.batch.total, size)
         length = 1.0
         while True:
             for j in range(size):
                 points[trial, j] = max(coef[row, j] + length * points[_STEP, j], design.bound[j])
             if gain < _GAIN_TOLERANCE:
                 break
-            last = step == max_steps - 1
-            reached = evaluate(design, work.terms, count, points, trial, work.derivatives, last)
-            if reached >= value + _SUFFICIENT_GAIN * length * gain:
-                value = reached
+            differentiate(design, work.terms, count, points, trial, tables[1 - here])
+            if _rises(tables[here], tables[1 - here], count, _SUFFICIENT_GAIN * length * gain):
                 break
             length *= 0.5
             if length < 1e-18:
-                return gain < 1e-7  # Rounding hides a gain this small.
-        combine(coef, row, 1.0, points, trial, 0.0, points, trial)
+                return gain < 1e-7, here  # Rounding hides a gain this small.
+        set_scaled(coef, row, 1.0, points, trial)
         if gain < _GAIN_TOLERANCE:
-            return True
-    return False
+            return True, -1
+        here = 1 - here
+    return False, here
 
 
-@helper
+@inlined
+def _rises(before: np.ndarray, after: np.ndarray, count: int, needed: float) -> bool:
+    """The quick bound settles nearly every step."""
+    if least_rise(before, after, count) > needed + _ROUNDING:
+        return True
+    return log_likelihood(after, count) >= log_likelihood(before, count) + needed
+
+
+@inlined
 def _bounded_step(bound: np.ndarray, coef: np.ndarray, row: int, work: Workspace) -> bool:
     """Maximize the quadratic model within the bounds, by the active-set method.
 
     Truncation can make the model curve upward; a ridge then grows until it does not.
     """
-    size, information, points, held = len(bound), work.derivatives, work.points, work.held
+    size, information, points, held = len(bound), work.batch.total, work.points, work.held
     clear(points, _STEP)
     for j in range(size):
         held[j] = coef[row, j] <= bound[j] * (1 + 1e-6) and information[size, j] <= 0
@@ -132,7 +154,7 @@ def _match_moments(
     """A Newton step at most doubles a slope, so a narrow neighborhood would otherwise need many."""
     total = mean = square = 0.0
     for term in range(count):
-        h, weight = dot(design.first, terms.atoms[term], coef, row), terms.weights[term]
+        h, weight = dot(design.first, np.uint32(terms.atoms[term]), coef, row), terms.weights[term]
         total, mean, square = total + weight, mean + weight * h, square + weight * h * h
     mean /= total
     variance = square / total - mean * mean
@@ -181,4 +203,4 @@ def maximize_each(
                 count += 1
         if len(reference):
             _match_moments(design, terms, count, reference, coef, query)
-        converged[query] = maximize(design, count, coef, query, np.intp(MAX_STEPS), work)
+        converged[query] = maximize(design, count, coef, query, np.intp(MAX_STEPS), work)[0]

@@ -1,8 +1,7 @@
 """How a tree is laid out, and how rows find their leaves.
 
 A node is a row of int32. Its right child follows its left one. Its training rows are
-rows[START:STOP]. Covariates are bin numbers, where 0 means missing. A leaf is its own left child
-and sends every row left, so that routing needs no branch.
+rows[START:STOP]. Covariates are bin numbers, where 0 means missing. A leaf is its own left child.
 """
 
 from typing import NamedTuple
@@ -17,8 +16,6 @@ NODE_FIELDS = 6
 MISSING_LEFT, MISSING_RIGHT, LEVEL_SET = range(3)
 LEAF_CUT = 2**16
 
-_INTERLEAVED = 16
-
 
 class Trees(NamedTuple):
     nodes: np.ndarray
@@ -29,27 +26,44 @@ class Trees(NamedTuple):
 @inlined
 def goes_right(rule: int, cut: int, level_sets: np.ndarray, code: int) -> int:
     if rule == LEVEL_SET:
-        return (level_sets[cut + (code >> 3)] >> (code & 7)) & 1
-    return (code > cut) | ((code == 0) & rule)
+        return (level_sets[np.uintp(cut + (code >> 3))] >> (code & 7)) & 1
+    # Under MISSING_RIGHT, the code 0 wraps around to the largest number.
+    return np.uintp(code - rule) >= np.uintp(cut + 1 - rule)
 
 
 @kernel
-def route(trees: Trees, codes: np.ndarray, leaves: np.ndarray) -> None:
-    """The leaf of each query in each tree: `leaves` is trees × queries."""
+def route(
+    trees: Trees, codes: np.ndarray, leaves: np.ndarray, queries: np.ndarray, stack: np.ndarray
+) -> None:
+    """The leaf of each query in each tree: `leaves` is trees × queries.
+
+    All the queries in a node are parted at once, from one row of `queries` into the other.
+    """
     nodes = trees.nodes
     for tree in range(len(trees.roots)):
-        # Several queries descend in step, so that their memory reads overlap.
-        for start in range(0, len(codes), _INTERLEAVED):
-            stop = min(start + _INTERLEAVED, len(codes))
-            for query in range(start, stop):
-                leaves[tree, query] = trees.roots[tree]
-            moved = 1
-            while moved:
-                moved = 0
-                for query in range(np.uintp(start), np.uintp(stop)):
-                    node = np.uint32(leaves[tree, query])
-                    code = codes[query, np.uint32(nodes[node, FEATURE])]
-                    side = goes_right(nodes[node, RULE], nodes[node, CUT], trees.level_sets, code)
-                    child = nodes[node, LEFT] + side
-                    moved |= child != node
-                    leaves[tree, query] = child
+        for query in range(len(codes)):
+            queries[0, query] = query
+        node, start, stop, here, waiting = np.intp(trees.roots[tree]), 0, len(codes), 0, 0
+        while True:
+            at, source = nodes[np.uintp(node)], queries[np.uintp(here)]
+            if at[LEFT] == node:
+                for i in range(np.uintp(start), np.uintp(stop)):
+                    leaves[tree, source[i]] = node
+                if not waiting:
+                    break
+                waiting -= 1
+                entry = stack[np.uintp(waiting)]
+                node, start, stop, here = entry[0], entry[1], entry[2], entry[3]
+                continue
+            here, left, right = 1 - here, start, stop - 1
+            target, column = queries[np.uintp(here)], codes[:, np.uint32(at[FEATURE])]
+            rule, cut = at[RULE], at[CUT]
+            for i in range(np.uintp(start), np.uintp(stop)):
+                query = source[i]
+                side = goes_right(rule, cut, trees.level_sets, column[query])
+                target[np.uintp(left)] = target[np.uintp(right)] = query
+                left, right = left + 1 - side, right - side
+            entry, all_right = stack[np.uintp(waiting)], left == start
+            entry[0], entry[1], entry[2], entry[3] = at[LEFT] + 1, left, stop, here
+            waiting += (left < stop) & (not all_right)
+            node, stop = at[LEFT] + all_right, stop if all_right else left

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctmcore._kernels import scores, splits
+from ctmcore._kernels import splits
 from ctmcore._kernels.jit import helper, inlined
 from ctmcore._kernels.lanes import add_scaled, aligned_zeros, clear, dot
 from ctmcore._kernels.nodes import MISSING_RIGHT
@@ -167,10 +167,11 @@ def sum_clusters(
     ids: np.ndarray,
     codes: np.ndarray,
     weights: np.ndarray,
-    responses: scores.Workspace,
+    units: np.ndarray,
+    white: np.ndarray,
 ) -> int:
     """Fill the cells, and return the number of clusters. A cluster's rows must be adjacent."""
-    cells, contrasts, white = work.cells, work.contrasts, responses.white
+    cells, contrasts = work.cells, work.contrasts
     cluster, used = -1, 0
     for i in range(len(ids)):
         if i == 0 or clusters[ids[i]] != clusters[ids[i - 1]]:
@@ -187,7 +188,7 @@ def sum_clusters(
                 cells.previous[used], cells.last[contrast] = cells.last[contrast], used
                 used += 1
             cell = cells.last[contrast]
-            add_scaled(cells.sums, cell, value * weights[i], white, responses.slots[i])
+            add_scaled(cells.sums, cell, value * weights[i], white, units[i])
             add_scaled(cells.sums, cell, -value, white, len(white) - 1)
     cells.starts[cluster + 1] = used
     return cluster + 1

@@ -1,14 +1,29 @@
 """The pseudo-responses of a node: fit its model, then center and whiten the rows' scores."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ctmcore._kernels import newton
 from ctmcore._kernels.cholesky import factorize, solve_lower
-from ctmcore._kernels.jit import helper
-from ctmcore._kernels.lanes import add_scaled, aligned_zeros, clear, padded
-from ctmcore._kernels.likelihood import Design, add_score
+from ctmcore._kernels.jit import helper, inlined
+from ctmcore._kernels.lanes import (
+    LANES,
+    add_scaled,
+    aligned_zeros,
+    clear,
+    fused,
+    load,
+    opaque,
+    padded,
+    set_scaled,
+    store,
+    times,
+    zeros,
+)
+from ctmcore._kernels.likelihood import Design, differentiate, with_score
+from ctmcore._kernels.products import BATCH, Products, add_products
 
 _RANK_TOLERANCE = 1e-9
 
@@ -16,28 +31,29 @@ _RANK_TOLERANCE = 1e-9
 class NodeModel(NamedTuple):
     """What is fitted in each node. Rows with the same score form a unit.
 
-    Unit u has the atom observed[u], and truncation[u] or −1. If there are `residuals`, one for each
-    unit, they are the scores and nothing is fitted. Of the coefficients in `order`, the first
-    `ignored` are not split on.
+    Unit u has the atom observed[u], and truncation[u] or −1. Without units nothing is fitted: the
+    rows' weights are then their scores, as weighted residuals are in least squares. Of the
+    coefficients in `order`, the first `ignored` are not split on.
     """
 
     design: Design
     observed: np.ndarray
     truncation: np.ndarray
-    residuals: np.ndarray
     order: np.ndarray
     ignored: int
     newton_steps: int
 
 
 class Workspace(NamedTuple):
-    """A node's units are numbered by slot. After `whitened_scores`, the pseudo-response of the row
-    at position i is weight[i] · white[slots[i]] − white[-1]."""
+    """After `whitened_scores`, a row's pseudo-response is weight · white[unit] − white[-1].
 
-    slot_of_unit: np.ndarray
-    units: np.ndarray
+    `sums` and `squares` go by unit and are zero between uses. `present` lists a node's units, and
+    `raw` holds their scores in that order.
+    """
+
     sums: np.ndarray
-    slots: np.ndarray
+    squares: np.ndarray
+    present: np.ndarray
     raw: np.ndarray
     white: np.ndarray
     whitener: np.ndarray
@@ -47,12 +63,11 @@ class Workspace(NamedTuple):
 def workspace(size: int, n_units: int, n_rows: int) -> Workspace:
     most = min(n_units, n_rows) + 1
     return Workspace(
-        np.full(n_units, -1, np.int32),
-        np.zeros(most, np.int32),
-        np.zeros((most, 2)),
-        np.empty(n_rows, np.uint32),
+        np.zeros(n_units),
+        np.zeros(n_units),
+        np.zeros(most, np.uint32),
         aligned_zeros(most, padded(size)),
-        aligned_zeros(most, padded(size)),
+        aligned_zeros(n_units + 1, padded(size)),
         aligned_zeros(size, padded(size)),
         newton.workspace(size, 2 * most),
     )
@@ -68,71 +83,130 @@ def whitened_scores(
     work: Workspace,
 ) -> int:
     """Refit coef[node] to these rows, fill `work.white`, and return the number of its columns."""
-    count = _pool(units, weights, work)
-    if len(model.residuals):
-        for slot in range(count):
-            clear(work.raw, slot)
-            work.raw[slot, 0] = model.residuals[work.units[slot]]
-    else:
-        _fit(model, count, coef, node, work)
-        for slot in range(count):
-            unit = work.units[slot]
-            clear(work.raw, slot)
-            add_score(model.design, np.intp(model.observed[unit]), coef, node, work.raw, slot)
-            if model.truncation[unit] >= 0:
-                add_score(model.design, np.intp(model.truncation[unit]), coef, node, work.raw, slot)
-    rank = _whiten(model, count, len(units), work) if count > 1 else 0
-    for slot in range(count):
-        work.slot_of_unit[work.units[slot]] = -1
-        work.sums[slot, 0] = work.sums[slot, 1] = 0.0
+    count, rank = _pool(units, weights, work.sums, work.squares, work.present), 0
+    _fit(model, count, coef, node, work)
+    if count > 1:
+        _moments(
+            work.sums,
+            work.squares,
+            work.present[:count],
+            work.raw,
+            len(units),
+            len(model.order),
+            work.solver.batch,
+        )
+        rank = _find_whitener(model, count, work)
+        work.present[count] = len(work.white) - 1
+        _whiten(work.raw, work.whitener, work.present[: count + 1], work.white)
+    for unit in work.present[:count]:
+        work.sums[unit] = work.squares[unit] = 0.0
     return rank
 
 
 @helper
-def _pool(units: np.ndarray, weights: np.ndarray, work: Workspace) -> int:
-    """Sum the weights, and their squares, by unit."""
+def standardized_weights(weights: np.ndarray, white: np.ndarray) -> int:
+    """As `whitened_scores`, for weights that are themselves the scores, all of the unit 0."""
+    mean = moment = 0.0
+    for weight in weights:
+        mean, moment = mean + weight, moment + weight * weight
+    mean, moment = mean / len(weights), moment / len(weights)
+    variance = moment - mean * mean
+    if not variance > _RANK_TOLERANCE * moment:
+        return 0
+    white[0, 0] = 1 / math.sqrt(variance)
+    white[1, 0] = mean * white[0, 0]
+    return 1
+
+
+@helper
+def _pool(
+    units: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+    squares: np.ndarray,
+    present: np.ndarray,
+) -> int:
+    """Sum the weights, and their squares, by unit. Returns how many units are present."""
     count = 0
     for i in range(len(units)):
-        unit = np.uint32(units[i])
-        known = work.slot_of_unit[unit]
-        is_new = -(known >> 31)  # Arithmetic, as a branch here could not be predicted.
-        slot = np.uint32(known + is_new * (count + 1))
-        count += is_new
-        work.slot_of_unit[unit], work.units[slot], work.slots[i] = slot, unit, slot
-        work.sums[slot, 0] += weights[i]
-        work.sums[slot, 1] += weights[i] * weights[i]
+        unit, weight = np.uint32(units[i]), weights[i]
+        before = sums[unit]
+        present[np.uintp(count)] = unit
+        count += before == 0  # Arithmetic, as a branch here could not be predicted.
+        sums[unit] = before + weight
+        squares[unit] += weight * weight
     return count
 
 
-@helper
+@inlined
 def _fit(model: NodeModel, count: int, coef: np.ndarray, node: int, work: Workspace) -> None:
-    terms, total, n_terms = work.solver.terms, 0.0, 0
-    for slot in range(count):
-        total += work.sums[slot, 0]
-    for slot in range(count):
-        unit = work.units[slot]
-        for atom in (model.observed[unit], model.truncation[unit]):
-            terms.atoms[n_terms], terms.weights[n_terms] = atom, work.sums[slot, 0] / total
-            n_terms += atom >= 0
-    newton.maximize(model.design, n_terms, coef, node, model.newton_steps, work.solver)
+    """Refit coef[node], and fill `work.raw`."""
+    terms, total, n_terms, present = work.solver.terms, 0.0, 0, work.present[:count]
+    for unit in present:
+        total += work.sums[unit]
+    for unit in present:
+        at, share = np.uintp(n_terms), work.sums[unit] / total
+        terms.atoms[at], terms.weights[at] = model.observed[unit], share
+        n_terms += 1
+        if model.truncation[unit] >= 0:
+            terms.atoms[n_terms], terms.weights[n_terms] = model.truncation[unit], share
+            n_terms += 1
+    known = newton.maximize(model.design, n_terms, coef, node, model.newton_steps, work.solver)[1]
+    table = work.solver.tables[max(known, 0)]
+    if known < 0:
+        differentiate(model.design, terms, n_terms, coef, node, table)
+    _unit_scores(model.design, terms.atoms[:n_terms], table, work.raw)
 
 
 @helper
-def _whiten(model: NodeModel, count: int, n_rows: int, work: Workspace) -> int:
-    """Ignored scores come first in the factorization, so the rest are free of what they explain."""
-    size, raw, mean = len(model.order), work.raw, len(work.raw) - 1
-    covariance, factor, vector = work.solver.derivatives, work.solver.factor, work.solver.vector
-    clear(raw, mean)
-    for j in range(size):
-        clear(covariance, j)
-    for slot in range(count):
-        add_scaled(raw, mean, work.sums[slot, 0] / n_rows, raw, slot)
-        square = work.sums[slot, 1] / n_rows
-        for j in range(size):
-            add_scaled(covariance, j, square * raw[slot, j], raw, slot)
+def _unit_scores(design: Design, atoms: np.ndarray, table: np.ndarray, raw: np.ndarray) -> None:
+    """A unit's terms are its observation, and then any truncation, whose sign is negative."""
+    for column in range(0, raw.shape[1], LANES):
+        slot, score = -1, zeros()
+        for term in range(len(atoms)):
+            atom = np.uint32(atoms[term])
+            if design.sign[atom] > 0:
+                slot, score = slot + 1, zeros()
+            score = with_score(design, atom, table, term, column, score)
+            store(raw, slot, column, score)
+
+
+@helper
+def _moments(
+    sums: np.ndarray,
+    squares: np.ndarray,
+    present: np.ndarray,
+    raw: np.ndarray,
+    n_rows: int,
+    size: int,
+    batch: Products,
+) -> None:
+    """`batch.total` gets the weighted scores' second moments, and in its next row their mean."""
+    for j in range(size + 1):
+        clear(batch.total, j)
+    for start in range(0, len(present), BATCH):
+        units = present[start : start + BATCH]
+        for column in range(0, raw.shape[1], LANES):
+            for k in range(len(units)):
+                score = load(raw, start + k, column)
+                store(batch.vectors, k, column, score)
+                store(batch.factors, k, column, times(squares[units[k]] / n_rows, score))
+                batch.factors[k, np.uintp(size)] = sums[units[k]] / n_rows
+        add_products(batch, len(units))
+
+
+@inlined
+def _find_whitener(model: NodeModel, count: int, work: Workspace) -> int:
+    """Ignored scores come first in the factorization, so the rest are free of what they explain.
+
+    The mean score is put after the `count` rows of `work.raw`.
+    """
+    size, raw = len(model.order), work.raw
+    covariance, factor, vector = work.solver.batch.total, work.solver.factor, work.solver.vector
+    set_scaled(raw, count, 1.0, covariance, size)
     for j in range(size):
         moment = covariance[j, j]
-        add_scaled(covariance, j, -raw[mean, j], raw, mean)
+        add_scaled(covariance, j, -raw[count, j], raw, count)
         if covariance[j, j] < _RANK_TOLERANCE * moment:
             covariance[j, j] = 0.0  # The score is constant, and the rest is rounding.
     factorize(covariance, model.order, size, 0.0, _RANK_TOLERANCE, factor)
@@ -145,9 +219,15 @@ def _whiten(model: NodeModel, count: int, n_rows: int, work: Workspace) -> int:
         for i in range(model.ignored, size):
             work.whitener[model.order[j], i] = vector[i]
         rank += j >= model.ignored and factor[j, j] > 0
-    for slot in range(-1, count):
-        row = mean if slot < 0 else slot
-        clear(work.white, row)
-        for j in range(size):
-            add_scaled(work.white, row, raw[row, j], work.whitener, j)
     return rank
+
+
+@helper
+def _whiten(raw: np.ndarray, whitener: np.ndarray, units: np.ndarray, white: np.ndarray) -> None:
+    for column in range(0, white.shape[1], LANES):
+        for k in range(len(units)):
+            total, j = zeros(), 0
+            while j < len(whitener):
+                total = fused(raw[k, np.uintp(j)], load(whitener, j, column), total)
+                j = opaque(j + 1)
+            store(white, units[k], column, total)

@@ -6,10 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ctmcore._kernels.jit import helper, inlined, kernel
+from ctmcore._kernels.lanes import opaque
 from ctmcore._kernels.links import log_density, mirrored, upper_tail
 
 _TOLERANCE = 1e-13
 _MAX_STEPS = 200
+_ROWS_IN_TURN = 32
+_FIELDS = "h_start", "slope_start", "h_end", "slope_end", "point", "h", "slope", "low", "high"
+_SEARCH = np.dtype([(name, np.float64) for name in _FIELDS], align=True)
 
 
 class Spline(NamedTuple):
@@ -40,15 +44,19 @@ def _evaluate(spline: Spline, theta: np.ndarray, row: int, t: float) -> tuple[fl
     piece = degree
     while piece < size - 1 and inside >= knots[piece + 1]:
         piece += 1
-    first = piece - degree
-    for j in range(degree + 1):
-        points[j] = theta[row, first + j]
+    own, lefts, rights = theta[row, piece - degree :], knots[piece - degree :], knots[piece + 1 :]
+    j = 0
+    while j <= degree:
+        points[np.uintp(j)] = own[np.uintp(j)]
+        j = opaque(j + 1)
     rise = 0.0
     for level in range(1, degree + 1):
-        for j in range(degree, level - 1, -1):
-            left = knots[first + j]
-            rise = (points[j] - points[j - 1]) / (knots[piece + 1 + j - level] - left)
-            points[j] = points[j - 1] + (inside - left) * rise
+        j, upper = degree, points[np.uintp(degree)]
+        while j >= level:
+            left, lower = lefts[np.uintp(j)], points[np.uintp(j - 1)]
+            rise = (upper - lower) / (rights[np.uintp(j - level)] - left)
+            points[np.uintp(j)] = lower + (inside - left) * rise
+            j, upper = opaque(j - 1), lower
     slope = degree * rise
     return points[degree] + slope * (t - inside), slope
 
@@ -86,33 +94,61 @@ def _next_guess(
 
 
 @kernel
-def invert(spline: Spline, theta: np.ndarray, z: np.ndarray, t: np.ndarray) -> None:
-    """The `t` with h(t) = z, for each row's own `z` (rows × points)."""
+def invert(
+    spline: Spline,
+    theta: np.ndarray,
+    z: np.ndarray,
+    t: np.ndarray,
+    searches: np.ndarray,
+    active: np.ndarray,
+) -> None:
+    """The `t` with h(t) = z, for each row's own `z` (rows × points).
+
+    Each step of a search waits for the one before, so len(`active`) rows take their steps in turn.
+    """
     start, end = spline.knots[0], spline.knots[-1]
     width = end - start
-    for row in range(z.shape[0]):
-        h_start, slope_start = _evaluate(spline, theta, row, start)
-        h_end, slope_end = _evaluate(spline, theta, row, end)
-        # The last point evaluated starts the next search: neighboring quantiles lie close.
-        point, h, slope = start, h_start, (h_end - h_start) / width
+    for first in range(0, len(z), len(active)):
+        n_rows = min(len(active), len(z) - first)
+        for k in range(n_rows):
+            at = searches[k]
+            at.h_start, at.slope_start = _evaluate(spline, theta, first + k, start)
+            at.h_end, at.slope_end = _evaluate(spline, theta, first + k, end)
+            # The last point evaluated starts the next search: neighboring quantiles lie close.
+            at.point, at.h, at.slope = start, at.h_start, (at.h_end - at.h_start) / width
         for j in range(z.shape[1]):
-            target = z[row, j]
-            if not target > h_start:
-                t[row, j] = start + (target - h_start) / slope_start
-                continue
-            if target >= h_end:
-                t[row, j] = end + (target - h_end) / slope_end
-                continue
-            low, high = start, end
+            targets, found, count = z[first:, j], t[first:, j], 0
+            for k in range(n_rows):
+                at, target = searches[k], targets[k]
+                if not target > at.h_start:
+                    found[k] = start + (target - at.h_start) / at.slope_start
+                elif target >= at.h_end:
+                    found[k] = end + (target - at.h_end) / at.slope_end
+                else:
+                    at.low, at.high, active[count] = start, end, k
+                    count += 1
             for step in range(_MAX_STEPS):
-                guess, low, high = _next_guess(point, h - target, slope, low, high, width)
-                # Convergence is quadratic, so a small step from an exact slope is the last.
-                close = abs(h - target) < 1e-7 and abs(guess - point) < 1e-7 * width
-                if step > 0 and (close or high - low < _TOLERANCE * width):
+                searching, count = active[:count], 0
+                for i in searching:
+                    at, error = searches[i], searches[i].h - targets[i]
+                    found[i], at.low, at.high = _next_guess(
+                        at.point, error, at.slope, at.low, at.high, width
+                    )
+                    # Convergence is quadratic, so a small step from an exact slope is the last.
+                    close = (abs(error) < 1e-7) & (abs(found[i] - at.point) < 1e-7 * width)
+                    active[np.uintp(count)] = i
+                    count += (step == 0) | (not close | (at.high - at.low < _TOLERANCE * width))
+                if not count:
                     break
-                point = guess
-                h, slope = _evaluate(spline, theta, row, point)
-            t[row, j] = guess
+                for i in active[:count]:
+                    at = searches[i]
+                    at.point = found[i]
+                    at.h, at.slope = _evaluate(spline, theta, first + i, at.point)
+
+
+def room_to_invert() -> tuple[np.ndarray, np.ndarray]:
+    """The `searches` and `active` of `invert`."""
+    return np.zeros(_ROWS_IN_TURN, _SEARCH), np.zeros(_ROWS_IN_TURN, np.uint32)
 
 
 @helper

@@ -10,7 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ctmcore._kernels.jit import helper, inlined
-from ctmcore._kernels.lanes import add_scaled, aligned_zeros, clear, combine, dot
+from ctmcore._kernels.lanes import (
+    LANES,
+    add_scaled,
+    aligned_zeros,
+    clear,
+    dot,
+    fused,
+    inner,
+    load,
+    plus,
+    set_scaled,
+    store,
+    times,
+    zeros,
+)
 from ctmcore._kernels.nodes import MISSING_LEFT, MISSING_RIGHT
 
 # A challenger must win by more than rounding, so that ties fall the same way in any units.
@@ -64,37 +78,82 @@ def histogram(most_bins: int, width: int) -> Histogram:
 def fill(
     hist: Histogram,
     codes: np.ndarray,
-    feature: int,
     n_bins: int,
     weights: np.ndarray,
-    slots: np.ndarray,
+    units: np.ndarray,
     white: np.ndarray,
 ) -> int:
-    """Sum the pseudo-responses by bin, and return the number of occupied bins."""
-    column = np.uintp(feature)
+    """Sum the pseudo-responses by the bins in `codes`, and return the number of occupied bins."""
+    totals, counts, bins = hist.totals, hist.counts, hist.bins
     # Adding to the same bin twice in a row waits for memory, so a few bins get several copies.
-    copies = _COPIES if n_bins <= _FEW_BINS else 1
-    stride, cycle = np.uintp(n_bins), np.uintp(copies - 1)
-    for i in range(np.uintp(len(weights))):
-        slot = codes[i, column] + (i & cycle) * stride
-        add_scaled(hist.totals, slot, weights[i], white, slots[i])
-        hist.counts[slot] += 1
+    copies = _COPIES if n_bins <= _FEW_BINS and len(codes) > 16 * n_bins else 1
+    has_one_unit = len(white) == 2
+    if has_one_unit:
+        _add_weights(totals[:, 0], counts, codes, weights, n_bins, copies)
+    else:
+        for column in range(0, totals.shape[1], LANES):
+            _add_rows(totals, counts, codes, weights, n_bins, copies, units, white, column)
     for copy in range(n_bins * copies - 1, n_bins - 1, -1):
-        add_scaled(hist.totals, copy - n_bins, 1.0, hist.totals, copy)
-        hist.counts[copy - n_bins] += hist.counts[copy]
-        clear(hist.totals, copy)
-        hist.counts[copy] = 0
-    occupied = np.uintp(0)
+        add_scaled(totals, copy - n_bins, 1.0, totals, copy)
+        counts[copy - n_bins] += counts[copy]
+        clear(totals, copy)
+        counts[copy] = 0
+    occupied = 0
     for code in range(n_bins):
-        hist.bins[occupied] = code
-        occupied += np.uintp(hist.counts[code] > 0)
-    for k in range(np.intp(occupied)):
-        code = np.uintp(hist.bins[k])
-        hist.sizes[k], hist.order[k] = hist.counts[code], k
-        combine(hist.sums, k, 1.0, hist.totals, code, -1.0 * hist.sizes[k], white, len(white) - 1)
-        clear(hist.totals, code)
-        hist.counts[code] = 0
-    return np.intp(occupied)
+        bins[np.uintp(occupied)] = code
+        occupied += counts[code] > 0
+    for k in range(occupied):
+        code = np.uintp(bins[k])
+        hist.sizes[k], hist.order[k], counts[code] = counts[code], k, 0
+    for column in range(0, totals.shape[1], LANES):
+        first, mean = load(white, 0, column), load(white, len(white) - 1, column)
+        for k in range(occupied):
+            code = np.uintp(bins[k])
+            total = times(totals[code, 0], first) if has_one_unit else load(totals, code, column)
+            store(hist.sums, k, column, fused(-1.0 * hist.sizes[k], mean, total))
+            store(totals, code, column, zeros())
+    return occupied
+
+
+@helper
+def _add_rows(
+    totals: np.ndarray,
+    counts: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    n_bins: int,
+    copies: int,
+    units: np.ndarray,
+    white: np.ndarray,
+    column: int,
+) -> None:
+    """The hottest loop of all. It is kept apart so that it has the registers to itself."""
+    once = np.int32(column == 0)
+    for i in range(len(codes)):
+        slot = _slot(codes, i, n_bins, copies)
+        response = load(white, np.uint32(units[i]), column)
+        store(totals, slot, column, fused(weights[i], response, load(totals, slot, column)))
+        counts[slot] += once
+
+
+@inlined
+def _slot(codes: np.ndarray, i: int, n_bins: int, copies: int) -> np.uintp:
+    return np.uintp(codes[i] + ((i & (_COPIES - 1)) * n_bins if copies > 1 else 0))
+
+
+@helper
+def _add_weights(
+    totals: np.ndarray,
+    counts: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    n_bins: int,
+    copies: int,
+) -> None:
+    for i in range(len(codes)):
+        slot = _slot(codes, i, n_bins, copies)
+        totals[slot] += weights[i]
+        counts[slot] += 1
 
 
 @inlined
@@ -141,22 +200,25 @@ def best_cut(hist: Histogram, occupied: int, n: int, min_leaf: int, missing: boo
     If the first bin holds the `missing` values, it is also tried on the right.
     """
     best, position, rule, best_left = 0.0, -1, MISSING_LEFT, 0
-    tried, span = 0, 0.0
+    tried, span, squares = 0, 0.0, hist.keys
     for side in range(1 + missing):
-        clear(hist.scratch, _RUNNING)
+        order = hist.order[side : occupied - 1]
+        for column in range(0, hist.sums.shape[1], LANES):
+            running = zeros()
+            for k in range(len(order)):
+                running = plus(running, load(hist.sums, order[k], column))
+                squares[k] = inner(running, running) + (squares[k] if column else 0.0)
         n_left = fewest = most = 0
-        for k in range(side, occupied - 1):
-            index = np.uintp(hist.order[k])
-            add_scaled(hist.scratch, _RUNNING, 1.0, hist.sums, index)
-            n_left += hist.sizes[index]
+        for k in range(len(order)):
+            n_left += hist.sizes[np.uintp(order[k])]
             if n_left < min_leaf:
                 continue
             if n - n_left < min_leaf:
                 break
             tried, most, fewest = tried + 1, n_left, fewest if fewest else n_left
-            statistic = _two_sample(dot(hist.scratch, _RUNNING, hist.scratch, _RUNNING), n_left, n)
+            statistic = _two_sample(squares[k], n_left, n)
             if statistic > best * TIE:
-                best, position, rule, best_left = statistic, k, side, n_left
+                best, position, rule, best_left = statistic, k + side, side, n_left
         if most > fewest:
             span += math.log(most / (n - most) * (n - fewest) / fewest)
     if not missing and 2 * best_left < n:
@@ -209,10 +271,10 @@ def _order_levels(hist: Histogram, occupied: int) -> None:
         strength = dot(sums, k, sums, k) / hist.sizes[k]
         if strength > largest * TIE:
             largest, start = strength, k
-    combine(scratch, _OTHER, 1.0, sums, start, 0.0, sums, start)
+    set_scaled(scratch, _OTHER, 1.0, sums, start)
     for _ in range(_POWER_STEPS):
         scale = 1 / math.sqrt(dot(scratch, _OTHER, scratch, _OTHER) + 1e-300)
-        combine(scratch, _RUNNING, scale, scratch, _OTHER, 0.0, scratch, _OTHER)
+        set_scaled(scratch, _RUNNING, scale, scratch, _OTHER)
         clear(scratch, _OTHER)
         for k in range(occupied):
             hist.keys[k] = dot(sums, k, scratch, _RUNNING) / hist.sizes[k]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctmcore._kernels.jit import kernel
+from ctmcore._kernels.jit import helper, kernel
 from ctmcore._kernels.newton import Neighborhoods
 from ctmcore._kernels.nodes import START, STOP
 
@@ -40,11 +40,14 @@ def accumulate(leaves: Leaves, targets: Targets, sums: np.ndarray, out: Neighbor
                 continue
             start, stop = np.uintp(nodes[node, START]), np.uintp(nodes[node, STOP])
             weight = 1 / (stop - start) if by_leaf_size else 1.0
-            for position in range(start, stop):
-                row = np.uint32(rows[position])
-                for k in range(targets.columns.shape[1]):
-                    column = np.uint32(targets.columns[row, k])
-                    share = weight * targets.shares[row, k]
+            mates, width = rows[start:stop], targets.columns.shape[1]
+            if scan and width == 2:  # The usual case gets a loop without a loop inside it.
+                _add_pairs(mates, weight, targets, sums)
+                continue
+            for row in mates:
+                for k in range(width):
+                    column = np.uint32(targets.columns[np.uint32(row), k])
+                    share = weight * targets.shares[np.uint32(row), k]
                     if not scan:
                         out.atoms[count] = column
                         count += (sums[column] == 0) & (share > 0)
@@ -57,6 +60,16 @@ def accumulate(leaves: Leaves, targets: Targets, sums: np.ndarray, out: Neighbor
             out.weights[entry] = sums[out.atoms[entry]]
             sums[out.atoms[entry]] = 0
         out.indptr[query + 1] = count
+
+
+@helper
+def _add_pairs(mates: np.ndarray, weight: float, targets: Targets, sums: np.ndarray) -> None:
+    for i in range(len(mates)):
+        columns, shares = targets.columns[np.uint32(mates[i])], targets.shares[np.uint32(mates[i])]
+        first, second = np.uint32(columns[0]), np.uint32(columns[1])
+        on_first, on_second = weight * shares[0], weight * shares[1]
+        sums[first] += on_first
+        sums[second] += on_second
 
 
 @kernel

@@ -75,7 +75,7 @@ class Transformed:
     def _working_quantiles(self, p: np.ndarray) -> np.ndarray:
         z = as_input(np.broadcast_to(self.family.link.quantile(p), (len(self.theta), p.shape[1])))
         t = np.empty(z.shape)
-        kernels.invert(self.family.spline, as_input(self.theta), z, t)
+        kernels.invert(self.family.spline, as_input(self.theta), z, t, *kernels.room_to_invert())
         return t if self.location is None else t + self.location[:, None]
 
     def _quantiles(self, p: np.ndarray) -> np.ndarray:

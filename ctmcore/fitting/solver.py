@@ -10,6 +10,7 @@ from ctmcore._kernels import likelihood, newton
 from ctmcore._kernels.jit import as_input
 from ctmcore._kernels.lanes import aligned_zeros
 from ctmcore._kernels.likelihood import Design, Terms
+from ctmcore._kernels.products import products
 from ctmcore.base.persistence import stored
 from ctmcore.distributions.distribution import Status
 
@@ -79,9 +80,11 @@ def maximize(
 def derivatives(design: Design, weights: np.ndarray, coef: np.ndarray) -> Derivatives:
     """The weighted log-likelihood of all atoms on the working scale, and its derivatives."""
     size, width = len(coef), design.first.shape[1]
-    point, out = aligned_zeros(1, width), aligned_zeros(size + 1, width)
+    point, batch = aligned_zeros(1, width), products(size)
+    table = np.empty((len(weights), likelihood.TABLE_COLUMNS))
     scores = aligned_zeros(len(weights), width)
     point[0, :size] = coef
     terms = Terms(np.arange(len(weights), dtype=np.int32), np.array(weights, dtype=float))
-    value = likelihood.derivatives(design, terms, point, out, scores)
+    value = likelihood.derivatives(design, terms, point, table, batch, scores)
+    out = batch.total
     return Derivatives(value, out[size, :size], out[:size, :size], scores[:, :size])

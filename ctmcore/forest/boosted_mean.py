@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.residuals import add_values, fit_leaves
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import subsample
 from ctmcore.trees.binned import BinnedSample
@@ -46,9 +48,7 @@ class BoostedMean:
         total = self.intercept + _additive(self.effects, codes)
         for start in range(0, len(codes), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            # Tree by tree, so that the order of the sum does not depend on the batch.
-            for leaves in self.trees.leaves(codes[block]):
-                total[block] += self.values[leaves]
+            add_values(self.trees.leaves(codes[block]), as_input(self.values), total[block])
         return total
 
 
@@ -73,11 +73,10 @@ class Booster:
         self._effects = _linear_effects(sample.bins, self._codes, centered, weights)
         self._residuals = centered - _additive(self._effects, self._codes)
         candidates = int(np.ceil(_FEATURE_SHARE * len(sample.bins.positions)))
+        self._scores = self._weights * self._residuals
+        rules = SplitRules(shape.leaf, candidates, max_depth=shape.depth)
         self._grower = Grower.for_residuals(
-            sample.bins.covariates(self._codes),
-            self._residuals,
-            self._weights,
-            SplitRules(shape.leaf, candidates, max_depth=shape.depth),
+            sample.bins.covariates(self._codes), self._scores, rules
         )
         self._trees: list[Forest] = []
         self._values: list[np.ndarray] = []
@@ -87,17 +86,13 @@ class Booster:
         training = self._training
         size = min(int(np.ceil(_ROW_SHARE * len(training))), _MOST_ROWS_PER_TREE)
         rows = training[subsample(len(training), size, self._rng)]
-        tree = self._grower.grow(rows, int(self._rng.integers(2**63))).without_rows()
-        leaves = tree.leaves(self._codes)[0]
-        in_bag, weights = leaves[rows], self._weights[rows]
-        sums = np.bincount(in_bag, weights * self._residuals[rows], len(tree.nodes))
-        # One average row's weight at zero steadies the small leaves.
-        values = _LEARNING_RATE * sums / (np.bincount(in_bag, weights, len(tree.nodes)) + 1)
-        self._residuals -= values[leaves]
+        tree = self._grower.grow_splits(rows, int(self._rng.integers(2**63)))
+        leaves, (values, masses) = tree.leaves(self._codes)[0], np.zeros((2, len(tree.nodes)))
+        state = self._residuals, self._scores
+        fit_leaves(leaves, rows, self._weights, _LEARNING_RATE, *state, values, masses)
         self._trees.append(tree)
         self._values.append(values)
-        held_out = self._held_out
-        return float(np.sum(self._weights[held_out] * self._residuals[held_out] ** 2))
+        return float((self._scores[self._held_out] * self._residuals[self._held_out]).sum())
 
     def model(self, rounds: int) -> BoostedMean:
         trees = Forest.concatenate(self._trees[:rounds])

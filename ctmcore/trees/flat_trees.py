@@ -73,7 +73,8 @@ class Forest:
             as_input(self.roots, np.int32),
         )
         found = np.empty((len(self), len(codes)), np.int32)
-        layout.route(trees, as_input(codes, np.uint16), found)
+        work = np.empty((2, len(codes)), np.uint32), np.empty((len(codes) + 1, 4), np.intp)
+        layout.route(trees, as_input(codes, np.uint16), found, *work)
         if leave_out is not None:
             found[(self.in_bag[:, leave_out >> 3] >> (7 - (leave_out & 7))) & 1 == 1] = -1
         return found

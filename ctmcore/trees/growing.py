@@ -1,7 +1,7 @@
 """The one grower, for single trees, forests and the centering model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ctmcore._kernels.jit import as_input
 from ctmcore._kernels.lanes import LANES, aligned_zeros, padded
 from ctmcore._kernels.likelihood import Design
 from ctmcore._kernels.nodes import NODE_FIELDS
+from ctmcore._kernels.rows import Bag, room_for_rows
 from ctmcore.base.errors import InputError, suggestion
 from ctmcore.data.columns import distinct_rows
 from ctmcore.data.shift import ShiftTerms
@@ -115,7 +116,6 @@ class Grower:
             likelihood.design,
             as_input(units.observed, np.int32),
             as_input(units.truncation, np.int32),
-            as_input([]),
             as_input(np.argsort(chosen, kind="stable"), np.intp),
             int(np.sum(~chosen)),
             newton_steps,
@@ -125,26 +125,26 @@ class Grower:
 
     @classmethod
     def for_residuals(
-        cls,
-        covariates: kernels.Covariates,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-        rules: SplitRules,
+        cls, covariates: kernels.Covariates, weighted: np.ndarray, rules: SplitRules
     ) -> "Grower":
-        """Split on `residuals` by least squares. The caller may change them between trees."""
+        """Split by least squares on `weighted` residuals, which may change between trees."""
         none, no_rows, no_atoms = as_input([]), as_input(np.empty((0, LANES))), as_input([], "i4")
         design = Design(0, as_input([], np.int8), none, no_rows, no_rows, none)
-        order = as_input([0], np.intp)
-        model = scores.NodeModel(design, no_atoms, no_atoms, as_input(residuals), order, 0, 0)
-        return cls(covariates, model, np.arange(len(weights)), weights, np.zeros(1), rules)
+        model = scores.NodeModel(design, no_atoms, no_atoms, as_input([0], np.intp), 0, 0)
+        return cls(covariates, model, np.zeros(len(weighted)), weighted, np.zeros(1), rules)
 
     def grow(self, rows: np.ndarray, seed: int) -> Forest:
         """A tree on these training rows, which may repeat."""
+        return self._with_rows(self._grow(rows, seed, record_tests=False)[0], len(rows))
+
+    def grow_splits(self, rows: np.ndarray, seed: int) -> Forest:
+        """The tree without its rows, for a model that keeps its own values in the leaves."""
         return self._grow(rows, seed, record_tests=False)[0]
 
     def grow_with_tests(self, rows: np.ndarray) -> tuple[Forest, np.ndarray]:
         """Also nodes × covariates × (statistic, df, log p); df is 0 where nothing was tested."""
-        return self._grow(rows, 0, record_tests=True)
+        tree, tests = self._grow(rows, 0, record_tests=True)
+        return self._with_rows(tree, len(rows)), tests[: len(tree.nodes)].copy()
 
     def _grow(self, rows: np.ndarray, seed: int, record_tests: bool) -> tuple[Forest, np.ndarray]:
         if len(rows) > self._capacity:
@@ -156,20 +156,20 @@ class Grower:
         if record_tests:
             tree = tree._replace(tests=np.zeros((len(tree.nodes), *tree.tests.shape[1:])))
         tree.coef[0, : len(self._start)] = self._start
-        bag = kernels.Bag(as_input(rows, np.int32), self._units, self._weights, int(seed))
+        bag = Bag(as_input(rows, np.int32), self._units, self._weights, int(seed))
         n_nodes, sets_used = kernels.grow(
             self._covariates, self._model, bag, self._options, tree, self._work
         )
+        nodes, level_sets = tree.nodes[:n_nodes].copy(), tree.level_sets[:sets_used].copy()
+        no_rows = np.empty(0, np.int32), np.empty((1, 0), np.uint8)
+        return Forest(nodes, level_sets, np.zeros(1, np.int32), *no_rows), tree.tests
+
+    def _with_rows(self, tree: Forest, n_rows: int) -> Forest:
+        """The tree that was just grown, with its rows."""
+        rows = self._tree.rows[:n_rows].copy()
         in_bag = np.zeros((1, len(self._weights)), np.bool_)
         in_bag[0, rows] = True
-        forest = Forest(
-            tree.nodes[:n_nodes].copy(),
-            tree.level_sets[:sets_used].copy(),
-            np.zeros(1, np.int32),
-            tree.rows[: len(rows)].copy(),
-            np.packbits(in_bag, axis=1),
-        )
-        return forest, tree.tests[:n_nodes].copy()
+        return replace(tree, rows=rows, in_bag=np.packbits(in_bag, axis=1))
 
     def _allocate(self, n_rows: int) -> None:
         covariates, size = self._covariates, len(self._start)
@@ -185,14 +185,13 @@ class Grower:
             aligned_zeros(2 * most_leaves, padded(size)),
             np.zeros((0, len(n_bins), 3)),
         )
-        words = np.empty((2 * n_rows, covariates.words.shape[1]), np.uint64)
-        ids, units = np.empty((2, 2 * n_rows), np.int32)
-        n_units = len(self._model.observed) or len(self._model.residuals)
+        n_units = max(len(self._model.observed), 1)
         self._work = kernels.Workspace(
-            kernels.Rows(ids, units, np.empty(2 * n_rows), words.view(np.uint16), words),
+            room_for_rows(n_rows, covariates.words.shape[1]),
             scores.workspace(size, n_units, n_rows),
             splits.histogram(n_bins.max(), padded(size)),
             robust.workspace(n_bins.max(), padded(size), min(n_rows, len(self._options.clusters))),
+            np.empty(len(n_bins), np.intp),
             np.empty(len(n_bins), np.intp),
             np.empty((most_leaves + 1, 2), np.intp),
             np.empty(1, np.uint64),
