@@ -4,98 +4,141 @@ An atom is a group of rows that no cube tells apart. Every cell is a union of at
 which cells add up to which others, also where two cubes use different columns.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.analysis.publish import PublishSpec
+from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset import Dataset
-from ctmcore.data.columns import members_of
-from ctmcore.data.designs import Design
-from ctmcore.figures.patterns import is_factor
+from ctmcore.data.columns import distinct_rows, members_of
 from ctmcore.figures.populations import cross
+
+MAX_ATOMS = 250_000
 
 # A normal distribution's quartiles lie this many standard deviations apart.
 _QUARTILES_APART = 1.349
 
 
-def support(
-    cubes: Collection[Cube], analysis: Analysis, dataset: Dataset, design: Design | None
-) -> dict[str, xr.Dataset]:
-    """Groups for results.zarr. In each, the cells of a cube lie along one dimension.
+@dataclass(frozen=True, eq=False)
+class Witnesses:
+    """Rows that stand for `counts` rows each, and show all that the rules ask about those.
 
+    `positions` holds the rows' positions on each axis, and `units` their PSUs.
+    """
+
+    positions: list[np.ndarray]
+    responses: np.ndarray
+    units: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            [np.concatenate(each) for each in zip(*(p.positions for p in parts), strict=True)],
+            np.concatenate([part.responses for part in parts]),
+            np.concatenate([part.units for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+        )
+
+    @cached_property
+    def atoms(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first row of each atom, and each row's atom."""
+        return distinct_rows([np.zeros(len(self.counts), np.int8), *self.positions])
+
+    def fewest(self, rules: PublishSpec) -> Self:
+        """Of each atom, only the outermost responses and one row from each of a few PSUs."""
+        (first, atom), order = self.atoms, np.argsort(self.responses)
+        ranks = np.empty_like(atom)
+        ranks[order] = _ranks_within(atom[order])
+        is_kept = (
+            np.minimum(ranks, np.bincount(atom)[atom] - 1 - ranks) <= rules.rows_beyond_quantile
+        )
+        in_new_unit = distinct_rows([atom, self.units])[0]
+        is_kept[in_new_unit[_ranks_within(atom[in_new_unit]) < rules.min_psus]] = True
+        # The first row of an atom is always kept, and stands for those that are not.
+        counts = self.counts.copy()
+        counts[first] += np.bincount(atom, self.counts * ~is_kept).astype(np.int64)
+        positions = [each[is_kept] for each in self.positions]
+        return type(self)(positions, self.responses[is_kept], self.units[is_kept], counts[is_kept])
+
+
+def dividing_axes(cube: Cube, rules: PublishSpec) -> list[Axis]:
+    """The axes along which cells rest on different rows.
+
+    A model is smooth along a scale of numbers, so there a cell rests on all the rows that share its
+    levels of the other axes.
+    """
+    if rules.exempts(cube.spec.estimator):
+        return []
+    if cube.spec.has_domains:
+        return list(cube.axes)
+    return [
+        a for a in cube.axes if a.values.dtype == object or cube.spec.over[a.column] == "levels"
+    ]
+
+
+def support(
+    cubes: Collection[Cube], rules: PublishSpec, dataset: Dataset, witnesses: Witnesses
+) -> dict[str, xr.Dataset]:
+    """Groups for results.zarr. `witnesses` has positions on each cube's `dividing_axes` in turn.
+
+    In a cube's group, the cells lie along one dimension. `psus` is counted only up to `min_psus`.
     `lowest` and `highest` are the responses with `rows_beyond_quantile` of the cell past them.
     """
-    responses, beyond = dataset.response.known_ends, analysis.publish.rows_beyond_quantile
-    atom, groups = _atoms([cube for cube in cubes if _describes_rows(cube, dataset)], dataset), {}
-    _, first_rows, sizes = np.unique(atom, return_index=True, return_counts=True)
-    units = _units(dataset, design)
+    groups = {"atoms": xr.Dataset(attrs={"floor": _floor(dataset.response.known_ends)})}
+    first, atom = witnesses.atoms
+    if len(first) > MAX_ATOMS:
+        return groups
+    groups["atoms"]["rows"] = ("atom", np.bincount(atom, witnesses.counts).astype(np.int64))
+    unit = pd.factorize(witnesses.units)[0]
+    units, positions = members_of(unit, unit.max() + 1).T.tocsr(), iter(witnesses.positions)
     for cube in cubes:
-        members, cells = _rows_behind(cube, dataset)
-        rows = np.diff(members.indptr)
-        psus = np.diff((members @ units).indptr)
-        lowest, highest = _inner_range(members, responses, beyond)
-        arrays = {"rows": np.minimum(rows, _rows_at(cube, dataset)), "psus": psus}
-        arrays |= {"lowest": lowest, "highest": highest}
-        group = xr.Dataset({name: ("cell", array[cells]) for name, array in arrays.items()})
-        if _describes_rows(cube, dataset):
-            atoms = members[:, first_rows]
+        axes = dividing_axes(cube, rules)
+        own, shape = [next(positions) for _ in axes], tuple(map(len, axes))
+        members = cross(own, shape, np.ones(len(atom), dtype=bool), cube.spec.margins)
+        lowest, highest = _inner_range(members, witnesses.responses, rules.rows_beyond_quantile)
+        by_set = {
+            "rows": np.minimum(members @ witnesses.counts, _rows_at(cube, dataset)).astype(int),
+            "psus": np.minimum(np.diff((members @ units).indptr), rules.min_psus),
+            "lowest": lowest,
+            "highest": highest,
+        }
+        sets = np.arange(members.shape[0]).reshape([len(a) if a in axes else 1 for a in cube.axes])
+        cells = np.broadcast_to(sets, cube.request.shape).ravel()
+        group = xr.Dataset({name: ("cell", array[cells]) for name, array in by_set.items()})
+        if len(axes) == len(cube.axes) and _describes_rows(cube, dataset):
+            atoms = members[:, first]
             group = group.assign(atoms=("entry", atoms.indices), starts=("start", atoms.indptr))
         groups[f"support/{cube.name}"] = group
-    groups["atoms"] = xr.Dataset({"rows": ("atom", sizes)}, attrs={"floor": _floor(responses)})
     return groups
 
 
 def _describes_rows(cube: Cube, dataset: Dataset) -> bool:
-    """A cube over every covariate, all of them factors, is a domain cube in all but name."""
-    is_whole = set(cube.spec.over) == set(dataset.X) and bool(cube.axes)
-    is_whole = is_whole and all(is_factor(dataset.X[column]) for column in cube.spec.over)
-    return cube.spec.kind == "domain" or is_whole
+    """A cube over the levels of every covariate is a domain cube in all but name."""
+    return cube.spec.has_domains or set(cube.spec.over) == set(dataset.X)
 
 
-def _atoms(cubes: list[Cube], dataset: Dataset) -> np.ndarray:
-    """The number of each row's atom."""
-    atom = np.zeros(len(dataset), dtype=np.int64)
-    for axis in (axis for cube in cubes for axis in cube.axes):
-        atom = pd.factorize(atom * (len(axis) + 1) + axis.locate(dataset) + 1)[0]
-    return atom
-
-
-def _rows_behind(cube: Cube, dataset: Dataset) -> tuple[sparse.csr_array, np.ndarray]:
-    """Sets of rows (sets × rows of the data), and the number of each cell's set.
-
-    A model is smooth along a numeric axis, so a cell that is no domain rests on all the rows that
-    share its levels of the factors.
-    """
-    if cube.members is not None:
-        return cube.members, np.arange(cube.size)
-    factors = [axis for axis in cube.axes if is_factor(dataset.X[axis.column])]
-    positions = [axis.locate(dataset) for axis in factors]
-    members = cross(positions, tuple(map(len, factors)), np.ones(len(dataset), bool), False)
-    shape = [len(axis) if axis in factors else 1 for axis in cube.axes]
-    sets = np.arange(members.shape[0]).reshape(shape)
-    return members, np.broadcast_to(sets, cube.request.shape).ravel()
+def _ranks_within(groups: np.ndarray) -> np.ndarray:
+    return pd.Series(groups).groupby(groups, sort=False).cumcount().to_numpy()
 
 
 def _rows_at(cube: Cube, dataset: Dataset) -> int:
     """The rows of the rarest level at which the cube holds a factor fixed."""
-    fixed = {column: at for column, at in cube.at.items() if isinstance(at, str)}
-    counts = (int((dataset.X[column] == at).sum()) for column, at in fixed.items())
-    return min(counts, default=len(dataset))
-
-
-def _units(dataset: Dataset, design: Design | None) -> sparse.csr_array:
-    """Rows × PSUs. Where the data name no PSUs, replicate weights may show them."""
-    units = own = np.arange(len(dataset))
-    if (clusters := dataset.design.clusters()) is not None:
-        units = clusters[dataset.design.analyzed]
-    elif design is not None:
-        units = np.where(design.units < 0, design.units.max() + 1 + own, design.units)
-    return members_of(units, units.max() + 1).T.tocsr()
+    summary = dataset.summary
+    counts = (
+        summary.level_counts[column][summary.columns[column].levels.index(at)]
+        for column, at in cube.at.items()
+        if isinstance(at, str)
+    )
+    return min(counts, default=summary.rows_used)
 
 
 def _inner_range(members: sparse.csr_array, responses: np.ndarray, beyond: int) -> np.ndarray:

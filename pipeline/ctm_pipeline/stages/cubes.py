@@ -11,10 +11,10 @@ from ctm_pipeline.cluster.tasks import Arguments, Tasks
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.labels import cautions, domain_sizes, labelled
 from ctm_pipeline.cubes.maps import map_cautions
-from ctm_pipeline.cubes.support import support
 from ctm_pipeline.dataset.resampling import design_cautions, domain_design
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.stages.estimates import checked, decompositions, estimated
+from ctm_pipeline.stages.support import support_of
 from ctm_pipeline.stages.surveys import survey_of
 from ctm_pipeline.store.blocks import Block
 from ctmcore.distributions.distribution import Distribution
@@ -31,10 +31,7 @@ _NO_REFITS = (
 def cubes(inputs: Inputs, tasks: Tasks) -> Outputs:
     analysis, dataset = inputs.analysis, inputs.dataset
     design, predicted = domain_design(analysis, dataset), _predict(inputs, tasks)
-    made = Outputs()
-    # A sample would miss the thin slivers between cells that a publication has to protect.
-    if not dataset.summary.partitions:
-        made = Outputs(groups=support(inputs.cubes.values(), analysis, dataset, design))
+    made = support_of(inputs, tasks, design)
     for cube in inputs.cubes.values():
         survey = survey_of(inputs, tasks, cube, design)
         sizes = domain_sizes(cube, survey, analysis, dataset)

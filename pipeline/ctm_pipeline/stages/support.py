@@ -1,0 +1,69 @@
+"""Finding what the cells rest on, from the rows in memory or in one pass over the partitions."""
+
+from dataclasses import astuple
+
+import numpy as np
+
+from ctm_pipeline.analysis.publish import PublishSpec
+from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.cubes.axes import Axis
+from ctm_pipeline.cubes.support import MAX_ATOMS, Witnesses, dividing_axes, support
+from ctm_pipeline.dataset import Dataset
+from ctm_pipeline.dataset.resampling import uses_replicates
+from ctm_pipeline.models.partitioned import stored_partitions, whole_of
+from ctm_pipeline.partitions.designs import WholeDesign
+from ctm_pipeline.partitions.stored import StoredPartition
+from ctmcore.data.designs import Design
+
+
+def support_of(inputs: Inputs, tasks: Tasks, design: Design | None) -> Outputs:
+    """Where the data name no PSUs, the replicate weights of the `design` may show them."""
+    dataset, cubes, rules = inputs.dataset, inputs.cubes.values(), inputs.analysis.publish
+    axes = [axis for cube in cubes for axis in dividing_axes(cube, rules)]
+    design = design if uses_replicates(inputs.analysis) and not inputs.analysis.data.psu else None
+    if dataset.summary.partitions:
+        determinants = [cube.key for cube in cubes], rules.model_dump(), design is None
+        block = tasks.folder("support", *determinants).block("witnesses")
+        tasks.keep(block, lambda: astuple(_of_partitions(inputs, tasks, axes, design)))
+        witnesses = Witnesses(*block.load())
+    else:
+        positions, counts = [axis.locate(dataset) for axis in axes], np.ones(len(dataset), np.int64)
+        every = Witnesses(positions, dataset.response.known_ends, _units(dataset, design), counts)
+        witnesses = every.fewest(rules)
+    return Outputs(groups=support(cubes, rules, dataset, witnesses))
+
+
+def _units(dataset: Dataset, design: Design | None) -> np.ndarray:
+    if (clusters := dataset.design.clusters()) is not None:
+        return clusters[dataset.design.analyzed]
+    own = -dataset.rows
+    return own if design is None else np.where(design.units < 0, own, design.units)
+
+
+def _of_partitions(
+    inputs: Inputs, tasks: Tasks, axes: list[Axis], design: Design | None
+) -> Witnesses:
+    rules, whole = inputs.analysis.publish, design and WholeDesign.of(whole_of(inputs), design)
+    parts = tasks.each(_of_partition, stored_partitions(inputs, tasks), axes, whole, rules)
+    witnesses = next(parts)
+    for part in parts:
+        if len(witnesses.atoms[0]) <= MAX_ATOMS:  # More would not be stored, so memory is spared.
+            witnesses = Witnesses.joined([witnesses, part]).fewest(rules)
+    return witnesses
+
+
+def _of_partition(
+    stored: StoredPartition, axes: list[Axis], design: WholeDesign | None, rules: PublishSpec
+) -> Witnesses:
+    partition, columns = stored.read(), stored.whole.columns
+    frame = partition.frame([axis.column for axis in axes])
+    positions = [
+        axis.positions_of(frame[axis.column], columns.known[axis.column]).astype(np.int32)
+        for axis in axes
+    ]
+    units = partition.units if columns.data.psu else partition.numbers
+    if design is not None and design.unit_count > 1:
+        units = design.units(partition)
+    counts = np.ones(len(units), np.int64)
+    return Witnesses(positions, partition.response().known_ends, units, counts).fewest(rules)
