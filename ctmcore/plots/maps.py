@@ -33,6 +33,8 @@ _MOST_CLASSES = 9
 _TAIL = 0.02
 _MOST_POINTS_AS_VECTORS = 30_000
 _BLANK = "#d9d9d9"
+# Dark borders tell the palest class from a hole in the map.
+_BORDER = "#404040"
 _ERRORS = ("se", "design_effect")
 
 
@@ -157,7 +159,7 @@ class _Map:
         shapes = PathCollection(
             outlines.paths(),
             facecolors=self.colors(self.values),
-            edgecolors="white",
+            edgecolors=_BORDER,
             linewidths=min(0.6, 4 / math.sqrt(len(self.values))),
             joinstyle="round",
             rasterized=len(outlines.points) > _MOST_POINTS_AS_VECTORS,
@@ -243,7 +245,7 @@ def _figures(
     """Each figure's kind, title and rows."""
     figures = list(_groups(rows, _figure_columns(rows)))
     for which, part in figures:
-        statistic, title = STATISTICS.get(which.get("figure")), _style.label_of(value, labels)
+        statistic, title = STATISTICS.get(which.get("figure", "")), _style.label_of(value, labels)
         if statistic is not None:
             phrase = statistic.phrase(which["at"])
             if title == value and value in ("value", statistic.variable):

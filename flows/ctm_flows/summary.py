@@ -10,6 +10,7 @@ import xarray as xr
 from ctm_flows.table import Table
 from ctm_pipeline.base.variables import DIRECT
 from ctm_pipeline.cubes.comparison import doubt
+from ctm_pipeline.cubes.readable import readable
 from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
@@ -28,8 +29,9 @@ _MARKS = {
 def summarize(results: Results) -> list[Table]:
     tables = [cube_table(*cube) for cube in itertools.islice(results.cubes.items(), MAX_CUBES)]
     tables.append(_fit_table(results))
-    if results.warnings:
-        tables.append(Table("Warnings", [[warning] for warning in results.warnings]))
+    # The notes on the data stand in the table of the fit.
+    if warnings := [each for each in results.warnings if each not in results.record.data["notes"]]:
+        tables.append(Table("Warnings", [[warning] for warning in warnings]))
     root = Place(str(results.location))
     files = {"report": REPORT, "cubes": RESULTS, "model": MODEL, "record": RECORD}
     tables.append(Table("Files", [[role, str(root / name)] for role, name in files.items()]))
@@ -67,7 +69,7 @@ def _fit_table(results: Results) -> Table:
 
 def cube_table(name: str, cube: xr.Dataset) -> Table:
     """Cells and figures spread evenly over the cube, as many as fit on a screen."""
-    axes = list(cube.attrs["axes"])
+    cube, axes = readable(cube), list(cube.attrs["axes"])
     has_bands = "value_lower" in cube
     columns = _figure_columns(cube, quantiles=1 if has_bands else 3, thresholds=2 - has_bands)
     # One figure is also shown directly: the last that was asked for by name, else the median.

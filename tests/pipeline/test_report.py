@@ -132,13 +132,13 @@ CASES = {
         },
         {"n_estimators": 10, "center": False, "log": False, "min_samples_leaf": 50, "shift": "sex"},
         {"kind": "profile", "over": {"town": "levels", "sex": "levels"}, "quantiles": [0.5]},
-        ["Shift: sex[male]", "Shown for sex female only", "This is an excerpt"],
+        ["Shift: sex[male]", "Shown for sex female only", "town 9 male"],
     ),
     "one long factor": (
         {"covariates": ["town"]},
         LINEAR,
         {"kind": "domain", "over": {"town": "levels"}},
-        ["the 6 lowest and the 6 highest", "‡ 10"],
+        [*(f"town {number} " for number in range(40)), "‡ 10"],
     ),
     "no covariates": (
         {"covariates": [], "response": {"kind": "left_censored", "value": "y", "limit": 25}},

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.base.variables import BAND_MEANINGS, DIRECT, MEANINGS
+from ctm_pipeline.cubes.readable import readable
 from ctmcore.base.formatting import level_name, short_number
 from ctmcore.figures.statistics import Statistic, statistics_among
 from ctmcore.inference import Bands
@@ -60,7 +61,7 @@ def gaps(cube: xr.Dataset) -> list[Gap]:
     """The widest gaps in cells that are not thin, the flagged ones first."""
     if "differs" not in cube:
         return []
-    found = [gap for statistic in _compared(cube) for gap in _gaps(cube, statistic)]
+    found = [gap for statistic in _compared(cube) for gap in _gaps(readable(cube), statistic)]
     return sorted(found, key=lambda gap: (not gap.is_flagged, not gap.is_outside, -gap.distance))
 
 

@@ -1,7 +1,5 @@
 """Ranges as readers know them: "20–29". A stored cube says "[20, 30)", which programs select by."""
 
-import math
-
 import numpy as np
 import xarray as xr
 
@@ -14,16 +12,15 @@ def readable(cube: xr.Dataset, whole: xr.Dataset | None = None) -> xr.Dataset:
             labels = np.array([names.get(each, each) for each in cube[axis].values], dtype=object)
             renamed[axis] = (axis, labels, cube[axis].attrs)
     cube = cube.assign_coords(renamed)
-    for axis in whole.attrs["axes"] if whole is not None else ():
-        if whole is not None and axis not in cube.attrs["axes"]:
-            names = _range_names(whole, axis)
-            sides = {end: cube.attrs[end] for end in ("level", "minus")}
-            cube = cube.assign_attrs({end: names.get(side, side) for end, side in sides.items()})
-    return cube
+    if whole is None:
+        return cube
+    (dropped,) = set(whole.attrs["axes"]) - set(cube.attrs["axes"])
+    names, sides = _range_names(whole, dropped), {k: cube.attrs[k] for k in ("level", "minus")}
+    return cube.assign_attrs({end: names.get(side, side) for end, side in sides.items()})
 
 
 def _range_names(cube: xr.Dataset, axis: str) -> dict[str, str]:
-    """By the stored name. A margin, or a range with an open end, keeps its own."""
+    """By the stored name. A margin, a range with an open end and a renamed one keep their own."""
     if f"{axis}_from" not in cube.coords:
         return {}
     lows, highs = (cube[f"{axis}_{end}"].values for end in ("from", "to"))
@@ -31,7 +28,7 @@ def _range_names(cube: xr.Dataset, axis: str) -> dict[str, str]:
     return {
         name: _range_name(low, high, name.endswith("]"), is_whole)
         for name, low, high in zip(cube[axis].values, lows, highs, strict=True)
-        if math.isfinite(low) and math.isfinite(high)
+        if name.startswith("[")
     }
 
 

@@ -2,10 +2,11 @@
 
 import os
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from ctm_pipeline.report import about, cubes, model, trust
+from ctm_pipeline.report.page import render_page
+from ctm_pipeline.report.parts import Banner, counted
 from ctm_pipeline.report.study import Study
+from ctm_pipeline.report.verdict import verdict
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.store.delivery import Delivery, keep_beside
 from ctm_pipeline.store.directory import REPORT, RunDirectory
@@ -15,30 +16,28 @@ from ctmcore.base.errors import InputError
 __all__ = ["render_report", "write_report"]
 
 
+_CONFIDENTIAL = Banner(
+    "confidential",
+    "Confidential.",
+    "This report can reveal single respondents, in its small cells, ranges and plots. "
+    "“ctm publish” writes a version that may be passed on.",
+)
+
+
 def render_report(results: Results) -> str:
-    """One self-contained page, with no script and no link to anything outside it."""
-    study = Study(results)
-    verdict, checks = trust.assess(study)
-    environment = Environment(
-        loader=PackageLoader("ctm_pipeline", "report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("page.html.jinja").render(
-        title=study.analysis.title or about.default_title(study),
-        facts=about.key_facts(study),
-        stale=results.stale,
-        verdict=verdict,
-        chapters={
-            "findings": ("Findings", [*cubes.sections(study), *model.sections(study)]),
-            "trust": ("Can the fit be trusted?", checks),
-            "data": ("Data", about.data(study)),
-            "method": ("Method", about.method(study)),
-            "provenance": ("Provenance", about.provenance(study)),
-        },
-    )
+    study, count = Study(results), len(results.warnings)
+    link = f"Read the {counted(count, 'warning') if count > 1 else 'warning'}." * bool(count)
+    banners = [_CONFIDENTIAL, verdict(study, trust.calibration(study), link)]
+    if results.stale:
+        banners.insert(1, Banner("doubtful", "These figures may be out of date.", results.stale))
+    chapters = {
+        "findings": ("Findings", [*cubes.sections(study), *model.sections(study)]),
+        "trust": ("Can the fit be trusted?", trust.sections(study)),
+        "data": ("Data", about.data(study)),
+        "method": ("Method", about.method(study)),
+        "provenance": ("Provenance", about.provenance(study)),
+    }
+    return render_page(study.title, about.key_facts(study), banners, chapters)
 
 
 def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> str:

@@ -36,10 +36,6 @@ _BOOTSTRAPS = {
 }
 
 
-def default_title(study: Study) -> str:
-    return f"The distribution of {study.response}"
-
-
 def key_facts(study: Study) -> list[str]:
     weighted = "weighted" if study.analysis.data.weights else "unweighted"
     return [
@@ -56,7 +52,7 @@ def data(study: Study) -> list[Section]:
         Text(
             f"Of the {counted(summary.rows_read, 'row')} in {file_name(summary.location)}, "
             f"{f'{summary.rows_used:,}' if summary.left_out else 'all'} were analyzed. "
-            + " ".join(_design(study))
+            + " ".join(design(study))
         )
     ]
     if summary.left_out:
@@ -78,7 +74,7 @@ def data(study: Study) -> list[Section]:
     return [Section("", parts)]
 
 
-def _design(study: Study) -> Iterator[str]:
+def design(study: Study) -> Iterator[str]:
     spec, summary = study.analysis.data, study.summary
     if spec.subpopulation:
         conditions = (_condition(name, each) for name, each in spec.subpopulation.items())
@@ -118,7 +114,7 @@ def _describe(study: Study, name: str) -> str:
     return listing(f"{level} ({percent(count / total, 0)})" for level, count in shares)
 
 
-def method(study: Study) -> list[Section]:
+def model_paragraphs(study: Study) -> list[str]:
     analysis, settings = study.analysis, study.record.model.settings
     model, response = model_of(analysis), analysis.data.response
     sentences = [model.method.format(response=study.response, **settings)]
@@ -129,13 +125,18 @@ def method(study: Study) -> list[Section]:
         sentences.append("The response was first centered on a cross-fitted estimate of its mean.")
     if any(cube.kind != "profile" and cube.is_modeled for cube in analysis.cubes.values()):
         sentences.append("Figures for groups average distribution functions, and then invert them.")
-    parts: list[Part] = [
-        Text(" ".join(filter(None, sentences))),
-        *_bands(study),
-        *_intervals(study),
-    ]
-    parts.append(Text(f"The method is described by {model.citation}."))
+    return [" ".join(filter(None, sentences)), f"The method is described by {model.citation}."]
 
+
+def interval_paragraphs(study: Study) -> list[str]:
+    return [*_bands(study), *_intervals(study)]
+
+
+def method(study: Study) -> list[Section]:
+    analysis, settings = study.analysis, study.record.model.settings
+    parts: list[Part] = [
+        Text(text) for text in model_paragraphs(study) + interval_paragraphs(study)
+    ]
     rows = [
         [name, _setting(value), "" if name in analysis.model.arguments else "default or automatic"]
         for name, value in sorted(settings.items())
@@ -151,7 +152,7 @@ def _setting(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else spell(value)
 
 
-def _bands(study: Study) -> Iterator[Part]:
+def _bands(study: Study) -> Iterator[str]:
     cube = next((each for each in study.results.cubes.values() if "bootstrap" in each.attrs), None)
     if cube is None:
         return
@@ -166,10 +167,10 @@ def _bands(study: Study) -> Iterator[Part]:
     if done.get("simultaneous"):
         axis = study.label(done["simultaneous"])
         text += f" Those shown are pointwise; the results also hold simultaneous ones along {axis}."
-    yield Text(text)
+    yield text
 
 
-def _intervals(study: Study) -> Iterator[Part]:
+def _intervals(study: Study) -> Iterator[str]:
     """How the cubes that need no refit got their intervals."""
     cubes, data = study.results.cubes, study.analysis.data
     names = [name for name in cubes if "intervals" in cubes[name].attrs]
@@ -182,7 +183,7 @@ def _intervals(study: Study) -> Iterator[Part]:
         used = [name for name, column in known.items() if column]
         used += [f"calibration on {listing(data.calibrated_on)}"] * bool(data.calibrated_on)
         source = f"linearization, with {listing(used) or 'the rows taken as independent'}"
-    yield Text(
+    yield (
         f"In {listing(names)}, standard errors come from {source}. Intervals use the t "
         "distribution with each cell's own degrees of freedom. Those of quantiles are Woodruff's, "
         "and those of shares are binomial intervals for the effective number of rows."

@@ -1,30 +1,114 @@
-"""Small tables of a cube: some of its cells, and some of the figures in each."""
+"""A cube as tables, with a row for each cell and a column for each figure."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ctm_pipeline.report.parts import Cell, Table, formatter, percent, round_positions, spread
+from ctm_pipeline.base.variables import STATUS, Status
+from ctm_pipeline.dataset.resampling import has_design
+from ctm_pipeline.report.parts import Cell, Table, formatter, percent
 from ctm_pipeline.report.study import Study
 from ctmcore.base.formatting import level_name
 from ctmcore.figures.statistics import Statistic, statistics_among
 
-_MOST_ROWS = 24
-_ENDS_SHOWN = 6
-_MOST_OF = {"quantile": 5, "threshold": 4, "term": 3}
-_CHARACTERS_ACROSS = 105
-_MARKS = {
+WITHHELD = {Status.CONFIDENTIAL: "[c]", Status.UNRELIABLE: "[u]", Status.NO_ESTIMATE: "–"}
+"""What stands in a table in place of a figure."""
+FOOTNOTES = {
+    "*": "* Imprecise or uncertain: use with caution.",
     "†": "† Beyond the observed responses: an extrapolation.",
     "‡": "‡ Rests on few rows.",
     "§": "§ Differs from the direct estimate by more than chance.",
+    "[c]": "[c] Withheld to protect respondents, or another withheld figure.",
+    "[u]": "[u] Withheld as too imprecise.",
 }
 
-Place = tuple[int, ...]
+# A browser takes several seconds to lay out more figures than this.
+_MOST_FIGURES = 20_000
+_MOST_ROWS_IN_VIEW = 45
+_CHARACTERS_ACROSS = 112
+_MILLION = 1e6
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One column of a table: a figure in every cell, with its interval if it has one."""
+
+    heading: str
+    statistic: type[Statistic]
+    values: np.ndarray
+    interval: tuple[np.ndarray, np.ndarray] | None
+    marks: np.ndarray
+    """Signs from `FOOTNOTES`, which follow a figure or, if it is withheld, replace it."""
+
+
+def figure_columns(study: Study, cube: xr.Dataset) -> Iterator[Figures]:
+    """Figures in the response's units come first, so that means stand beside quantiles."""
+    cells = math.prod(cube.sizes[axis] for axis in cube.attrs["axes"])
+    for statistic in sorted(statistics_among(cube.data_vars), key=lambda s: s.unit != "response"):
+        name = statistic.variable
+        own = {
+            ending: cube[name + ending].values.reshape(cells, -1)
+            for ending in ("", "_lower", "_upper")
+            if name + ending in cube
+        }
+        marks = _marks(cube, name).reshape(cells, -1)
+        for at, point in enumerate(cube[statistic.dim].values if statistic.dim else [None]):
+            ends = (own["_lower"][:, at], own["_upper"][:, at]) if "_lower" in own else None
+            heading = study.heading(statistic, point)
+            yield Figures(heading, statistic, own[""][:, at], ends, marks[:, at])
+
+
+def axis_columns(cube: xr.Dataset) -> dict[str, list[Any]]:
+    """Each cell's level on each axis, by the name of the axis."""
+    axes = cube.attrs["axes"]
+    places = np.indices([cube.sizes[axis] for axis in axes])
+    return {a: cube[a].values[at.ravel()].tolist() for a, at in zip(axes, places, strict=True)}
+
+
+def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
+    """One table, or several where the figures would not fit side by side."""
+    figures = list(figure_columns(study, cube))
+    cells = len(figures[0].values)
+    count = min(cells, max(_MOST_FIGURES // len(figures), 1))
+    columns = [_column(cube, each, count) for each in figures]
+    keys, sizes = list(_keys(cube, count)), list(_sizes(study, cube, count))
+
+    is_contrast = "minus" in cube.attrs
+    notes = [f"Below each estimate is its {study.band} interval."]
+    notes *= any(each.interval for each in figures)
+    if is_contrast and any(each.statistic.unit == "share" for each in figures):
+        notes.append("Probabilities differ by percentage points.")
+    if count < cells:
+        notes.append(f"These are the first {count:,} of {cells:,} cells; the CSV files hold all.")
+    subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
+
+    room = _CHARACTERS_ACROSS - sum(each.width for each in keys)
+    split = sum(each.statistic.dim == "quantile" for each in figures)
+    parts = _parts([*columns, *sizes], room)
+    if len(parts) > 1:  # The quantiles stay together if they can.
+        parts = [*_parts(columns[:split], room), *_parts([*columns[split:], *sizes], room)]
+    for part in parts:
+        has_quantiles = any(part[0] is each for each in columns[:split])
+        yield _table(keys, part, [subject] * has_quantiles + notes)
+
+
+def cube_formatter(cube: xr.Dataset, statistic: type[Statistic]) -> Callable[[Any], str]:
+    if cube[statistic.variable].dtype.kind not in "iuf":
+        return lambda level: level or "–"
+    return percent if statistic.unit == "share" else formatter(figures_like(cube, statistic))
+
+
+def figures_like(cube: xr.Dataset, statistic: type[Statistic]) -> np.ndarray:
+    """Means are written like the quantiles beside them, and differences like their bands."""
+    names = ["value"] * (statistic.unit == "response") + [statistic.variable]
+    names = [name for name in dict.fromkeys(names) if name in cube and cube[name].dtype.kind == "f"]
+    if "minus" in cube.attrs:
+        names = [f"{name}_upper" if f"{name}_upper" in cube else name for name in names]
+    return np.concatenate([[], *(cube[name].values.ravel() for name in names)])
 
 
 @dataclass(frozen=True)
@@ -39,138 +123,80 @@ class _Column:
         return 2.5 + max([*texts, *map(len, self.name.split())])
 
 
-def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
-    """One table, or several where the figures would not fit side by side."""
-    axes = list(cube.attrs["axes"])
-    shown = _excerpt(cube, axes)
-    ranked = _ends(shown, axes)
-    shown = shown if ranked is None else ranked
-    places = list(islice(np.ndindex(*(shown.sizes[axis] for axis in axes)), _MOST_ROWS))
-    keys = [_axis_column(shown[axis], depth, places) for depth, axis in enumerate(axes)]
-    quantiles: list[_Column] = []
-    others: list[_Column] = []
-    for statistic in statistics_among(cube.data_vars):
-        columns = quantiles if statistic.unit == "response" else others
-        columns += _figures(study, shown, statistic, places)
-    rows = list(_sizes(shown, places))
-
-    is_contrast = "minus" in cube.attrs
-    subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
-    notes = [f"Below each estimate is its {study.band} interval."] * ("band_status" in cube)
-    if is_contrast and any(each.unit == "share" for each in statistics_among(cube.data_vars)):
-        notes.append("Probabilities differ by percentage points.")
-    if ranked is not None:
-        notes.append(f"Shown are the {_ENDS_SHOWN} lowest and the {_ENDS_SHOWN} highest.")
-    cells = math.prod(cube.sizes[axis] for axis in axes)
-    if len(places) < cells or shown.sizes != cube.sizes:
-        notes.append("This is an excerpt; “ctm export” writes the whole table.")
-
-    room = _CHARACTERS_ACROSS - sum(each.width for each in (*keys, *rows))
-    if sum(each.width for each in (*quantiles, *others)) <= room:
-        tables = [[*quantiles, *others]]
-    else:
-        tables = [*filter(None, [quantiles]), *_packed(others, room)]
-    for number, columns in enumerate(tables):
-        yield _table(keys, [*columns, *rows], [subject] * (number == 0 and bool(quantiles)) + notes)
+def _marks(cube: xr.Dataset, name: str) -> np.ndarray:
+    status = cube[name + STATUS].values if name + STATUS in cube else np.array(Status.PUBLISHED)
+    flags = {
+        "*": status == Status.CAUTION,
+        "†": name == "value" and cube.get("extrapolated", False),
+        "§": cube.get(f"{name}_differs", False),
+    }
+    marks = np.full(cube[name].shape, "", dtype=object)
+    for mark, applies in flags.items():
+        marks = np.where(applies, marks + mark, marks)
+    for withheld, sign in WITHHELD.items():
+        marks = np.where(status == withheld, sign, marks)
+    return marks
 
 
-def cube_formatter(cube: xr.Dataset, statistic: type[Statistic]) -> Callable[[Any], str]:
-    """Means are written like the quantiles beside them, and differences like their bands."""
-    if cube[statistic.variable].dtype.kind not in "iuf":
-        return lambda level: level or "–"
-    if statistic.unit == "share":
-        return percent
-    names = ["value"] * (statistic.unit == "response") + [statistic.variable]
-    names = list(dict.fromkeys(names))
-    if "minus" in cube.attrs:
-        names = [f"{name}_upper" if f"{name}_upper" in cube else name for name in names]
-    return formatter(np.concatenate([cube[name].values.ravel() for name in names]))
+def _column(cube: xr.Dataset, figures: Figures, count: int) -> _Column:
+    heading, write = figures.heading, cube_formatter(cube, figures.statistic)
+    if figures.statistic.is_additive and np.any(np.abs(figures.values) >= 100 * _MILLION):
+        heading, in_millions = f"{heading} (millions)", formatter(figures.values / _MILLION)
+
+        def write(value: Any) -> str:
+            return in_millions(value / _MILLION)
+
+    def cell(row: int) -> Cell:
+        text, marks, band = write(figures.values[row]), figures.marks[row], ""
+        if text == "–":
+            return Cell(marks if marks in WITHHELD.values() else text)
+        if figures.interval is not None:
+            lower, upper = (write(end[row]) for end in figures.interval)
+            band = "no interval" if lower == "–" else f"{lower} to {upper}"
+        return Cell(text + marks, band, "§" in marks)
+
+    return _Column(heading, [cell(row) for row in range(count)])
 
 
-def _packed(columns: list[_Column], room: float) -> list[list[_Column]]:
-    """The columns in their order, in as few tables as the room across allows."""
-    tables: list[list[_Column]] = []
-    for column in columns:
-        if not tables or sum(each.width for each in (*tables[-1], column)) > room:
-            tables.append([])
-        tables[-1].append(column)
-    return tables
+def _keys(cube: xr.Dataset, count: int) -> Iterator[_Column]:
+    """A level is written once for its run of rows, unless the table is too long to see whole."""
+    is_new = np.arange(count) % (1 if count > _MOST_ROWS_IN_VIEW else count) == 0
+    for axis, levels in axis_columns(cube).items():
+        names = np.array([level_name(level) for level in levels[:count]], dtype=object)
+        is_new = is_new | (names != np.roll(names, 1))
+        yield _Column(cube[axis].attrs["long_name"], [Cell(n) for n in np.where(is_new, names, "")])
+
+
+def _sizes(study: Study, cube: xr.Dataset, count: int) -> Iterator[_Column]:
+    """What the cells of a domain cube rest on."""
+
+    def first(name: str) -> np.ndarray:
+        return cube[name].values.ravel()[:count]
+
+    if "rows" in cube:
+        marks = np.where(first("thin"), "‡ ", "") if "thin" in cube else [""] * count
+        rows = ("" if np.isnan(number) else f"{number:,.0f}" for number in first("rows"))
+        yield _Column("Rows", [Cell(mark + n) for mark, n in zip(marks, rows, strict=True)])
+    is_survey = study.analysis.data.weights or has_design(study.analysis)
+    if "design_effect" in cube and "intervals" in cube.attrs and is_survey:
+        effects = first("design_effect")
+        yield _Column("Design effect", [Cell("–" if np.isnan(e) else f"{e:.1f}") for e in effects])
+
+
+def _parts(columns: list[_Column], room: float) -> list[list[_Column]]:
+    """The columns in as few tables as the room across allows, of about equal length."""
+    parts = []
+    for count in range(1, len(columns) + 1):
+        parts = [columns[at[0] : at[-1] + 1] for at in np.array_split(range(len(columns)), count)]
+        if all(sum(column.width for column in part) <= room for part in parts):
+            break
+    return parts
 
 
 def _table(keys: list[_Column], figures: list[_Column], notes: list[str]) -> Table:
     text = "".join(cell.text for column in figures for cell in column.cells)
-    caption = " ".join([*notes, *(note for mark, note in _MARKS.items() if mark in text)])
+    caption = " ".join([*notes, *(note for mark, note in FOOTNOTES.items() if mark in text)])
     columns = [[cell.text for cell in key.cells] for key in keys]
     rows = list(zip(*columns, *(column.cells for column in figures), strict=True))
-    return Table([column.name for column in (*keys, *figures)], rows, caption, keys=len(keys))
-
-
-def _excerpt(cube: xr.Dataset, axes: list[str]) -> xr.Dataset:
-    chosen = {dim: spread(cube.sizes[dim], n) for dim, n in _MOST_OF.items() if dim in cube.dims}
-    numeric = [axis for axis in axes if cube[axis].dtype.kind in "iuf"]
-    groups = math.prod(cube.sizes[axis] for axis in axes if axis not in numeric)
-    most = int(
-        np.clip((_MOST_ROWS / groups) ** (1 / max(len(numeric), 1)), 3, 11 if groups == 1 else 7)
-    )
-    return cube.isel(chosen | {axis: round_positions(cube[axis].values, most) for axis in numeric})
-
-
-def _ends(cube: xr.Dataset, axes: list[str]) -> xr.Dataset | None:
-    """Of one factor with many levels, those with the lowest and the highest middle quantile."""
-    is_long = len(axes) == 1 and cube.sizes[axes[0]] > _MOST_ROWS
-    if not is_long or "value" not in cube or cube["value"].dtype.kind != "f":
-        return None
-    middle = cube["value"].values[:, cube.sizes["quantile"] // 2]
-    order = np.argsort(middle, kind="stable")[: np.count_nonzero(~np.isnan(middle))]
-    if len(order) < 2 * _ENDS_SHOWN:
-        return None
-    return cube.isel({axes[0]: [*order[:_ENDS_SHOWN], *order[-_ENDS_SHOWN:]]})
-
-
-def _axis_column(axis: xr.DataArray, depth: int, places: list[Place]) -> _Column:
-    """A level is written once for its run of rows."""
-    cells = []
-    for before, place in zip([(), *places], places, strict=False):
-        is_new = before[: depth + 1] != place[: depth + 1]
-        cells.append(Cell(level_name(axis.values[place[depth]]) if is_new else ""))
-    return _Column(axis.attrs["long_name"], cells)
-
-
-def _figures(
-    study: Study, cube: xr.Dataset, statistic: type[Statistic], places: list[Place]
-) -> Iterator[_Column]:
-    write, name = cube_formatter(cube, statistic), statistic.variable
-    for position, point in enumerate(cube[statistic.dim].values if statistic.dim else [None]):
-        heading, last = statistic.heading(point), [position] * bool(statistic.dim)
-        if study.is_survival and statistic.dim == "threshold":
-            heading = f"Survival at {level_name(point)}"
-        yield _Column(heading, [_cell(cube, name, write, place, *last) for place in places])
-
-
-def _sizes(cube: xr.Dataset, places: list[Place]) -> Iterator[_Column]:
-    """A domain's rows. A contrast has none of its own, but is thin if either side is."""
-    if "thin" not in cube:
-        return
-    marks = ["‡ " if cube["thin"].values[place] else "" for place in places]
-    if "rows" in cube:
-        counts = (f"{cube['rows'].values[place]:,}" for place in places)
-        yield _Column("Rows", [Cell(mark + n) for mark, n in zip(marks, counts, strict=True)])
-    elif any(marks):
-        yield _Column("", [Cell(mark) for mark in marks])
-    if "design_effect" in cube and "intervals" in cube.attrs:
-        effects = (cube["design_effect"].values[place] for place in places)
-        yield _Column("Design effect", [Cell("–" if np.isnan(e) else f"{e:.1f}") for e in effects])
-
-
-def _cell(cube: xr.Dataset, name: str, write: Callable[..., str], place: Place, *last: int) -> Cell:
-    at = (*place, *last)
-    text, band = write(cube[name].values[at]), ""
-    if text == "–":
-        return Cell(text)
-    if f"{name}_lower" in cube:
-        lower, upper = (write(cube[f"{name}_{end}"].values[at]) for end in ("lower", "upper"))
-        band = "no interval" if lower == "–" else f"{lower} to {upper}"
-    if name == "value" and "extrapolated" in cube and cube["extrapolated"].values[at]:
-        text += "†"
-    differs = f"{name}_differs" in cube and bool(cube[f"{name}_differs"].values[at])
-    return Cell(text + "§" * differs, band, differs)
+    header = [column.name for column in (*keys, *figures)]
+    return Table(header, rows, caption, keys=len(keys), is_long=len(rows) > _MOST_ROWS_IN_VIEW)

@@ -1,11 +1,13 @@
-"""Each cube and contrast as a few sentences, its pictures and a small table."""
+"""Each cube and contrast as a few sentences, its pictures and its tables."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from ctm_pipeline.report.comparison import against_the_data
+from ctm_pipeline.report.cube_maps import maps
 from ctm_pipeline.report.cube_pictures import pictures
 from ctm_pipeline.report.cube_table import cube_formatter, cube_tables
 from ctm_pipeline.report.parts import Part, Section, Text, listing
@@ -15,21 +17,38 @@ from ctmcore.figures.statistics import Options, Quantile
 from ctmcore.inference.cell_estimators import ESTIMATORS
 
 _FEWEST_ON_A_SCALE = 4
+_MOST_AREAS_AS_DOTS = 40
 
 
-def sections(study: Study) -> Iterator[Section]:
-    for name, cube in study.results.cubes.items():
+@dataclass(frozen=True)
+class Subject:
+    """A cube or a contrast, in words. A contrast's `name` is `CUBE.CONTRAST`."""
+
+    name: str
+    heading: str
+    meaning: str
+    cube: xr.Dataset
+
+
+def subjects(study: Study) -> Iterator[Subject]:
+    for name, cube in study.cubes.items():
         heading = study.response + (_by(cube) or " overall")
-        yield Section(heading, _parts(study, cube, _meaning(study, cube) + _options(cube)), name)
-        for contrast_name, contrast in study.results.contrasts.get(name, {}).items():
+        yield Subject(name, heading, _meaning(study, cube) + _options(cube), cube)
+        for contrast_name, contrast in study.contrasts.get(name, {}).items():
             first, second = (level_name(contrast.attrs[end]) for end in ("level", "minus"))
             column = study.label(contrast.attrs["column"])
             meaning = f"The figures for {column} = {first}, minus those for {column} = {second}."
             heading = f"Difference in {study.response}{_by(contrast)}: {first} minus {second}"
-            yield Section(heading, _parts(study, contrast, meaning), contrast_name)
+            yield Subject(f"{name}.{contrast_name}", heading, meaning, contrast)
 
 
-def _parts(study: Study, cube: xr.Dataset, meaning: str) -> list[Part]:
+def sections(study: Study) -> Iterator[Section]:
+    for subject in subjects(study):
+        yield Section(subject.heading, _parts(study, subject), subject.name)
+
+
+def _parts(study: Study, subject: Subject) -> list[Part]:
+    cube, outlines = subject.cube, study.results.maps.get(subject.name.partition(".")[0])
     if not study.analysis.model.traits.varying_effects:  # They are the coefficients.
         cube = cube.drop_vars("effect", errors="ignore")
     # A few numbers, such as the grades of a tumor, are compared like levels.
@@ -38,13 +57,11 @@ def _parts(study: Study, cube: xr.Dataset, meaning: str) -> list[Part]:
             names = np.array([level_name(value) for value in cube[axis].values], dtype=object)
             cube = cube.assign_coords({axis: (axis, names, cube[axis].attrs)})
     lead = [Text(sentence, "lead")] if (sentence := _headline(study, cube)) else []
-    return [
-        *lead,
-        Text(meaning),
-        *pictures(study, cube),
-        *cube_tables(study, cube),
-        *against_the_data(cube),
-    ]
+    drawn = [] if outlines is None else list(maps(study, cube, outlines))
+    if not drawn or max(cube.sizes[axis] for axis in cube.attrs["axes"]) <= _MOST_AREAS_AS_DOTS:
+        drawn += pictures(study, cube)
+    tables = [*cube_tables(study, cube), *against_the_data(cube)]
+    return [*lead, Text(subject.meaning), *drawn, *tables]
 
 
 def _by(cube: xr.Dataset) -> str:
@@ -94,7 +111,7 @@ def _options(cube: xr.Dataset) -> str:
 
 def _headline(study: Study, cube: xr.Dataset) -> str:
     """Where the middle quantile is lowest and highest, among the cells that can be relied on."""
-    if study.is_ordinal:
+    if study.is_ordinal or "value" not in cube:
         return ""
     is_usable = ~cube.get("extrapolated", xr.DataArray(False)) & ~cube.get(
         "thin", xr.DataArray(False)

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import matplotlib.figure
@@ -50,6 +50,8 @@ class Table:
     keys: int = 1
     folded: str = ""
     """If given, the table is hidden behind this line."""
+    is_long: bool = False
+    """A long table scrolls within a box on screen, and breaks across pages in print."""
     form: str = "table"
 
 
@@ -63,6 +65,16 @@ class Picture:
 
 
 Part = Text | Bullets | Table | Picture
+
+
+@dataclass(frozen=True)
+class Banner:
+    """A box at the top of the page. `link` is the text of a link to the chapter on trust."""
+
+    tone: Literal["sound", "doubtful", "confidential"]
+    headline: str
+    text: str
+    link: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,21 +98,34 @@ def picture(size: tuple[float, float], caption: str, *drawings: Callable[[Axes],
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(buffer, format="svg", metadata=metadata)
     svg = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", buffer.getvalue())  # not allowed in XML
+    # A hundredth of a point is exact enough, and halves the size of a map.
+    svg = re.sub(r'<path d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), svg)
     source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
     width, height = (round(side * _PIXELS_PER_INCH) for side in size)
     return Picture(source, width, height, caption)
 
 
-def formatter(values: ArrayLike) -> Callable[[float], str]:
-    """Writes numbers like these with equally many decimals: enough to tell them apart."""
+def decimals_for(values: ArrayLike) -> int:
+    """Enough decimals to tell these numbers apart. It is negative for large ones."""
     finite = np.asarray(values, dtype=float)
     finite = finite[np.isfinite(finite)]
-    typical = float(np.median(np.abs(finite[finite != 0]))) if finite.any() else 1.0
-    decimals = 2 - math.floor(math.log10(typical))
-    if finite.size and np.ptp(finite) > typical * 1e-6:
-        decimals = max(decimals, 1 - math.floor(math.log10(np.ptp(finite))))
     if (finite % 1 == 0).all():
-        decimals = 0
+        return 0
+    decimals = 2 - math.floor(math.log10(_typical(finite)))
+    if np.ptp(finite) > _typical(finite) * 1e-6:
+        decimals = max(decimals, 1 - math.floor(math.log10(np.ptp(finite))))
+    return decimals
+
+
+def _typical(values: ArrayLike) -> float:
+    sizes = np.abs(np.asarray(values, dtype=float))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 1.0
+
+
+def formatter(values: ArrayLike) -> Callable[[float], str]:
+    """Writes numbers like these, with equally many decimals."""
+    decimals, typical = decimals_for(values), _typical(values)
 
     def write(value: float) -> str:
         if not math.isfinite(value):

@@ -38,20 +38,25 @@ _CHECKED_ON = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Calibration:
+    """`coverage` is by the level of a prediction interval, and `missed` lists those off it."""
+
     is_sound: bool
     sentence: str
-    warnings: int
+    coverage: dict[float, float]
+    missed: list[float]
+    by_group: list[Part]
 
 
-def assess(study: Study) -> tuple[Verdict, list[Section]]:
+def calibration(study: Study, names_groups: bool = True) -> Calibration:
+    """A publication names no groups, since their limits are respondents' values."""
     diagnostics = study.results.diagnostics
     levels = diagnostics["level"].values
     level = float(levels[np.abs(levels - 0.9).argmin()])
     coverage = dict(zip(levels.tolist(), diagnostics["coverage"].values.tolist(), strict=True))
     size = effective_rows(diagnostics["weight"].values)
     missed = [each for each in coverage if _misses(coverage[each], each, size, _TOLERANCE_OVERALL)]
-    group_table, groups_missed = _groups(study, level)
+    by_group, groups_missed = _groups(study, level)
 
     told = level if level in missed or not missed else missed[0]
     sentence = (
@@ -60,32 +65,32 @@ def assess(study: Study) -> tuple[Verdict, list[Section]]:
     if missed:
         sentence += f", so they are too {'narrow' if coverage[told] < told else 'wide'}."
     elif groups_missed:
-        sentence += f" overall, but miss that mark for {listing(groups_missed, 4)}."
+        groups = listing(groups_missed, 4) if names_groups else counted(len(groups_missed), "group")
+        sentence += f" overall, but miss that mark for {groups}."
     else:
         sentence += ", as they should." if size >= 100 else ", but few rows were there to check."
     if diagnostics.attrs["method"] == "in sample":
         sentence = sentence.replace("responses", "fitted responses", 1)
-    cubes = study.results.cubes
-    off = [name for name in cubes if np.any(cubes[name].get("differs", False))]
-    if off:
-        sentence += f" In {listing(off)}, some of the model's figures differ from the data."
-    is_sound = not missed and not groups_missed and not off and size >= 100
-    warnings = list(dict.fromkeys([*study.results.warnings, *study.summary.notes]))
+    is_sound = not missed and not groups_missed and size >= 100
+    return Calibration(is_sound, sentence, coverage, missed, by_group)
 
-    opening: list[Part] = [Text(sentence, "lead"), Text(_CHECKED_ON[diagnostics.attrs["method"]])]
-    sections = [Section("", opening)]
-    if warnings:
-        sections.append(Section("Warnings", [Bullets(warnings, "warnings")]))
-    if limits := [*_tails(study, size), *_limits(study)]:
-        sections.append(Section("Bear in mind", [Bullets(limits)]))
-    calibration = [*_calibration(study, coverage, missed), *group_table, *worm_pictures(study)]
-    sections.append(Section("Calibration", calibration))
-    if "risk_path" in study.results.tables:
-        path = study.results.tables["risk_path"]
+
+def sections(study: Study) -> list[Section]:
+    fit, results = calibration(study), study.results
+    checked_on = _CHECKED_ON[results.diagnostics.attrs["method"]]
+    sections = [Section("", [Text(fit.sentence, "lead"), Text(checked_on)])]
+    if results.warnings:
+        sections.append(Section("Warnings", [Bullets(results.warnings, "warnings")]))
+    if cautions := [*_tails(study), *limits(study)]:
+        sections.append(Section("Bear in mind", [Bullets(cautions)]))
+    checks = [*_calibration(study, fit.coverage, fit.missed), *fit.by_group, *worm_pictures(study)]
+    sections.append(Section("Calibration", checks))
+    if "risk_path" in results.tables:
+        path = results.tables["risk_path"]
         caption = "The risk falls with each step. It should level off for the held-out rows."
         drawn = picture((7, 3), caption, lambda ax: plots.risk_path(path, ax=ax))
         sections.append(Section("The steps of the fit", [drawn]))
-    return Verdict(is_sound, sentence, len(warnings)), sections
+    return sections
 
 
 def _misses(coverage: float, level: float, size: float, tolerance: float) -> bool:
@@ -93,9 +98,10 @@ def _misses(coverage: float, level: float, size: float, tolerance: float) -> boo
     return bool(abs(coverage - level) > max(tolerance, chance))
 
 
-def _tails(study: Study, size: float) -> Iterator[str]:
+def _tails(study: Study) -> Iterator[str]:
     """Intervals can be right while the outer centiles, which matter in a growth chart, are not."""
     pit, weights = (study.results.diagnostics[name].values for name in ("pit", "weight"))
+    size = effective_rows(weights)
     for side, beyond in (("below the 1%", pit < _TAIL), ("above the 99%", pit > 1 - _TAIL)):
         share = float(np.average(beyond, weights=weights))
         if _misses(share, _TAIL, size, _TOLERANCE_IN_TAIL):
@@ -105,7 +111,7 @@ def _tails(study: Study, size: float) -> Iterator[str]:
             )
 
 
-def _limits(study: Study) -> Iterator[str]:
+def limits(study: Study) -> Iterator[str]:
     """What the analysis, as it was set up, cannot show."""
     data, bootstrap, summary = study.analysis.data, study.analysis.bootstrap, study.summary
     if not data.weights:
@@ -137,13 +143,13 @@ def _limits(study: Study) -> Iterator[str]:
         )
     if data.response.kind in ("count", "ordinal"):
         yield (
-            "The response moves in steps, so the checks below spread each one over its step. An "
+            "The response moves in steps, so the fit's checks spread each one over its step. An "
             "interval between two whole levels or counts holds more than its stated share."
         )
     if (share := summary.censored / summary.rows_used) > 0.01:
         yield (
             f"{percent(share, 0)} of the responses are censored. The model assumes that censoring "
-            "says nothing about the response beyond the covariates. The checks below fill these "
+            "says nothing about the response beyond the covariates. The fit's checks fill these "
             "in from the model, which makes them lenient."
         )
 

@@ -1,0 +1,133 @@
+"""A cube's main figures as maps, each beside the map of its standard errors."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from ctm_pipeline.base.variables import DIRECT
+from ctm_pipeline.cubes.maps import outlines_of
+from ctm_pipeline.report.parts import Picture, picture, spread
+from ctm_pipeline.report.study import Study
+from ctmcore import plots
+from ctmcore.base.errors import FitWarning
+from ctmcore.base.formatting import level_name
+from ctmcore.figures.populations import MARGIN
+from ctmcore.figures.statistics import (
+    STATISTICS,
+    Exceedance,
+    PovertyLine,
+    PovertyRate,
+    Quantile,
+    Statistic,
+)
+
+_MOST_FIGURES = 5
+_MOST_LEVELS = 2
+
+
+def maps(study: Study, cube: xr.Dataset, stored: xr.Dataset) -> Iterator[Picture]:
+    """The first figure is also mapped by its direct estimates, if the cube has those."""
+    area = stored.attrs["axis"]
+    if area not in cube.dims:  # A contrast between two of the areas has no map.
+        return
+    cube, facets, shown_for = _few_levels(cube, area)
+    for number, (statistic, point) in enumerate(_main_figures(study, cube)[:_MOST_FIGURES]):
+        name, figure = statistic.variable, cube
+        if statistic.dim:
+            figure = cube.sel({statistic.dim: point}, drop=True)
+        endings = ["", DIRECT] if number == 0 and name + DIRECT in cube and not facets else [""]
+        if not figure[name].count():
+            continue
+        table = pd.concat([_tidy(figure, statistic, point, ending) for ending in endings])
+        title = _title(study, cube, statistic, point)
+        caption = f"{title}, by {cube[area].attrs['long_name']}.{shown_for}"
+        caption += " Estimates are on the left, and standard errors on the right." * ("se" in table)
+        if len(endings) > 1:
+            caption += " Below, on the same scales, are the direct estimates, which use no model."
+        caption += " " + " ".join(stored.attrs["mismatches"]) if number == 0 else ""
+        by = facets + ["estimator"] * (len(endings) > 1)
+        yield _picture(table, stored, cube, by, title, caption.strip())
+
+
+def _main_figures(study: Study, cube: xr.Dataset) -> list[tuple[type[Statistic], Any]]:
+    """Those asked for by name, then shares above thresholds, then three quantiles."""
+    named = [STATISTICS[name] for name in cube.attrs["cube"].get("figures", ())]
+    figures: list[tuple[type[Statistic], Any]] = [
+        (each, np.nan)
+        for each in named
+        if each.variable in cube and not each.is_additive and each is not PovertyLine
+    ]
+    if "exceedance" in cube:
+        thresholds = cube["threshold"].values
+        figures += [(Exceedance, at) for at in thresholds[spread(len(thresholds), 2)].tolist()]
+    if "value" in cube and not study.is_ordinal:
+        levels = cube["quantile"].values
+        middle = levels[np.abs(levels - 0.5).argmin()]
+        figures += [(Quantile, p) for p in dict.fromkeys([middle, levels.min(), levels.max()])]
+    return figures
+
+
+def _few_levels(cube: xr.Dataset, area: str) -> tuple[xr.Dataset, list[str], str]:
+    """The cube at the margins or at few levels of its other axes, and a sentence that says so."""
+    facets, shown = list[str](), []
+    for axis in (axis for axis in cube.attrs["axes"] if axis != area):
+        if cube.attrs["cube"].get("margins"):
+            cube = cube.sel({axis: MARGIN})
+        elif cube.sizes[axis] <= _MOST_LEVELS and not facets:
+            facets.append(axis)
+        else:
+            cube = cube.isel({axis: 0})
+            shown.append(f"{cube[axis].attrs['long_name']} {level_name(cube[axis].item())}")
+    return cube, facets, f" Shown for {', '.join(shown)} only." * bool(shown)
+
+
+def _tidy(cube: xr.Dataset, statistic: type[Statistic], point: Any, ending: str) -> pd.DataFrame:
+    """One figure in the form of a table from `ctmcore.estimate`."""
+    name = statistic.variable + ending
+    columns = {"value": cube[name]} | ({"se": cube[f"{name}_se"]} if f"{name}_se" in cube else {})
+    table = xr.Dataset(columns).reset_coords(drop=True).to_dataframe()
+    estimator = "direct" if ending else cube.attrs["estimator"].replace("_", " ")
+    about = {"figure": statistic.name, "at": point, "estimator": estimator}
+    return table.assign(**about)[[*about, *columns]].reset_index()
+
+
+def _title(study: Study, cube: xr.Dataset, statistic: type[Statistic], point: Any) -> str:
+    what, line = statistic.phrase(point), cube.attrs["cube"].get("poverty_line")
+    if statistic.unit == "response":
+        what = f"{what} of {study.response}"
+    elif statistic is Exceedance and study.is_survival:
+        what = study.heading(statistic, point).lower()
+    elif statistic is Exceedance:
+        what = f"share with {study.response} above {level_name(point)}"
+    elif statistic is PovertyRate and isinstance(line, int | float):
+        what = f"share with {study.response} at or below {level_name(line)}"
+    what = f"difference in the {what}" if "minus" in cube.attrs else what
+    return what[0].upper() + what[1:].replace(" -", " −")
+
+
+def _picture(
+    table: pd.DataFrame, stored: xr.Dataset, cube: xr.Dataset, by: list[str], title: str, text: str
+) -> Picture:
+    outlines, has_errors = outlines_of(stored), "se" in table
+    labels = {axis: cube[axis].attrs["long_name"] for axis in cube.attrs["axes"]}
+
+    def draw(ax: Axes) -> None:
+        warnings.simplefilter("ignore", FitWarning)  # The caption names the unmatched areas.
+        plots.choropleth(
+            table,
+            outlines,
+            stored.attrs["axis"],
+            facet=by,
+            uncertainty=has_errors,
+            center=0 if "minus" in cube.attrs else None,
+            labels=labels | {"value": title, "estimator": "Estimator"},
+            ax=ax,
+        )
+
+    count = (len(table[by].drop_duplicates()) if by else 1) * (1 + has_errors)
+    return picture(plots.map_size(outlines, count, has_errors), text, draw)

@@ -1,0 +1,87 @@
+"""The banner: whether the figures that a reader will quote can be relied on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from ctm_pipeline.base.variables import STATUS, Status
+from ctm_pipeline.report.parts import Banner, counted, listing
+from ctm_pipeline.report.study import Study
+from ctm_pipeline.report.trust import Calibration
+from ctm_pipeline.results.reliability import (
+    has_failed_fits,
+    is_doubtful,
+    numbers_of,
+    rests_on_model,
+)
+from ctmcore.figures.statistics import statistics_among
+
+# Most tables have a few weak figures at their edges. Those are marked, and spoil no others.
+_MOST_WEAK = 0.1
+_MOST_FAILED_REPLICATES = 0.05
+
+
+def verdict(study: Study, fit: Calibration, link: str = "") -> Banner:
+    """The model's calibration counts only if there are no figures, or some rest on the model."""
+    about_fit = f"{'The fit is well calibrated' if fit.is_sound else 'The fit needs care'}."
+    if not study.cubes:
+        return Banner("sound" if fit.is_sound else "doubtful", about_fit, fit.sentence, link)
+
+    faults = list(_faults(study))
+    estimators = (cube.attrs.get("estimator", "model") for cube in study.cubes.values())
+    uses_model = any(map(rests_on_model, estimators))
+    shown, weak, unmeasured = np.sum([_counts(cube) for cube in study.cubes.values()], axis=0)
+    is_sound = not faults and weak <= _MOST_WEAK * shown and (fit.is_sound or not uses_model)
+
+    sentences = [*faults]
+    if weak:
+        sentences.append(
+            f"{weak:,} of the {counted(shown, 'figure')} in the tables "
+            f"{'is' if weak == 1 else 'are'} marked as imprecise or uncertain."
+        )
+    elif shown and not unmeasured:
+        sentences.append("Every figure in the tables is precise enough to quote.")
+    if unmeasured:
+        which = "The figures" if unmeasured == shown else "Some figures"
+        sentences.append(f"{which} have no confidence intervals, so their precision is not known.")
+    if uses_model:
+        sentences.append(f"{about_fit} {fit.sentence}")
+    if not shown:
+        return Banner("doubtful", "There is no figure to show.", " ".join(sentences), link)
+    if not is_sound:
+        return Banner("doubtful", "Some figures need care.", " ".join(sentences), link)
+    headline = f"{'Nearly all' if weak else 'The'} figures can be relied on."
+    headline = "The checks found no fault." if unmeasured else headline
+    return Banner("sound", headline, " ".join(sentences), link)
+
+
+def _faults(study: Study) -> Iterator[str]:
+    def differs(cube: xr.Dataset) -> bool:
+        return any(cube[name].any() for name in cube if str(name).endswith("_differs"))
+
+    def lost_replicates(cube: xr.Dataset) -> bool:
+        done = cube.attrs.get("bootstrap", {"failed": 0, "replicates": 1})
+        return done.get("failed", 0) > _MOST_FAILED_REPLICATES * done["replicates"]
+
+    checks = {
+        "the model differs from the data in places. The fit needs care there": differs,
+        "some figures rest on fits that failed": lambda cube: has_failed_fits(cube).any(),
+        "the bands may be too narrow, since many replicates failed": lost_replicates,
+    }
+    for words, check in checks.items():
+        if names := [name for name, cube in study.cubes.items() if check(cube)]:
+            yield f"In {listing(names)}, {words}."
+
+
+def _counts(cube: xr.Dataset) -> np.ndarray:
+    """How many figures the cube shows, how many of those are weak, and how many have no band."""
+    counts = np.zeros(3, dtype=int)
+    for statistic in statistics_among(cube.data_vars):
+        name = statistic.variable
+        value = numbers_of(cube, name)
+        is_shown = value.notnull() & (value != "" if value.dtype.kind == "O" else True)
+        is_weak = (cube[name + STATUS] == Status.CAUTION.value) | is_doubtful(cube, statistic)
+        shown = int(is_shown.sum())
+        counts += [shown, int((is_shown & is_weak).sum()), shown * (f"{name}_se" not in cube)]
+    return counts
