@@ -114,6 +114,12 @@ def _export(commands: Any) -> None:
     add("--format", choices=["csv", "parquet", "xlsx"], help="default: csv")
 
 
+def _publish(commands: Any) -> None:
+    command = _command(commands, "publish", "files", "write what may leave the office")
+    _add_run(command)
+    command.add_argument("--out", metavar="DIR", help="a folder; default: NAME-public, for RUN")
+
+
 def _predict(commands: Any) -> None:
     command = _command(commands, "predict", "predict", "score new rows with a run's model")
     _add_run(command)
@@ -168,4 +174,16 @@ def _simulate(commands: Any) -> None:
     add("--random-state", type=int, metavar="SEED", help="default: 0")
 
 
-_COMMANDS = (_init, _check, _run, _status, _report, _export, _predict, _rerun, _schedule, _simulate)
+_COMMANDS = (
+    _init,
+    _check,
+    _run,
+    _status,
+    _report,
+    _export,
+    _publish,
+    _predict,
+    _rerun,
+    _schedule,
+    _simulate,
+)

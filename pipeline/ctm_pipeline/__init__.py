@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ctm_pipeline.jobs.job import run as run
     from ctm_pipeline.jobs.prediction import predict as predict
     from ctm_pipeline.jobs.repeat import rerun as rerun
+    from ctm_pipeline.publication import publish as publish
     from ctm_pipeline.results.inspection import status as status
     from ctm_pipeline.results.results import Results as Results
     from ctm_pipeline.results.results import open_results as open_results
@@ -24,6 +25,7 @@ _MODULES = {
     "parse_analysis": "analysis",
     "predict": "jobs.prediction",
     "prepare": "jobs.job",
+    "publish": "publication",
     "rerun": "jobs.repeat",
     "run": "jobs.job",
     "status": "results.inspection",

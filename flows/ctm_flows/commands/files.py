@@ -36,3 +36,12 @@ def export(arguments: Namespace) -> None:
     default = f"{Place.at(arguments.run).name}-tables{'.xlsx' * (arguments.format == 'xlsx')}"
     for location in export(arguments.run, arguments.out or default, arguments.format):
         say(f"Wrote {location}")
+
+
+def publish(arguments: Namespace) -> None:
+    from ctm_pipeline.publication import publish
+
+    default = f"{Place.at(arguments.run).name}-public"
+    for location in publish(arguments.run, arguments.out or default):
+        say(f"Wrote {location}")
+    say("The report says what was withheld, and why. Read it before you pass the folder on.")

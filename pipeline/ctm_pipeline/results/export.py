@@ -80,11 +80,7 @@ def _earlier_tables(folder: Place, format: str) -> list[str]:
 
 def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Every table of a run by name, such as `by_age.quantiles`."""
-    tables: dict[str, pd.DataFrame] = {}
-    for name, cube in results.cubes.items():
-        tables |= tidy_cube(name, cube)
-        for contrast_name, contrast in results.contrasts.get(name, {}).items():
-            tables |= tidy_cube(f"{name}.{contrast_name}", contrast)
+    tables = dict(tidy_cubes(results.cubes, results.contrasts))
     if results.importance is not None:
         tables["importance"] = as_table(results.importance).reset_index()
     tables |= {name: table.reset_index() for name, table in results.tables.items()}
@@ -97,8 +93,17 @@ def tidy_tables(results: Results) -> dict[str, pd.DataFrame]:
     return tables | {"about": about}
 
 
-def tidy_cube(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
-    """A table for each kind of figure, by its name."""
+def tidy_cubes(
+    cubes: dict[str, xr.Dataset], contrasts: dict[str, dict[str, xr.Dataset]]
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A table for each kind of figure in each cube and contrast, with its name."""
+    for name, cube in cubes.items():
+        yield from _cube_tables(name, cube)
+        for contrast_name, contrast in contrasts.get(name, {}).items():
+            yield from _cube_tables(f"{name}.{contrast_name}", contrast)
+
+
+def _cube_tables(name: str, cube: xr.Dataset) -> Iterator[tuple[str, pd.DataFrame]]:
     axes = list(cube.attrs["axes"])
     for statistic in statistics_among(cube.data_vars):
         figure = statistic.variable

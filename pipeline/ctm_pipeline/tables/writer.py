@@ -169,14 +169,12 @@ class _Workbook:
             self._sheets[name] = self._new_sheet(name, table.column_names)
         sheet = self._sheets[name]
         for row in zip(*map(_python_values, table.columns), strict=True):
-            sheet.append([_cell(sheet, value) for value in row])
+            sheet.append([sheet_cell(sheet, value) for value in row])
 
     def _new_sheet(self, name: str, columns: list[str]) -> Any:
-        # Excel allows 31 characters; openpyxl adds a number to a title that is taken.
-        title = name if len(name) <= 29 else f"{name[:12]}…{name[-16:]}"
-        sheet = self.book.create_sheet(re.sub(r"[\\/*?:\[\]'\x00-\x1f]", "_", title))
+        sheet = self.book.create_sheet(sheet_title(name))
         sheet.freeze_panes = "A2"
-        header = [_cell(sheet, column) for column in columns]
+        header = [sheet_cell(sheet, column) for column in columns]
         for number, cell in enumerate(header, 1):
             cell.font = Font(bold=True)
             width = min(max(len(cell.value) + 3, 12), 40)
@@ -185,7 +183,14 @@ class _Workbook:
         return sheet
 
 
-def _cell(sheet: Any, value: object) -> Any:
+def sheet_title(name: str) -> str:
+    # Excel allows 31 characters; openpyxl adds a number to a title that is taken.
+    title = name if len(name) <= 29 else f"{name[:12]}…{name[-16:]}"
+    return re.sub(r"[\\/*?:\[\]'\x00-\x1f]", "_", title)
+
+
+def sheet_cell(sheet: Any, value: object) -> Any:
+    """The value as a write-only sheet takes it. Text becomes a cell that no formula can hide in."""
     # Excel would round a long identifier, and knows no infinity or time zone.
     is_long = isinstance(value, int) and abs(value) >= 10**15
     is_infinite = isinstance(value, float) and math.isinf(value)

@@ -1,0 +1,203 @@
+"""The workbook of a publication: one table on each sheet, set for reading and printing."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+import pandas as pd
+import xarray as xr
+from openpyxl.cell import Cell, WriteOnlyCell
+from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
+from openpyxl.utils import get_column_letter
+
+from ctm_pipeline.publication import text
+from ctm_pipeline.publication.screening import Tally
+from ctm_pipeline.report.cube_table import (
+    FOOTNOTES,
+    WITHHELD,
+    Figures,
+    axis_columns,
+    figure_columns,
+    figures_like,
+)
+from ctm_pipeline.report.cubes import Subject, subjects
+from ctm_pipeline.report.parts import decimals_for
+from ctm_pipeline.report.study import Study
+from ctm_pipeline.tables.writer import sheet_cell, sheet_title
+
+_CHARACTERS_IN_A_LINE = 120
+_COLUMNS_ON_A_PAGE = 16
+_TITLE = {"font": Font(name="Calibri", bold=True, size=14)}
+_QUIET = {"font": Font(name="Calibri", size=11, color="566070")}
+_HEAD = {"font": Font(name="Calibri", size=11, bold=True), "fill": PatternFill("solid", "EEF1F5")}
+_RULED = _HEAD | {"border": Border(bottom=Side("thin"))}
+_LEFT = {"alignment": Alignment(horizontal="left")}
+_RIGHT = {"alignment": Alignment(horizontal="right")}
+_WRAPPED = {"alignment": Alignment(horizontal="right", wrap_text=True)}
+_ACROSS = {"alignment": Alignment(horizontal="centerContinuous")}
+
+
+def write_workbook(study: Study, tallies: dict[str, Tally], path: Path) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    book.properties.creator = "ctmflow"
+    contents, withheld, method = (_Sheet(book, each) for each in ("Contents", "Withheld", "Method"))
+    tables = [(_Sheet(book, each.name), each) for each in subjects(study)]
+    for sheet in (
+        withheld,
+        method,
+    ):  # Made first to keep their names, whatever the cubes are called.
+        book.move_sheet(sheet.title, len(book.sheetnames) - 1 - book.sheetnames.index(sheet.title))
+
+    listed = [[sheet.title, subject.heading] for sheet, subject in tables]
+    listed += [[withheld.title, "What was withheld, and why"], [method.title, "Data and method"]]
+    contents.begin(study.title, [32, 90], [" · ".join(text.facts(study))])
+    contents.add(contents.cell(name, _RULED) for name in ("Sheet", "Table"))
+    for row in listed:
+        contents.add(map(contents.cell, row))
+
+    for sheet, subject in tables:
+        _write_table(sheet, study, subject)
+    _write_counts(withheld, text.withheld_table(tallies), text.summary(tallies))
+    withheld.paragraphs(["", *text.rules(study)])
+    method.begin("Data and method", [_CHARACTERS_IN_A_LINE], [])
+    method.paragraphs(line for each in text.methods(study) for line in (each, ""))
+    book.save(path)
+
+
+class _Sheet:
+    """A sheet that is written from top to bottom."""
+
+    def __init__(self, book: Any, name: str) -> None:
+        self.sheet = book.create_sheet(sheet_title(name))
+        self.title: str = self.sheet.title
+
+    def begin(
+        self, title: str, widths: Sequence[float], notes: list[str], keys: int | None = None
+    ) -> None:
+        """With `keys`, that many columns and two rows of headings stay in view."""
+        sheet, lines = self.sheet, list(_lines(notes))
+        for number, width in enumerate(widths, 1):
+            sheet.column_dimensions[get_column_letter(number)].width = width
+        sheet.sheet_view.showGridLines = False
+        sheet.sheet_properties.pageSetUpPr.fitToPage = True
+        sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
+        sheet.page_setup.fitToWidth = math.ceil(len(widths) / _COLUMNS_ON_A_PAGE)
+        if keys is not None:
+            first = len(lines) + 3
+            sheet.freeze_panes = f"{get_column_letter(keys + 1)}{first + 2}"
+            sheet.print_title_rows = f"{first}:{first + 1}"
+            sheet.print_title_cols = f"A:{get_column_letter(keys)}" if keys else None
+        self.add([self.cell(title, _TITLE)])
+        self.paragraphs([*lines, ""], _QUIET)
+
+    def cell(self, value: Any, *styles: dict[str, Any]) -> Any:
+        cell = sheet_cell(self.sheet, value)
+        cell = cell if isinstance(cell, Cell) else WriteOnlyCell(self.sheet, cell)
+        for name, style in (item for each in styles for item in each.items()):
+            setattr(cell, name, style)
+        return cell
+
+    def add(self, cells: Iterable[Any]) -> None:
+        self.sheet.append(list(cells))
+
+    def paragraphs(self, paragraphs: Iterable[str], *styles: dict[str, Any]) -> None:
+        for line in _lines(paragraphs):
+            self.add([self.cell(line, *styles)] if line else [])
+
+
+def _lines(paragraphs: Iterable[str]) -> Iterator[str]:
+    return (
+        line for each in paragraphs for line in textwrap.wrap(each, _CHARACTERS_IN_A_LINE) or [""]
+    )
+
+
+def _write_table(sheet: _Sheet, study: Study, subject: Subject) -> None:
+    cube, levels = subject.cube, axis_columns(subject.cube)
+    figures = list(figure_columns(study, cube))
+    names = [cube[axis].attrs["long_name"] for axis in levels]
+    above: list[str | None] = [""] * len(names)
+    below = list(names)
+    columns = [[sheet.cell(level, _LEFT) for level in each] for each in levels.values()]
+    for each in figures:
+        own = _figure_cells(sheet, cube, each)
+        above += [each.heading, *[None] * (len(own) - 1)]
+        below += ["Estimate", "Lower", "Upper"][: len(own)]
+        columns += own
+    if "rows" in cube:
+        above, below = [*above, ""], [*below, "Rows"]
+        rows = cube["rows"].values.ravel().tolist()
+        columns.append([sheet.cell(_blank(n), {"number_format": "#,##0"}) for n in rows])
+
+    widths = [_width([name, *each]) for name, each in zip(names, levels.values(), strict=True)]
+    widths += [_figure_width(*each) for each in zip(above, columns, strict=True)][len(names) :]
+    sheet.begin(subject.heading, widths, [subject.meaning], keys=len(names))
+    sheet.add(sheet.cell(name, _HEAD, _ACROSS if name != "" else {}) for name in above)
+    sheet.add(
+        sheet.cell(n, _RULED, _RIGHT if at >= len(names) else {}) for at, n in enumerate(below)
+    )
+    for row in zip(*columns, strict=True):
+        sheet.add(row)
+    sheet.paragraphs(["", *_footnotes(study, cube, figures)], _QUIET)
+
+
+def _figure_cells(sheet: _Sheet, cube: xr.Dataset, figures: Figures) -> list[list[Any]]:
+    """Figures stay numbers. Their marks are part of the cells' formats."""
+    digits = "0.0%"
+    if figures.statistic.unit != "share":
+        decimals = max(decimals_for(figures_like(cube, figures.statistic)), 0)
+        digits = f"#,##0.{'0' * decimals}".rstrip(".")
+    estimates = [
+        sheet.cell(marks, _RIGHT)
+        if marks in WITHHELD.values()
+        else sheet.cell(value, _RIGHT, {"number_format": digits + f'"{marks}"' * bool(marks)})
+        for value, marks in zip(figures.values.tolist(), figures.marks, strict=True)
+    ]
+    ends = (
+        [
+            sheet.cell(_blank(end), _QUIET, _RIGHT, {"number_format": digits})
+            for end in each.tolist()
+        ]
+        for each in figures.interval or ()
+    )
+    return [estimates, *ends]
+
+
+def _footnotes(study: Study, cube: xr.Dataset, figures: list[Figures]) -> Iterator[str]:
+    yield f"A heading such as “90%” names a quantile of {study.response}."
+    if any(each.interval for each in figures):
+        yield f"Lower and Upper are the limits of the {study.band} interval."
+    if "minus" in cube.attrs and any(each.statistic.unit == "share" for each in figures):
+        yield "Shares differ by percentage points."
+    marks = "".join({mark for each in figures for mark in each.marks})
+    yield from (note for mark, note in FOOTNOTES.items() if mark in marks)
+    yield "The sheets Withheld and Method give the rules and the method."
+
+
+def _write_counts(sheet: _Sheet, counts: pd.DataFrame, summary: str) -> None:
+    widths = [_width(counts.iloc[:, 0]), *[14] * (counts.shape[1] - 1)]
+    sheet.begin("What was withheld, and why", widths, [summary])
+    sheet.add(sheet.cell(name, _RULED, _WRAPPED if at else {}) for at, name in enumerate(counts))
+    for row in counts.to_numpy().tolist():
+        sheet.add(sheet.cell(value, {"number_format": "#,##0"}) for value in row)
+
+
+def _blank(value: Any) -> Any:
+    return None if value == "" or value != value else value
+
+
+def _width(texts: Iterable[Any]) -> float:
+    return min(max([8, *(len(str(each)) for each in texts)]) + 2, 45)
+
+
+def _figure_width(heading: str | None, cells: list[Any]) -> float:
+    """A spreadsheet shows "###" for a number that is wider than its column."""
+
+    def shown(cell: Any) -> str:
+        if not isinstance(cell.value, int | float):
+            return str(cell.value or "")
+        return f"{cell.value:,.0f}{cell.number_format.removeprefix('#,##0')}"
+
+    return _width([heading or "", *map(shown, cells)])
