@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
+from operator import and_, or_
 
 import numpy as np
 import xarray as xr
 
-from ctm_pipeline.base.variables import STATUS, Status
+from ctm_pipeline.base.variables import DIRECT, STATUS, Status
 from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.publication.rules import Decision, Reason, decide
 from ctm_pipeline.results.reliability import is_doubtful, numbers_of, variation
@@ -22,7 +22,7 @@ from ctm_pipeline.results.results import Results
 from ctmcore.figures.statistics import statistics_among
 
 _ATTRIBUTES = ("axes", "kind", "estimator", "cube", "bootstrap", "intervals")
-_OF_A_CONTRAST = ("column", "level", "minus")
+_OF_A_CONTRAST = ("column", "level", "minus", "part", "part_of")
 _INTERVAL = ("_se", "_lower", "_upper")
 _STATUSES = {
     Reason.NONE: Status.PUBLISHED,
@@ -69,7 +69,13 @@ def screen(results: Results) -> Screened:
         if "rows" in cube and not results.analysis.publish.exempts(cube.attrs["estimator"]):
             screened.cubes[name]["rows"] = cube["rows"].where(_has_figure(cube, decisions))
         for own_name, contrast in results.contrasts.get(name, {}).items():
-            own = {k: _of_difference(v, contrast) for k, v in treatments.items() if k in contrast}
+            own = dict(_differences(treatments, contrast))
+            if "part" in contrast.attrs and "value" in own:
+                is_inner = _has_inner_counterfactual(results, name, contrast)
+                reasons = own["value"].reasons
+                reasons = reasons.where(is_inner | (reasons != Reason.NONE), Reason.TAIL)
+                has_interval = own["value"].has_interval & is_inner
+                own["value"] = replace(own["value"], reasons=reasons, has_interval=has_interval)
             public, screened.tallies[f"{name}.{own_name}"] = _public(contrast, own)
             screened.contrasts.setdefault(name, {})[own_name] = public
         _drop_lone_numbers(results, screened, name, _has_figure(cube, decisions))
@@ -114,20 +120,41 @@ def _leading_place(sizes: np.ndarray) -> float:
     return float(math.floor(math.log10(np.median(known)))) if known.size else math.nan
 
 
-def _of_difference(treatment: _Treatment, contrast: xr.Dataset) -> _Treatment:
+def _differences(
+    treatments: dict[str, _Treatment], contrast: xr.Dataset
+) -> Iterator[tuple[str, _Treatment]]:
     """A difference is published only if both of its sides are."""
-    reasons, about = treatment.reasons, contrast.attrs
-    axis = next(dim for dim in reasons.dims if reasons[dim].attrs.get("column") == about["column"])
-    sides = {axis: [about["level"], about["minus"]]}
-    first, second = (reasons.sel({axis: side}, drop=True) for side in sides[axis])
-    # With two reasons, that which tells a reader less is given.
-    is_second = (first == Reason.NONE) | ((second != Reason.NONE) & (second < first))
-    return replace(
-        treatment,
-        reasons=second.where(is_second, first),
-        has_interval=treatment.has_interval.sel(sides).all([axis]),
-        is_marked=treatment.is_marked.sel(sides).any([axis]),
+    for statistic in statistics_among(contrast.data_vars):
+        variable, treatment = statistic.variable, treatments[statistic.variable]
+        first, second = _sides(treatment.reasons, contrast)
+        # With two reasons, that which tells a reader less is given.
+        is_second = (first == Reason.NONE) | ((second != Reason.NONE) & (second < first))
+        reasons = second.where(is_second, first)
+        is_known = np.isfinite(contrast[variable])
+        reasons = reasons.where(is_known | (reasons != Reason.NONE), Reason.NO_ESTIMATE)
+        has_interval = and_(*_sides(treatment.has_interval, contrast))
+        is_marked = or_(*_sides(treatment.is_marked, contrast)) | is_doubtful(contrast, statistic)
+        yield variable, _Treatment(reasons, has_interval, is_marked, treatment.decimals)
+
+
+def _sides(array: xr.DataArray, contrast: xr.Dataset) -> list[xr.DataArray]:
+    about = contrast.attrs
+    (axis,) = set(array.dims) - set(contrast.dims)
+    return [array.sel({axis: about[end]}, drop=True) for end in ("level", "minus")]
+
+
+def _has_inner_counterfactual(results: Results, name: str, part: xr.Dataset) -> xr.DataArray:
+    """The second group's quantile plus the composition is another of that group's responses."""
+    cube, support = results.cubes[name], results.groups[f"support/{name}"]
+    direct = cube.get("value" + DIRECT, cube["value"])
+    cells = direct.isel(quantile=0, drop=True)
+    lowest, highest = (
+        _sides(cells.copy(data=support[end].values.reshape(cells.shape)), part)[1]
+        for end in ("lowest", "highest")
     )
+    composition = results.contrasts[name][f"{part.attrs['part_of']}_composition"]["value"]
+    counterfactual = _sides(direct, part)[1] + composition
+    return (counterfactual >= lowest) & (counterfactual <= highest)
 
 
 def _public(cube: xr.Dataset, treatments: dict[str, _Treatment]) -> tuple[xr.Dataset, Tally]:

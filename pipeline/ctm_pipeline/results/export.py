@@ -29,6 +29,11 @@ _ABOUT_A_CELL = (
     "psus",
     "degrees_of_freedom",
     "design_effect",
+    "population_units",
+    "beyond_survey",
+    "direct_weight",
+    "beyond_overlap",
+    "poor_overlap",
 )
 
 

@@ -47,6 +47,7 @@ def is_doubtful(cube: xr.Dataset, statistic: type[Statistic]) -> xr.DataArray:
     variable = statistic.variable
     value = numbers_of(cube, variable)
     doubts = xr.zeros_like(value, dtype=bool) | has_failed_fits(cube)
+    doubts |= cube.get("poor_overlap", False)
     if "thin" in cube:
         doubts |= cube["thin"] & np.isnan(cube.get(f"{value.name}_se", np.nan))
     if variable == "value" and "extrapolated" in cube:

@@ -1,5 +1,7 @@
 """No file of a publication gives away a marked respondent, whatever the estimator."""
 
+from contextlib import chdir
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,9 +26,19 @@ from tests.pipeline.runs import results_of
 FRAME = survey()
 REGIONS = {"kind": "domain", "over": {"region": "levels"}, "quantiles": [0.5]}
 BY_AGE = {"kind": "profile", "over": {"age": "levels"}, "quantiles": [0.5]}
+DECOMPOSED = {name: sides | {"decompose": True} for name, sides in TABLE["contrasts"].items()}
+CENSUS = {"population": "census.csv"}
+STANDARDIZED = {
+    "kind": "partial",
+    "estimator": "assisted",
+    "over": {"sex": "levels", "region": "levels"},
+}
 BOOTSTRAP = {"bootstrap": {"kind": "survey", "replicates": 6}}
 CASES = {
-    "direct": {"cubes": {"t": TABLE | {"estimator": "direct"}}},
+    "direct": {"cubes": {"t": TABLE | {"estimator": "direct", "contrasts": DECOMPOSED}}},
+    "assisted": {"cubes": {"t": TABLE | CENSUS | {"estimator": "assisted"}}},
+    "standardized": {"cubes": {"t": TABLE | STANDARDIZED}},
+    "small areas": {"cubes": {"t": TABLE | CENSUS | {"estimator": "small_area"}}},
     "model": {"cubes": {"t": TABLE, "ages": BY_AGE}, **BOOTSTRAP},
     "partitions": {
         "cubes": {"t": TABLE | {"estimator": "direct"}},
@@ -39,6 +51,7 @@ CASES = {
 def table_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("planted") / "survey.csv"
     FRAME.to_csv(path, index=False)
+    pd.concat([FRAME, FRAME]).to_csv(path.with_name("census.csv"), index=False)
     return path
 
 
@@ -49,7 +62,9 @@ def publication(table_file, tmp_path_factory, client):
     def of(case):
         if case not in made:
             folder = tmp_path_factory.mktemp("publication")
-            results = results_of(settings(table_file, **CASES[case]), folder / "run", client)
+            with chdir(table_file.parent):
+                analysis = settings(table_file, **CASES[case])
+            results = results_of(analysis, folder / "run", client)
             publish(results.location, folder / "out")
             made[case] = results, folder / "out"
         return made[case]
@@ -120,8 +135,8 @@ def test_partitions_publish_what_the_whole_table_does(publication):
     assert parts.record.data["partitions"] > 1
     for name in ("rows", "psus", "lowest", "highest"):
         np.testing.assert_array_equal(*(run.groups["support/t"][name] for run in (whole, parts)))
-    for (_, left, _), (_, right, _) in zip(figures(expected), figures(found), strict=True):
-        pd.testing.assert_frame_equal(left, right, rtol=1e-6)
+    for file, table, _ in figures(found):
+        pd.testing.assert_frame_equal(table, pd.read_csv(expected / file), rtol=1e-6)
 
 
 def test_one_cube_does_not_give_away_what_another_withholds(tmp_path, client):
