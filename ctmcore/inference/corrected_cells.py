@@ -104,7 +104,9 @@ class _Cell:
 
     def __init__(self, survey: Survey, bins: ResponseBins, given: Correction) -> None:
         weights, self._bins = survey.design.weights, bins
-        self._given = given if given.size > 0 else replace(given, sources=given.sources[:0])
+        if not given.size > 0:
+            given = replace(given, sources=given.sources[:0], ratios=1.0)
+        self._given = given
         self.sources, targets = self._given.sources, given.targets
         self.members = np.union1d(self.sources, targets)
         self._source_shares = _shares(weights[self.sources] * given.ratios)
