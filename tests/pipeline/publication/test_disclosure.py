@@ -90,12 +90,12 @@ def test_the_reader_finds_the_marks_in_an_ordinary_report(publication, tmp_path)
 def test_no_file_holds_a_marked_value(publication, case):
     folder = publication(case)[1]
     isle = FRAME[FRAME.region == "Isle"]
-    secrets = [*MARKED, np.average(isle.y, weights=isle.w), isle.y @ isle.w]
+    secrets = [*MARKED, np.average(isle.y, weights=isle.w)]
     files = [path for path in folder.iterdir() if not path.name.startswith(".")]
     assert {path.suffix for path in files} == {".html", ".xlsx", ".csv"}
     for path in files:
         numbers = numbers_in(path)
-        assert OLDEST not in numbers
+        assert not np.isclose(numbers[:, None], [OLDEST, isle.y @ isle.w]).any(), path.name
         assert found_among(numbers, secrets) == [], path.name
 
 
