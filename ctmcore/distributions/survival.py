@@ -104,8 +104,9 @@ def _scored_times(
     if given is None:
         order = np.argsort(observed, kind="stable")
         shares = weights[order].cumsum() - weights[order] / 2
-        span = np.interp(_SCORED_SPAN, shares, observed[order])
-        return np.unique(np.linspace(*span, _SCORED_TIMES).clip(None, np.nextafter(end, -np.inf)))
+        first, last = np.interp(_SCORED_SPAN, shares, observed[order])
+        times = np.linspace(first, last, _SCORED_TIMES)
+        return np.unique(np.minimum(times, np.nextafter(end, -np.inf)))
     times = np.unique(as_numbers(np.atleast_1d(given), "times"))
     if not len(times) or not np.isfinite(times).all():
         raise InputError("times must hold finite numbers, and at least one")

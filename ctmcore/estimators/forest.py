@@ -21,10 +21,12 @@ from ctmcore.data.sample import Sample, effective_rows, rows_as_given
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.spikes import warn_of_spikes
+from ctmcore.effects.plan import AdjustedPlan
 from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO, BOOLEAN, NONE, SHARE, Allowed, one_of, whole
 from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.estimators.forest_arguments import ForestArguments
+from ctmcore.estimators.forest_effects import ForestEffects
 from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.importance import importance_rows, importance_table
 from ctmcore.forest.plan import ForestPlan, ForestSettings
@@ -37,7 +39,7 @@ _SMALLEST_LEAF = 8
 
 
 @stored("TransformationForest")
-class TransformationForest(DistributionEstimator):
+class TransformationForest(ForestEffects, DistributionEstimator):
     """A forest whose neighborhoods weight a maximum-likelihood fit of the whole distribution.
 
     Arguments left at "auto" are chosen out of bag on a pilot sample, and `settings_` shows them.
@@ -68,6 +70,8 @@ class TransformationForest(DistributionEstimator):
     marginal : bool or "auto"
         Whether to work on the response's own normal scores, which keeps its spikes, heaps and
         narrow modes. "auto" does so if it has spikes, or if the pilot finds a clear gain.
+    adjust : bool
+        With `shift`: whether to allow for propensity and prognosis, and to tune for the effects.
     split_test, shift, split_on, unseen
         As in `TransformationTree`.
     link, degree, support, log, bounds
@@ -78,7 +82,7 @@ class TransformationForest(DistributionEstimator):
     """
 
     traits = Traits(row_weights=True)
-    added_arguments = arguments.WITHOUT_SCALE | {"screen": False}
+    added_arguments = arguments.WITHOUT_SCALE | {"screen": False, "adjust": False}
     _allowed: ClassVar[dict[str, Allowed]] = {
         **DistributionEstimator._allowed,
         **arguments.FAMILY,
@@ -88,6 +92,7 @@ class TransformationForest(DistributionEstimator):
         "max_features": whole(1) | SHARE | one_of("auto", "sqrt") | NONE,
         "subsample": SHARE | NONE,
         "replace": BOOLEAN,
+        "adjust": BOOLEAN,
         "center": BOOLEAN | AUTO,
         "pull": arguments.number("from 0 to below 1", lambda pull: 0 <= pull < 1) | AUTO,
         "weighting": one_of("leaf_size", "counts"),
@@ -127,6 +132,7 @@ class TransformationForest(DistributionEstimator):
         marginal: bool | str = "auto",
         bounds: Any = "auto",
         screen: Any = "auto",
+        adjust: bool = True,
     ) -> None:
         self.n_estimators = n_estimators
         self.min_samples_leaf = min_samples_leaf
@@ -150,6 +156,7 @@ class TransformationForest(DistributionEstimator):
         self.marginal = marginal
         self.bounds = bounds
         self.screen = screen
+        self.adjust = adjust
 
     @property
     def settings_(self) -> ForestSettings:
@@ -280,7 +287,9 @@ class TransformationForest(DistributionEstimator):
         settings = with_changes(plan.settings, seed=seed)
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
         rounds = None if plan.centering is None else plan.centering.rounds
-        return FittedForest.grow(untuned_plan(binned, settings, rounds), self.n_jobs)
+        plan = untuned_plan(binned, settings, rounds)
+        # Refits are not shrunk, or a band would hide the variation that shrinkage may have lost.
+        return FittedForest.grow(AdjustedPlan.of(plan) if settings.adjust else plan, self.n_jobs)
 
     def _outside(self, values: np.ndarray) -> np.ndarray:
         return self.model_.plan.outside(values)

@@ -15,6 +15,7 @@ from ctmcore.data.sample import Sample
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.scaling import plain_bounds
 from ctmcore.distributions.spikes import needs_marginal
+from ctmcore.effects.tuning import tuned_for_effects
 from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO
 from ctmcore.fitting.likelihood import DEFAULT_PULL
@@ -83,6 +84,7 @@ class ForestArguments:
             marginal=marginal,
             bounds=plain_bounds(self.given.bounds),
             screen=screen,
+            adjust=bool(self.given.adjust and shift),
         )
 
     def _may_be_marginal(self) -> bool:
@@ -135,4 +137,7 @@ class ForestArguments:
             settings = with_changes(settings, max_features=self._candidates(len(screen)))
         settings = with_changes(settings, **recorded)
         binned = restricted(binned, settings.screen) if settings.screen else binned
-        return tuned_plan(sample, binned, settings, free, self.given.n_jobs, search=not chosen)
+        plan = tuned_plan(sample, binned, settings, free, self.given.n_jobs, search=not chosen)
+        if settings.adjust:
+            return tuned_for_effects(plan, () if chosen else free, self.given.n_jobs)
+        return plan

@@ -45,11 +45,14 @@ class Parameterization:
     def distribution(
         self, fit: Fit, shift: np.ndarray, location: np.ndarray | None = None
     ) -> Distribution:
-        """One distribution for each fit, at the row of `shift` that goes with it."""
-        family = self.family
+        """One distribution for each fit, at the row of `shift` that goes with it.
+
+        Columns of `shift` beyond the named terms only adjust the fit, and have no effect to show.
+        """
+        family, named = self.family, len(self.shift.scale)
         beta = fit.coef[:, family.size :]
         theta = fit.coef[:, : family.size].cumsum(axis=1) - (shift * beta).sum(axis=1)[:, None]
-        effects = beta / self.shift.scale if beta.shape[1] else None
+        effects = beta[:, :named] / self.shift.scale if named else None
         result = Distribution(family, theta, fit.status, location, effects, self.shift.names)
         if family.levels:
             return result
@@ -208,6 +211,7 @@ class Likelihood:
         if not atoms.shift.shape[1]:
             return np.zeros(shares.shape[0], dtype=bool)
         observed = atoms.sign > 0
-        x = (atoms.shift - (self.atom_weights * observed) @ atoms.shift) * observed[:, None]
+        x = atoms.shift[:, : len(self.shift.scale)]
+        x = (x - (self.atom_weights * observed) @ x) * observed[:, None]
         overall = self.atom_weights @ x**2
         return np.any(shares @ x**2 - (shares @ x) ** 2 < least * overall, axis=1)

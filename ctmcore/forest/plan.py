@@ -24,6 +24,7 @@ from ctmcore.distributions.scale import ResponseScale
 from ctmcore.distributions.scaling import Bounds, learn_scale
 from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.pooling import GRID_POINTS, pool_rows, response_grid
+from ctmcore.fitting.solver import Fit
 from ctmcore.forest.centering import Centering
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.bins import FOREST_BINS, Binning
@@ -50,6 +51,7 @@ class ForestSettings:
     """The forest's arguments, with nothing left to choose.
 
     `screen` names the covariates that screening kept, and is False if the forest uses them all.
+    `shrinkage` is, for each shift term, the share of its local variation that is dropped as noise.
     """
 
     n_estimators: int
@@ -72,6 +74,8 @@ class ForestSettings:
     marginal: bool = False
     bounds: Bounds = None
     screen: tuple[str, ...] | Literal[False] = False
+    adjust: bool = False
+    shrinkage: tuple[float, ...] | None = None
 
     def scale(self, sample: Sample | BinnedSample) -> ResponseScale | None:
         return learn_scale(sample.response, sample.weights, self.log, self.marginal, self.bounds)
@@ -167,16 +171,15 @@ class ForestPlan:
     def _location(self) -> np.ndarray | None:
         return None if self.centering is None else self.centering.location
 
+    @property
+    def terms(self) -> np.ndarray:
+        """The x of each training row in F(h(y) − x'β)."""
+        return self.sample.shift_matrix
+
     @cached_property
     def likelihood(self) -> Likelihood:
-        sample = self.sample
-        pool = pool_rows(
-            self.family,
-            sample.response,
-            sample.shift_matrix,
-            location=self._location,
-            grid=self.grid,
-        )
+        sample, location = self.sample, self._location
+        pool = pool_rows(self.family, self.response, self.terms, location=location, grid=self.grid)
         return Likelihood(self.family, sample.shift, pool, sample.weights)
 
     @cached_property
@@ -299,7 +302,7 @@ class ForestPlan:
 
     def local_fits(self, queries: Queries, total: sparse.csr_array) -> Distribution:
         """Each row's distribution, from the sum of all shards' weights."""
-        fit = self.likelihood.local_fits(total, self.settings.pull, self._dilution)[queries.inverse]
+        fit = self._maximized(total)[queries.inverse]
         parameterization = self.likelihood.parameterization
         distribution = parameterization.distribution(fit, queries.shift, queries.location)
         return distribution.flagged(queries.outside, Status.EXTRAPOLATED)
@@ -311,6 +314,9 @@ class ForestPlan:
         shares = total.data / np.repeat(total.sum(axis=1), np.diff(total.indptr))
         matrix = (shares, np.flatnonzero(kept)[total.indices], total.indptr)
         return sparse.csr_array(matrix, shape=(total.shape[0], len(kept)))[queries.inverse]
+
+    def _maximized(self, total: sparse.csr_array) -> Fit:
+        return self.likelihood.local_fits(total, self.settings.pull, self._dilution)
 
     def _draw_rows(self, rng: np.random.Generator) -> np.ndarray:
         """Sampling weights play no part here: they enter the likelihood."""

@@ -23,7 +23,7 @@ from ctmcore.data.rows import Training
 from ctmcore.distributions.protocol import probabilities
 from ctmcore.figures.populations import Averages, Points, Population
 from ctmcore.figures.request import Key, Request
-from ctmcore.figures.statistics import Exceedance, Quantile, Statistic
+from ctmcore.figures.statistics import Effect, Exceedance, Quantile, Statistic
 from ctmcore.inference.bands import Bands, Replicate, band_figures, make_bands
 from ctmcore.inference.refits import (
     DesignBootstrap,
@@ -50,6 +50,7 @@ def parametric_bootstrap(
     groups: ArrayLike | None = None,
     simultaneous: bool = False,
     n_jobs: int | None = None,
+    effects: bool = False,
 ) -> Bands:
     """Confidence bands from refits to responses drawn from the model. Rows count as independent.
 
@@ -62,6 +63,8 @@ def parametric_bootstrap(
         subpopulations, which come in sorted order (a Categorical's own order).
     quantiles, thresholds
         One of the two: probabilities, or values for P(Y > threshold). The default is the median.
+    effects
+        In place of those, the β of each shift term. A subpopulation gets the mean of its rows'.
     simultaneous
         Also give bands that hold for all rows of the result at once.
     n_jobs
@@ -69,11 +72,12 @@ def parametric_bootstrap(
 
     Returns
     -------
-    `Bands`, whose arrays are rows of `at` (or subpopulations) × quantiles (or thresholds).
+    `Bands`, whose arrays are rows of `at` (or subpopulations) × quantiles (or thresholds, or
+    shift terms).
     """
     variance = ParametricBootstrap(check_replicates(replicates))
     training = Training.of(model, X, y, sample_weight, groups)
-    target = _Target.of(training, at, by, quantiles, thresholds)
+    target = _Target.of(training, at, by, _statistic(quantiles, thresholds, effects))
     options = (level, simultaneous, resolve_seed(random_state), n_jobs)
     return _bands(model, training, training.present(), target, variance, *options)
 
@@ -94,6 +98,7 @@ def survey_bootstrap(
     groups: ArrayLike | None = None,
     simultaneous: bool = False,
     n_jobs: int | None = None,
+    effects: bool = False,
 ) -> Bands:
     """Confidence bands from refits under a survey's replicate weights.
 
@@ -109,7 +114,7 @@ def survey_bootstrap(
     design = design_for(model, design)
     variance = DesignBootstrap(design.count(replicates), design)
     training = Training.of(model, X, y, design.weights, groups)
-    target = _Target.of(training, at, by, quantiles, thresholds)
+    target = _Target.of(training, at, by, _statistic(quantiles, thresholds, effects))
     options = (level, simultaneous, resolve_seed(random_state), n_jobs)
     return _bands(model, training, training, target, variance, *options)
 
@@ -132,17 +137,10 @@ class _Target:
 
     @classmethod
     def of(
-        cls, training: Training, at: Any, by: ArrayLike | None, quantiles: Any, thresholds: Any
+        cls, training: Training, at: Any, by: ArrayLike | None, statistic: Statistic
     ) -> "_Target":
         if (at is None) == (by is None):
             raise InputError("Give either at (covariates to predict at) or by (subpopulations)")
-        if quantiles is not None and thresholds is not None:
-            raise InputError("Give either quantiles or thresholds, and call again for the other")
-        statistic: Statistic = Quantile(
-            tuple(probabilities(0.5 if quantiles is None else quantiles))
-        )
-        if thresholds is not None:
-            statistic = Exceedance(tuple([thresholds] if np.ndim(thresholds) == 0 else thresholds))
         if by is None:
             return cls(Request((statistic,), (len(as_frame(at)[0]),)), Points(at))
         rows, domains = len(training.response), pd.Categorical(as_series(by))
@@ -155,6 +153,18 @@ class _Target:
 
     def evaluate(self, model: Any, weights: np.ndarray | None) -> dict[Key, np.ndarray]:
         return self.request.evaluate(model, self.population, weights)
+
+
+def _statistic(quantiles: Any, thresholds: Any, effects: bool) -> Statistic:
+    if (quantiles is not None) + (thresholds is not None) + bool(effects) > 1:
+        raise InputError(
+            "Give either quantiles or thresholds or effects, and call again for the others"
+        )
+    if effects:
+        return Effect()
+    if thresholds is not None:
+        return Exceedance(tuple([thresholds] if np.ndim(thresholds) == 0 else thresholds))
+    return Quantile(tuple(probabilities(0.5 if quantiles is None else quantiles)))
 
 
 def _bands(
@@ -171,6 +181,8 @@ def _bands(
     check_level(level)
     family, design = family_of(model, refitted), variance.design
     values = target.evaluate(model, None)
+    if not values:
+        raise InputError("The model has no shift terms, so there are no effects")
     figures = band_figures(
         target.request, values, family, training.response, design, target.members
     )

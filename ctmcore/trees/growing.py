@@ -112,6 +112,8 @@ class Grower:
     ) -> "Grower":
         """Split on the scores of a model that is fitted in each node."""
         chosen = chosen_scores(likelihood.family, likelihood.shift, split_on)
+        # No split looks at the score of a term that only adjusts the fit.
+        chosen = np.pad(chosen, (0, len(likelihood.design.bound) - len(chosen)))
         model = scores.NodeModel(
             likelihood.design,
             as_input(units.observed, np.int32),

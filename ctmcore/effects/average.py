@@ -1,0 +1,118 @@
+"""The average of a forest's effects over its rows, with a standard error.
+
+The mean of the forest's own estimates would carry its smoothing bias, and one β for all rows would
+favor the rows that say most. So a simple model is fitted first. The mean of its effects is then
+corrected by its residuals, each weighted by the inverse of its treatment's propensity and of its
+information. An error of the result is a product of two errors: that of the model, and that of these
+weights.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ctmcore.data.designs import Design, everyone
+from ctmcore.effects.plan import AdjustedPlan
+from ctmcore.effects.row_scores import RowScores, scaled_inverse
+from ctmcore.effects.tuning import EffectScores, EffectTrial
+
+# A row hardly could have had a treatment if its chance is below this share of the average chance.
+_LEAST_CHANCE = 0.1
+_MOST_DEVIATIONS = 3
+# An effect that rests this much on a single row has no standard error.
+_MOST_LEVERAGE = 0.9
+
+
+def average_effects(
+    plan: AdjustedPlan, design: Design, level: float, n_jobs: int | None
+) -> pd.DataFrame:
+    """A row for each shift term, laid out like a linear model's summary.
+
+    `poor_overlap` is the weighted share of the rows that hardly could have had one of the two
+    treatments compared. Their effects are taken from the other rows.
+    """
+    weights, shift = plan.weights, plan.sample.shift
+    contrasts, is_unlikely = _contrasts(plan)
+    by_row, leverage = _corrected_effects(plan, contrasts, _deviations(plan, n_jobs))
+    by_row[:, leverage.max(axis=0) > _MOST_LEVERAGE] = np.nan
+    coef = np.average(by_row, axis=0, weights=weights)
+    # A row draws the fit toward itself, which shrinks its residual by the share of its leverage.
+    errors = np.nan_to_num(by_row - coef) / (1 - leverage.clip(0, _MOST_LEVERAGE))
+    errors = (errors - np.average(errors, axis=0, weights=weights)) * weights[:, None] / len(plan)
+    se = np.where(np.isnan(coef), np.nan, np.sqrt(np.diag(design.covariance_of_total(errors))))
+    freedom = max(design.freedom(everyone(design))[0], 1)
+    margin = special.stdtrit(freedom, (1 + level) / 2) * se
+    table = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
+    table["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
+    table["poor_overlap"] = np.average(is_unlikely, axis=0, weights=weights)
+    return pd.DataFrame(table, index=pd.Index(shift.names, name="term"))
+
+
+def _corrected_effects(
+    plan: AdjustedPlan, contrasts: np.ndarray, deviations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows × terms: the simple model's effect plus the row's influence on it, and the leverage.
+
+    A term whose effect the data do not bound gets NaN.
+    """
+    # The propensities stay out of this model. Its error would otherwise share their noise.
+    varies, score = deviations.any(axis=0), plan.adjustment.score.location
+    others = np.column_stack([score - score.mean(), deviations[:, varies]])
+    interactions = (plan.treatments * deviations)[:, varies]
+    columns = np.hstack([plan.sample.shift_matrix, others, interactions])
+    fit, own = RowScores.fit(plan, columns), plan.effect_positions
+    effects = np.tile(fit.coef[own], (len(plan), 1))
+    effects[:, varies] += deviations[:, varies] * fit.coef[len(fit.coef) - varies.sum() :]
+
+    # These equations replace the likelihood's own for the effects, and one Newton step solves them.
+    contrasts = contrasts / fit.expected_information(columns @ fit.coef[own.start :])[:, None]
+    equations, slopes = fit.scores.copy(), fit.information.copy()
+    equations[:, own] = contrasts * fit.residuals[:, None]
+    slopes[own] = -(contrasts * plan.weights[:, None]).T @ fit.residual_slopes / len(plan)
+    inverse = scaled_inverse(slopes)
+    effects += equations @ inverse[own].T
+    effects[:, ~(np.diag(slopes)[own] > 0) | fit.is_unbounded[own]] = np.nan
+    leverage = -contrasts * (fit.residual_slopes @ inverse[:, own]) * plan.weights[:, None]
+    return effects / plan.sample.shift.scale, leverage / len(plan)
+
+
+def _deviations(plan: AdjustedPlan, n_jobs: int | None) -> np.ndarray:
+    """Rows × terms: each row's out-of-bag effect less the mean. Zeros if that is all noise."""
+    scores = EffectScores.of(plan)
+    trial = EffectTrial.of(plan, scores, n_jobs)
+    # A row whose neighbors say nothing of the effect can have a wild value.
+    variance = np.average(scores.information * trial.deviations**2, axis=0, weights=plan.weights)
+    reach = _MOST_DEVIATIONS * np.sqrt(variance)
+    deviations = trial.deviations.clip(-reach, reach) * np.less(trial.shrinkage, 1)
+    return deviations - np.average(deviations, axis=0, weights=plan.weights)
+
+
+def _contrasts(plan: AdjustedPlan) -> tuple[np.ndarray, np.ndarray]:
+    """Rows × terms: what each residual counts for in an effect, and whether that had to be capped.
+
+    For a level of a factor, this is 1 / propensity in the rows that have the level, and
+    −1 / propensity in those that have the first level. For a number it is its distance from the
+    expected value.
+    """
+    terms, expected = plan.sample.shift_matrix, plan.adjustment.of_training[:, :-1]
+    contrasts, is_unlikely = terms - expected, np.zeros(terms.shape, dtype=bool)
+    sources = np.array([source for source, _ in plan.sample.shift.sources])
+    for column in plan.sample.shift.columns:
+        own = np.flatnonzero(sources == column.name)
+        ends = (0, 1) if column.levels else plan.adjustment.propensities[own[0]].ends
+        if ends is None:
+            continue
+        had, chance = (
+            _with_first_level((each[:, own] - ends[0]) / (ends[1] - ends[0]))
+            for each in (terms, expected)
+        )
+        least = _LEAST_CHANCE * np.average(had, axis=0, weights=plan.weights) + 1e-12
+        # Subtracting the chance keeps the mean at zero where the cap applies.
+        inverse, is_capped = (had - chance) / np.maximum(chance, least), chance < least
+        contrasts[:, own] = inverse[:, 1:] - inverse[:, :1]
+        is_unlikely[:, own] = is_capped[:, 1:] | is_capped[:, :1]
+    return contrasts, is_unlikely
+
+
+def _with_first_level(indicators: np.ndarray) -> np.ndarray:
+    return np.column_stack([1 - indicators.sum(axis=1), indicators])
