@@ -132,7 +132,13 @@ CASES = {
         },
         {"n_estimators": 10, "center": False, "log": False, "min_samples_leaf": 50, "shift": "sex"},
         {"kind": "profile", "over": {"town": "levels", "sex": "levels"}, "quantiles": [0.5]},
-        ["Shift: sex[male]", "Shown for sex female only", "town 9 male"],
+        [
+            "Shift: sex[male]",
+            "Shown for sex female only",
+            "town 9 male",
+            "Average effects",
+            "too few to test whether the effect of sex[male] varies",
+        ],
     ),
     "one long factor": (
         {"covariates": ["town"]},

@@ -59,6 +59,8 @@ class Forest(Model):
         stages: dict[str, Stage] = {}
         if any(cube.store_weights for cube in analysis.cubes.values()):
             stages["weights"] = partial(forest_stages.weights, self._sharded)
+        if analysis.model.arguments.get("shift"):
+            stages["effects"] = forest_stages.effects
         if analysis.importance.enabled:
             stages["importance"] = partial(forest_stages.importance, self._sharded)
         return stages

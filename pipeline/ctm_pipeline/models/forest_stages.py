@@ -1,23 +1,28 @@
-"""The stages that only a forest has: its weights of rows, and its covariates' importance."""
+"""The stages that only a forest has: weights of rows, average effects, and importance."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
 from ctm_pipeline.base.frames import as_group
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Arguments, Tasks
 from ctm_pipeline.cubes.cube import Cube
+from ctm_pipeline.dataset.resampling import coefficient_design, design_cautions
 from ctm_pipeline.models.model import settings_in_force, spike_table
 from ctm_pipeline.models.predictors import ForestPredictor
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctmcore.base.errors import InputError
+from ctmcore.data.designs import Design
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
+from ctmcore.effects.summary import EffectSummary, effect_cautions
 from ctmcore.forest.importance import MOST_ROWS, importance_rows, importance_table
 
 PredictorOf = Callable[[Inputs, Tasks], ForestPredictor]
@@ -51,6 +56,21 @@ def weights(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
     return Outputs(weights={name: list(own) for name, own in blocks.items()})
 
 
+def effects(inputs: Inputs, tasks: Tasks) -> Outputs:
+    """The average effect of each shift term, and the tests of whether it varies."""
+    try:
+        design = coefficient_design(inputs.analysis, inputs.dataset)
+    except InputError as error:  # The forest itself needs no design, so the run goes on.
+        return Outputs(warnings=[f"There is no average effect, because of {error}"])
+    averages, tests = tasks.workers.call(_summarize_effects, inputs.model.block, design)
+    tables = {"tables/average_effects": averages, "tables/heterogeneity": tests.reset_index(1)}
+    cautions = effect_cautions(averages)
+    if design is not None:
+        cautions += design_cautions(inputs.analysis, design)
+    groups = {path: as_group(table) for path, table in tables.items()}
+    return Outputs(groups=groups, warnings=cautions)
+
+
 def importance(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
     """The out-of-bag log-likelihood that is lost when a covariate is shuffled."""
     dataset, rows = inputs.dataset, tasks.workers.call(_importance_rows, inputs.model.block)
@@ -77,6 +97,12 @@ def importance(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
 def _describe_plan(stored: Block) -> tuple[dict[str, Any], dict[str, Any]]:
     estimator, plan = load_once(stored)
     return settings_in_force(estimator, plan.settings), spike_table(plan.family)
+
+
+def _summarize_effects(plan: Block, design: Design | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    summary = EffectSummary.of(plan_in(plan), design)
+    tests = summary.tests()
+    return summary.averages(0.95, tests, n_jobs=None), tests
 
 
 def _weight_block(weights: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

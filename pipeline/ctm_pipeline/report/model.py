@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.base.frames import as_table
+from ctm_pipeline.report import effects
 from ctm_pipeline.report.parts import (
-    Cell,
     Part,
     Section,
     Table,
@@ -23,7 +23,7 @@ from ctm_pipeline.report.parts import (
 )
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
-from ctmcore.base.formatting import level_name, p_value
+from ctmcore.base.formatting import level_name
 
 # The report is drawn by the driver, which must not have to hold a large model.
 _MOST_LEAF_ENTRIES = 20_000_000
@@ -32,14 +32,10 @@ _MOST_LEAVES_DRAWN = 12
 _MOST_ROWS = 60
 _LEAF_COLUMNS = {"q10": "10%", "median": "Median", "q90": "90%"}
 
-# What exp(sign · β) means, for the links that give it a meaning.
-_RATIOS = {"logistic": ("Odds ratio", 1), "min_extreme": ("Hazard ratio", -1)}
-
 
 def sections(study: Study) -> Iterator[Section]:
     tables = study.results.tables
-    if len(tables.get("coefficients", ())):
-        yield _coefficients(study, tables["coefficients"])
+    yield from effects.sections(study)
     if "leaves" in tables:
         yield _tree(study, tables["leaves"])
     elif (
@@ -51,32 +47,6 @@ def sections(study: Study) -> Iterator[Section]:
         yield _spikes(study, tables["spikes"])
     if parts := [*_screening(study), *_importance(study), *_likelihood_ratio(study)]:
         yield Section("What matters", parts)
-
-
-def _coefficients(study: Study, table: pd.DataFrame) -> Section:
-    header = ["Term", "Shift", "Standard error", "95% interval"]
-    ratio = _RATIOS.get(study.record.model.settings.get("link", ""))
-    rows = []
-    for term, row in table.head(_MOST_ROWS).iterrows():
-        write = formatter([row["se"] * 10, np.pi * row["se"]])
-        cells: list[Cell | str] = [str(term), write(row["coef"]), write(row["se"])]
-        cells.append(f"{write(row['lower'])} to {write(row['upper'])}")
-        if ratio:
-            with np.errstate(over="ignore"):
-                value, *ends = np.exp(ratio[1] * row[["coef", "lower", "upper"]].to_numpy(float))
-            write = formatter([value, *ends])
-            cells.append(Cell(write(value), f"{write(min(ends))} to {write(max(ends))}"))
-        rows.append([*cells, p_value(row["p_value"])])
-    caption = "A level is compared with the first level of its column; a number counts per unit."
-    if study.analysis.data.psu or study.analysis.data.strata:
-        caption += " Standard errors and degrees of freedom follow the survey design."
-    elif study.analysis.data.replicate_weights:
-        caption += " These standard errors do not use the replicate weights."
-    meaning = f"A positive shift means larger values of {study.response}, all else being equal."
-    if ratio and ratio[1] > 0:
-        meaning += " The odds are those of exceeding any given value."
-    header += [ratio[0], "p"] if ratio else ["p"]
-    return Section("Coefficients", [Text(meaning), Table(header, rows, caption + _excerpt(table))])
 
 
 def _spikes(study: Study, table: pd.DataFrame) -> Section:

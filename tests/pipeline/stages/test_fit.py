@@ -121,6 +121,9 @@ def test_the_effect_of_a_shift_term_reaches_the_cube(table, client, tmp_path):
     expected = results.model.predict_distribution(ROWS).effect()["sex[male]"]
     np.testing.assert_allclose(effect.values.ravel(), expected, atol=1e-8)
     assert (effect > 0.5).all()
+    averages, tests = (results.tables[name] for name in ("average_effects", "heterogeneity"))
+    pd.testing.assert_frame_equal(averages, results.model.average_effect(), check_index_type=False)
+    assert tests["p_value"].min() == averages["heterogeneity_p_value"].item()
 
 
 @pytest.fixture
