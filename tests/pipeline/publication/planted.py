@@ -38,7 +38,8 @@ def survey(rows=1_200):
             "sex": rng.choice(["f", "m"], rows),
             "age": rng.integers(20, 80, rows).astype(float),
             "psu": rng.integers(40, size=rows),
-            "w": rng.uniform(1, 3, rows).round(3),
+            # Large weights keep totals and their errors from meeting a mark by chance.
+            "w": rng.uniform(1, 3, rows).round(3) * 1e6,
         }
     )
     y = 20_000 + 100 * frame.age + 2_000 * (frame.sex == "m") + rng.normal(0, 2_500, rows)

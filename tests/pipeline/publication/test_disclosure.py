@@ -27,7 +27,7 @@ FRAME = survey()
 REGIONS = {"kind": "domain", "over": {"region": "levels"}, "quantiles": [0.5]}
 BY_AGE = {"kind": "profile", "over": {"age": "levels"}, "quantiles": [0.5]}
 DECOMPOSED = {name: sides | {"decompose": True} for name, sides in TABLE["contrasts"].items()}
-CENSUS = {"population": "census.csv"}
+CENSUS = {"population": {"path": "census.csv", "count": "w"}}
 STANDARDIZED = {
     "kind": "partial",
     "estimator": "assisted",
@@ -51,7 +51,7 @@ CASES = {
 def table_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("planted") / "survey.csv"
     FRAME.to_csv(path, index=False)
-    pd.concat([FRAME, FRAME]).to_csv(path.with_name("census.csv"), index=False)
+    FRAME.to_csv(path.with_name("census.csv"), index=False)
     return path
 
 
