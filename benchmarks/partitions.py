@@ -110,7 +110,7 @@ def measured_run(path: Path, out: Path) -> pd.DataFrame:
         client.wait_for_workers(2)
         ready_workers(client)
         meter = Meter(client)
-        job = prepare(analysis_of(path, {"random_state": 1}, CUBES), out)
+        job = prepare(analysis_of(path, {"random_state": 1}, CUBES), out, lambda: client)
         meter.lap("checking")
         with job.start() as stages:
             for stage in stages:
@@ -154,7 +154,7 @@ def scale(sizes: list[int]) -> None:
 
 
 def results_until(stop: str, analysis: Analysis, out: Path, client: Client) -> Any:
-    job = prepare(analysis, out)
+    job = prepare(analysis, out, lambda: client)
     with job.start() as stages:
         for stage in stages[: job.stage_names.index(stop)]:
             stage.run(client)

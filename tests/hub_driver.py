@@ -16,6 +16,6 @@ if __name__ == "__main__":
     store.mkdir("survey")
     store.put(f"{folder}/", "survey/", recursive=True)
     with Client(SCHEDULER) as client:
-        job = ctm_pipeline.prepare("s3://survey/analysis.toml", "s3://survey/run")
-        job.run(client, lambda *progress: print(*progress, flush=True))
+        places = "s3://survey/analysis.toml", "s3://survey/run"
+        ctm_pipeline.run(*places, client, lambda *progress: print(*progress, flush=True))
     store.get("survey/run", f"{folder}/run", recursive=True)

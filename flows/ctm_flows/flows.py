@@ -19,11 +19,11 @@ from ctm_flows import head_start, server
 from ctm_flows.markdown import to_markdown
 from ctm_flows.summary import summarize
 from ctm_flows.terminal import say
-from ctm_pipeline import open_results, prepare
+from ctm_pipeline import load_analysis, open_results, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.cluster.checks import ready_workers
-from ctm_pipeline.cluster.clusters import connect
+from ctm_pipeline.cluster.clusters import Connection
 from ctm_pipeline.jobs.attempt import Step
 from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.jobs.series import Series
@@ -46,11 +46,13 @@ def run_analysis(
     analysis: str, out: str, workers: int | None = None, address: str | None = None
 ) -> str:
     """Run an analysis file into the directory `out`, or resume it. Returns that directory."""
-    job = prepare(analysis, out)
-    if not job.complete:
-        with _started(job, job.analysis.cluster.overridden(workers, address)) as (stages, client):
-            _run_stages(stages, client)
-        _publish(_summary(job))
+    loaded = load_analysis(analysis)
+    with Connection(loaded.cluster.overridden(workers, address)) as cluster:
+        job = prepare(loaded, out, cluster.client)
+        if not job.complete:
+            with _started(job, cluster) as (stages, client):
+                _run_stages(stages, client)
+            _publish(_summary(job))
     return str(job.out)
 
 
@@ -68,15 +70,17 @@ def refresh_analysis(
         series.point_to(place)
         return Completed(name="Unchanged", message=f"{place} is up to date.")
     get_run_logger().info("Writing %s", place)
-    with _started(job, job.analysis.cluster.overridden(workers, address)) as (stages, client):
+    cluster = Connection(job.analysis.cluster.overridden(workers, address))
+    with _started(job, cluster) as (stages, client):
         _run_stages(stages, client)
     series.point_to(place)
     _publish(_summary(job))
     return Completed(message=f"The latest result is {place}.")
 
 
-def run_job(job: Job, cluster: ClusterSpec, watch: Watcher = _unwatched) -> None:
+def run_job(job: Job, cluster: ClusterSpec | Connection, watch: Watcher = _unwatched) -> None:
     """Run a prepared job as a flow, on the configured Prefect server or on a temporary one."""
+    cluster = Connection(cluster) if isinstance(cluster, ClusterSpec) else cluster
     with ExitStack() as stack:
         stack.callback(head_start.stop_server)
         if server.configured_url():
@@ -126,11 +130,12 @@ def _as_flow(job: Job, work: Callable[[], None], deadline: server.Deadline, watc
 
 @contextmanager
 def _started(
-    job: Job, cluster: ClusterSpec, watch: Watcher = _unwatched
+    job: Job, cluster: Connection, watch: Watcher = _unwatched
 ) -> Iterator[tuple[Sequence[Step], Client]]:
     # The workers stop before the lock is released, so none of them writes without it.
     watch("starting workers")
-    with job.start() as stages, connect(cluster) as client:
+    with job.start() as stages, cluster:
+        client = cluster.client()
         watch("loading kernels")
         ready_workers(client, job.probe_url)
         yield stages, client

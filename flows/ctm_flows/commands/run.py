@@ -9,24 +9,25 @@ from ctm_flows.terminal import progress_display, say, show
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.analysis import load_analysis
 from ctm_pipeline.analysis.cluster import ClusterSpec
+from ctm_pipeline.cluster.clusters import Connection
 from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.jobs.repeat import compare, prepare_rerun
 
 
 def run(arguments: Namespace) -> None:
     analysis = load_analysis(arguments.analysis)
-    cluster = cluster_for(arguments, analysis.cluster)
-    job = prepare(analysis, arguments.out or f"runs/{stem(arguments.analysis)}")
-    _complete(job, cluster)
+    with Connection(cluster_for(arguments, analysis.cluster)) as cluster:
+        out = arguments.out or f"runs/{stem(arguments.analysis)}"
+        _complete(job := prepare(analysis, out, cluster.client), cluster)
     for table in summarize(open_results(job.out)):
         show(table)
 
 
 def rerun(arguments: Namespace) -> int:
     # The recorded cluster may be long gone, and makes no difference to the result.
-    cluster = cluster_for(arguments, ClusterSpec())
-    job = prepare_rerun(arguments.run, arguments.out, data=arguments.data)
-    _complete(job, cluster)
+    with Connection(cluster_for(arguments, ClusterSpec())) as cluster:
+        job = prepare_rerun(arguments.run, arguments.out, arguments.data, cluster.client)
+        _complete(job, cluster)
     comparison = compare(arguments.run, job.out)
     for title, lines in (
         ("Changes in the environment", comparison.environment),
@@ -39,7 +40,7 @@ def rerun(arguments: Namespace) -> int:
     return 0 if comparison.identical else 1
 
 
-def _complete(job: Job, cluster: ClusterSpec) -> None:
+def _complete(job: Job, cluster: Connection) -> None:
     if job.complete:
         say(f"Nothing to do: {job.out} is complete and up to date.")
         return

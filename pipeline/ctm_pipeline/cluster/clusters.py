@@ -74,6 +74,20 @@ def connect(spec: ClusterSpec) -> Iterator[Client]:
         yield client
 
 
+class Connection(ExitStack):
+    """A cluster that is started when it is first needed, and stopped by `close`."""
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        super().__init__()
+        self._spec = spec
+        self._client: Client | None = None
+
+    def client(self) -> Client:
+        if self._client is None:
+            self._client = self.enter_context(connect(self._spec))
+        return self._client
+
+
 def _join(spec: ClusterSpec, address: str) -> Client:
     seconds = spec.timeout or SECONDS_TO_CONNECT
     security = None  # Dask's own configuration then applies

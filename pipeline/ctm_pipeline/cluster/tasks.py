@@ -1,7 +1,6 @@
 """How a stage gets work done: workers compute the blocks that the store does not hold yet."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from distributed import Client, Future
@@ -88,7 +87,7 @@ class Tasks:
     def _sound(self, blocks: list[Block]) -> set[Block]:
         """Workers do the reading, so that a large forest does not pass through the driver."""
         present = list(_present(blocks))
-        verdicts = self.workers.results(map(partial(self.workers.submit, Block.is_sound), present))
+        verdicts = self.workers.map(Block.is_sound, present)
         return {block for block, is_sound in zip(present, verdicts, strict=True) if is_sound}
 
 

@@ -4,9 +4,10 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from dask.utils import key_split
+from dask.utils import funcname, key_split
 from distributed import Client, Future
 
 from ctm_pipeline.base.errors import RunError
@@ -35,6 +36,11 @@ class Workers:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._result(self.submit(function, *args))
+
+    def map(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
+        """As Python's `map`, with several calls under way at once."""
+        submit = partial(self.submit, function, name=funcname(function).strip("_"))
+        return self.results(map(submit, *arguments))
 
     def results(self, futures: Iterable[Future]) -> Iterator[Any]:
         """The results in order. `futures` should be lazy: it is drawn on as blocks finish."""

@@ -14,6 +14,7 @@ from ctm_pipeline.analysis import Analysis, load_analysis
 from ctm_pipeline.base import provenance
 from ctm_pipeline.cluster.checks import ready_workers
 from ctm_pipeline.cluster.stage import Inputs
+from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import resolve_cubes
 from ctm_pipeline.dataset import Dataset
@@ -136,8 +137,15 @@ class Job:
         )
 
 
-def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
-    """Read the data and check all input, raising InputError. Nothing is written."""
+def prepare(
+    analysis: Analysis | Location,
+    out: Location | None = None,
+    client: Callable[[], Client] | None = None,
+) -> Job:
+    """Read the data and check all input, raising InputError. Nothing is written.
+
+    `client` is called only if the workers could share the reading of a large table.
+    """
     if not isinstance(analysis, Analysis):
         analysis = load_analysis(analysis)
     # The quick checks come before the data are read.
@@ -147,7 +155,8 @@ def prepare(analysis: Analysis | Location, out: Location | None = None) -> Job:
     if out is not None:
         _usable(out)
 
-    dataset = load_rows(analysis, model_of(analysis).why_whole(analysis))
+    readers = None if client is None else partial(_readers, client)
+    dataset = load_rows(analysis, model_of(analysis).why_whole(analysis), readers)
     cubes = resolve_cubes(analysis, dataset)
     grouping_columns(analysis, dataset)
     check_designs(analysis, dataset, estimator)
@@ -170,7 +179,12 @@ def run(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Results:
     """Run an analysis on your own Dask client, reusing whatever `out` already holds of it."""
-    return prepare(analysis, out).run(client, progress)
+    return prepare(analysis, out, lambda: client).run(client, progress)
+
+
+def _readers(connect: Callable[[], Client]) -> Workers:
+    ready_workers(client := connect())
+    return Workers(client)
 
 
 def _usable(out: Location) -> RunDirectory:

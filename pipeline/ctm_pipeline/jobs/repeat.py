@@ -1,6 +1,6 @@
 """Repeating a run from its record, and saying whether the results are the same."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,7 +32,12 @@ class Comparison:
         return not self.differences
 
 
-def prepare_rerun(run: Location, out: Location, data: Location | None = None) -> Job:
+def prepare_rerun(
+    run: Location,
+    out: Location,
+    data: Location | None = None,
+    client: Callable[[], Client] | None = None,
+) -> Job:
     """The job that repeats a run. `data` says where its data file is now, if it has moved."""
     original = open_results(run)
     if Place.at(out).is_same(Place(original.location)):
@@ -60,7 +65,7 @@ def prepare_rerun(run: Location, out: Location, data: Location | None = None) ->
                 f"the run recorded {recorded}. Point to the original file, or run the analysis "
                 "on the new data."
             )
-    job = prepare(analysis).at(out, seed=original.record.seed)
+    job = prepare(analysis, None, client).at(out, seed=original.record.seed)
     job = replace(job, chosen=_choices_to_keep(original.record, job))
     earlier = job.directory.record()
     if earlier and earlier.complete and earlier.key != job.key:
@@ -78,7 +83,7 @@ def _choices_to_keep(record: Record, job: Job) -> dict[str, Any]:
 
 def rerun(run: Location, out: Location, client: Client, data: Location | None = None) -> Comparison:
     """Repeat a run into `out`, with the same settings and seed, and compare the results."""
-    prepare_rerun(run, out, data).run(client)
+    prepare_rerun(run, out, data, lambda: client).run(client)
     return compare(run, out)
 
 

@@ -42,6 +42,6 @@ def whole_of(inputs: Inputs) -> WholeTable:
 
 
 def stored_partitions(inputs: Inputs, tasks: Tasks) -> list[StoredPartition]:
-    whole = replace(whole_of(inputs), remote=None)
+    whole = replace(whole_of(inputs), stretches=[])
     folder = tasks.folder("partitions", list(whole.columns.known))
     return [StoredPartition(whole, folder.block(f"part-{n:05}"), n) for n in range(whole.count)]

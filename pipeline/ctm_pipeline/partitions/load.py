@@ -1,21 +1,27 @@
 """Reading an analysis's table: whole if it is small or has to be, and otherwise as samples."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import read_whole
-from ctm_pipeline.partitions.scan import NeedsWholeTable, scan
+from ctm_pipeline.partitions.scan import scan
+from ctm_pipeline.partitions.stretches import Readers, Stretches
+from ctm_pipeline.partitions.tally import NeedsWholeTable
 from ctm_pipeline.tables import open_table
 from ctm_pipeline.tables.table import TooManyRows
 from ctmcore.inference.cell_estimators import CellEstimator
 
 
-def load_rows(analysis: Analysis, why_whole: str = "") -> Dataset:
+def load_rows(
+    analysis: Analysis, why_whole: str = "", readers: Callable[[], Readers] | None = None
+) -> Dataset:
     """The rows, or a `Sampled` table if there are more than `partition_rows`.
 
-    `why_whole` is a reason of the model's own for needing every row in one process.
+    `why_whole` is a reason of the model's own for needing every row in one process. `readers`
+    is called only if the table is large and other processes could share its reading.
     """
     data, reason = analysis.data, why_whole or _why_whole(analysis)
     with open_table(data.path, data, data.named_columns) as table:
@@ -26,7 +32,7 @@ def load_rows(analysis: Analysis, why_whole: str = "") -> Dataset:
             except TooManyRows:
                 pass  # The scan starts outside this block, so that the rows read so far are freed.
             try:
-                return scan(analysis, table, layout)
+                return scan(analysis, table, layout, Stretches.of(table, data, readers))
             except NeedsWholeTable as cause:
                 reason = str(cause)
         dataset = read_whole(analysis, table, layout)

@@ -1,7 +1,9 @@
 """A bounded random sample of rows that arrive in blocks, which misses no small group."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -63,6 +65,17 @@ class Reservoir:
         if sum(len(each[ROW]) for each in self._blocks[1:]) >= len(self._blocks[0][ROW]):
             self._prune()
 
+    def emptied(self) -> Self:
+        """A reservoir for other rows, which turns away what this one would."""
+        other = copy(self)
+        other._thresholds, other._blocks = list(self._thresholds), []
+        return other
+
+    def absorb(self, other: Self) -> None:
+        """Take in a reservoir of later rows. The sample is as if this one had seen them itself."""
+        for block in other._blocks:
+            self.add(block)
+
     def sample(self) -> tuple[Arrays, np.ndarray]:
         """The sampled rows in the order of the file, and the chance that each had."""
         self._prune()
@@ -91,7 +104,8 @@ class Reservoir:
             ranked = pd.Series(priorities[order], grouping.keys(kept)[order])
             groups = ranked.drop(-1, errors="ignore").groupby(level=0)
             most = max(grouping.budget // max(groups.ngroups, 1), _FEWEST_IN_GROUP)
-            self._thresholds[position] = groups.nth(most)
+            both = pd.concat([self._thresholds[position], groups.nth(most)])
+            self._thresholds[position] = both.groupby(level=0).min()
         self._blocks = [self._candidates(kept)]
 
 

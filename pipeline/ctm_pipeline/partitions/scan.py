@@ -1,8 +1,7 @@
 """One pass over a large table, which checks every row, counts, and keeps only samples."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,32 +9,26 @@ import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, CubeSpec, Steps
-from ctm_pipeline.dataset.checks import check_for_total
 from ctm_pipeline.dataset.layout import Layout
-from ctm_pipeline.dataset.load import as_dataset, count_censored, refuse_no_rows
+from ctm_pipeline.dataset.load import as_dataset, refuse_no_rows
 from ctm_pipeline.dataset.outcome import censoring_notes
-from ctm_pipeline.partitions.columns import ANALYZED, CheckedBlock, Columns, digest
+from ctm_pipeline.partitions.columns import ANALYZED, Columns
 from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined
+from ctm_pipeline.partitions.stretches import Stretches
+from ctm_pipeline.partitions.tally import MAX_PSUS, TOO_MANY_PSUS, NeedsWholeTable, Tally
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctm_pipeline.store.blocks import content_key
-from ctm_pipeline.tables import ColumnInfo, Table, Values
+from ctm_pipeline.tables import ColumnInfo, Table
 from ctm_pipeline.tables.table import TooManyLevels
 from ctmcore.base.errors import InputError
 
 SAMPLE_ROWS = 200_000
-MAX_PSUS = 100_000
 MAX_PARTITIONS = 2_000
 # The levels of one factor share this part of a sample's size, however rare some of them are.
 _SHARE_FOR_LEVELS = 0.05
-_FIRST_RESPONSES = 20
-_TOO_MANY_PSUS = f"its design has more than {MAX_PSUS:,} PSUs or strata"
 
 
-class NeedsWholeTable(Exception):
-    """The table cannot be partitioned, for the reason in the message."""
-
-
-def scan(analysis: Analysis, table: Table, layout: Layout) -> Sampled:
+def scan(analysis: Analysis, table: Table, layout: Layout, stretches: Stretches) -> Sampled:
     """A sample of the table, with the summary of the whole and the means to deal it out.
 
     A sampled row's weight is divided by its chance of being sampled, so the sample stands for the
@@ -43,9 +36,9 @@ def scan(analysis: Analysis, table: Table, layout: Layout) -> Sampled:
     """
     data = analysis.data
     try:
-        columns = Columns(data, layout, table.describe(layout.requests, MAX_PSUS))
+        columns = Columns(data, layout, table.describe(layout.requests, MAX_PSUS, stretches.each))
     except TooManyLevels:
-        raise NeedsWholeTable(_TOO_MANY_PSUS) from None
+        raise NeedsWholeTable(TOO_MANY_PSUS) from None
     for name in filter(None, (data.strata, data.psu)):
         if not columns.known[name].is_factor:
             raise NeedsWholeTable(f"{name!r} is part of the design, but is also used as a number")
@@ -53,11 +46,14 @@ def scan(analysis: Analysis, table: Table, layout: Layout) -> Sampled:
     domains = {name: cube for name, cube in analysis.cubes.items() if cube.kind == "domain"}
     # A domain cube has a sample of its own, so that adding a cube never changes the fit.
     by_cube = {name: _cube_reservoir(columns, cube, size) for name, cube in domains.items()}
-    for_fit, tally = _fit_reservoir(columns, size), _Tally(columns)
-    for block in columns.blocks(table):
-        tally.add(block)
-        for reservoir in (for_fit, *by_cube.values()):
-            reservoir.add(block.arrays)
+    for_fit, tally = _fit_reservoir(columns, size), Tally(columns)
+    reservoirs = [for_fit, *by_cube.values()]
+    # Each stretch starts from what is known by then, so that it sends back few rows.
+    emptied = ([each.emptied() for each in reservoirs] for _ in stretches.tables)
+    for counted, sampled in stretches.map(partial(_scanned, columns), emptied, stretches.tables):
+        tally.absorb(counted)
+        for reservoir, more in zip(reservoirs, sampled, strict=True):
+            reservoir.absorb(more)
     if not tally.rows_used:
         refuse_no_rows(layout.file, tally.left_out)
     if data.check_total_row and not table.typed:
@@ -78,10 +74,10 @@ def scan(analysis: Analysis, table: Table, layout: Layout) -> Sampled:
         design_rows=tally.design_rows.to_numpy(),
         analyzed_rows=tally.analyzed_rows.reindex(tally.design_rows.index, fill_value=0).to_numpy(),
         digest=tally.digest,
-        remote=table.at(data.path, range(1, 2)),
+        stretches=table.stretches(data.path, data.partition_rows),
         key=content_key(checksum, data.model_dump(mode="json", exclude={"path"})),
     )
-    as_sample = partial(_as_sample, analysis, whole, tally, checksum, table.notes)
+    as_sample = partial(_as_sample, analysis, whole, tally, checksum, table.notes + tally.notes)
     samples = {name: as_sample(reservoir, layout) for name, reservoir in by_cube.items()}
     sample = as_sample(for_fit, replace(layout, domains=()))
     # Only a cube's sample holds every level of the columns that define cells.
@@ -95,76 +91,21 @@ def scan(analysis: Analysis, table: Table, layout: Layout) -> Sampled:
     )
 
 
-@dataclass
-class _Tally:
-    """What adds up over the blocks. Rows are counted by the keys of `Columns.clusters`."""
-
-    columns: Columns
-    rows_read: int = 0
-    rows_used: int = 0
-    censored: int = 0
-    digest: int = 0
-    left_out: Counter[str] = field(default_factory=Counter)
-    missing: Counter[str] = field(default_factory=Counter)
-    level_counts: dict[str, np.ndarray] = field(default_factory=dict)
-    weight_powers: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    design_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=np.int64))
-    analyzed_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=np.int64))
-    responses: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0, np.int64))
-
-    def add(self, block: CheckedBlock) -> None:
-        arrays, data = block.arrays, self.columns.data
-        analyzed = arrays[ANALYZED]
-        self.rows_read += len(block.numbers)
-        self.rows_used += int(analyzed.sum())
-        self.left_out.update(block.left_out)
-        self.censored += 0 if block.response is None else count_censored(block.response)
-        self.digest = (self.digest + digest(arrays)) % 2**64
-        for name, info in self.columns.known.items():
-            if info.is_factor:
-                counts = np.bincount(
-                    arrays[name][analyzed] + np.intp(1), None, len(info.levels) + 1
-                )
-                self.missing[name] += int(counts[0])
-                self.level_counts[name] = self.level_counts.get(name, 0) + counts[1:]
-            else:
-                self.missing[name] += int(np.count_nonzero(np.isnan(arrays[name]) & analyzed))
-        weights = arrays[data.weights][analyzed] if data.weights else np.ones(analyzed.sum())
-        self.weight_powers += weights.sum(), np.square(weights).sum()
-        clusters = pd.Series(self.columns.clusters(arrays))
-        self.design_rows = _added(self.design_rows, clusters)
-        self.analyzed_rows = _added(self.analyzed_rows, clusters[analyzed])
-        if len(self.design_rows) > MAX_PSUS:
-            raise NeedsWholeTable(_TOO_MANY_PSUS)
-        self._add_responses(block.columns[data.response.name], block.numbers)
-
-    def check_for_total(self) -> None:
-        name = self.columns.data.response.name
-        values, numbers = self.responses
-        info = self.columns.known[name]
-        check_for_total(self.columns.layout.file, name, Values(values, info), numbers)
-
-    def _add_responses(self, column: Values, numbers: np.ndarray) -> None:
-        """Keep the first few, the last, and two that have the sum and the least of the others."""
-        if column.info.is_factor:
-            return
-        is_known = np.isfinite(column.data)
-        values = np.concatenate([self.responses[0], column.data[is_known]])
-        if len(between := values[_FIRST_RESPONSES:-1]) > 2:
-            least = min(between.min(), 0)
-            values = np.r_[values[:_FIRST_RESPONSES], least, between.sum() - least, values[-1]]
-        last = numbers[is_known][-1:] if is_known.any() else self.responses[1][-1:]
-        self.responses = values, last.repeat(len(values))
-
-
-def _added(counts: pd.Series, keys: pd.Series) -> pd.Series:
-    return counts.add(keys.value_counts(), fill_value=0).astype(np.int64).sort_index()
+def _scanned(
+    columns: Columns, reservoirs: list[Reservoir], stretch: Table
+) -> tuple[Tally, list[Reservoir]]:
+    tally = Tally(columns)
+    for block in columns.blocks(stretch):
+        tally.absorb(Tally.of(columns, block))
+        for reservoir in reservoirs:
+            reservoir.add(block.arrays)
+    return replace(tally, notes=stretch.notes), reservoirs
 
 
 def _as_sample(
     analysis: Analysis,
     whole: WholeTable,
-    tally: _Tally,
+    tally: Tally,
     checksum: str,
     notes: list[str],
     reservoir: Reservoir,

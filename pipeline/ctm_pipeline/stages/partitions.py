@@ -1,14 +1,16 @@
 """Dealing a large table's rows into partitions in the run's store."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cluster.tasks import Arguments, Tasks
 from ctm_pipeline.models.partitioned import stored_partitions, whole_of
-from ctm_pipeline.partitions.sampling import Arrays
 from ctm_pipeline.partitions.stored import Dealt, gathered
+from ctm_pipeline.partitions.stretches import can_read
 from ctm_pipeline.partitions.whole import WholeTable
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.place import Place
@@ -32,19 +34,19 @@ def partitions(inputs: Inputs, tasks: Tasks) -> Outputs:
 
 
 def _deal(whole: WholeTable, seed: int, tasks: Tasks, scratch: Place) -> list[Dealt]:
-    size = whole.columns.data.partition_rows
-    stretches = [range(first, first + size) for first in range(1, whole.rows_read + 1, size)]
-    tasks.advance(total=len(stretches))
-    if whole.remote is not None and tasks.workers.all_agree(_can_read, whole):
-        submit = partial(tasks.workers.submit, _deal_stretch, whole, seed)
-        files = tasks.workers.results(submit(rows, scratch / f"{rows[0]}") for rows in stretches)
+    stretches, whole = whole.stretches, replace(whole, stretches=[])
+    count = math.ceil(whole.rows_read / whole.columns.data.partition_rows)
+    tasks.advance(total=count)
+    if stretches and tasks.workers.all_agree(can_read, stretches[0]):
+        places = (scratch / f"{number}" for number in range(count))
+        files = tasks.workers.map(partial(_deal_stretch, whole, seed), stretches, places)
     else:
         files = _streamed(whole, seed, scratch)
     dealt = []
     for file in files:
         dealt.append(file)
-        tasks.advance(done=int(len(dealt) <= len(stretches)))
-    tasks.advance(done=max(len(stretches) - len(dealt), 0))
+        tasks.advance(done=int(len(dealt) <= count))
+    tasks.advance(done=max(count - len(dealt), 0))
     if sum(file.digest for file in dealt) % 2**64 != whole.digest:
         raise InputError(
             f"{whole.columns.layout.file} changed after it was checked. Run the analysis again."
@@ -52,15 +54,9 @@ def _deal(whole: WholeTable, seed: int, tasks: Tasks, scratch: Place) -> list[De
     return dealt
 
 
-def _can_read(whole: WholeTable) -> bool:
-    try:
-        return any(_arrays(whole, _stretch(whole, range(1, 2))))
-    except InputError:
-        return False
-
-
-def _deal_stretch(whole: WholeTable, seed: int, rows: range, place: Place) -> Dealt:
-    return Dealt.write(whole, _arrays(whole, _stretch(whole, rows)), seed, place)
+def _deal_stretch(whole: WholeTable, seed: int, stretch: Table, place: Place) -> Dealt:
+    blocks = (block.arrays for block in whole.columns.blocks(stretch))
+    return Dealt.write(whole, blocks, seed, place)
 
 
 def _streamed(whole: WholeTable, seed: int, scratch: Place) -> Iterator[Dealt]:
@@ -70,13 +66,3 @@ def _streamed(whole: WholeTable, seed: int, scratch: Place) -> Iterator[Dealt]:
         blocks = whole.columns.blocks(table)
         for number, run in groupby(blocks, lambda block: block.numbers[0] // data.partition_rows):
             yield Dealt.write(whole, (block.arrays for block in run), seed, scratch / f"{number}")
-
-
-def _stretch(whole: WholeTable, rows: range) -> Table:
-    table = whole.remote and whole.remote.at(whole.columns.data.path, rows)
-    assert table is not None
-    return table
-
-
-def _arrays(whole: WholeTable, table: Table) -> Iterator[Arrays]:
-    return (block.arrays for block in whole.columns.blocks(table))

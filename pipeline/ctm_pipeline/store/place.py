@@ -140,7 +140,8 @@ class Place:
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         """The whole file, or a range of its bytes."""
-        return self._retrying("read", lambda: self._fs.cat_file(self._path, start, stop))
+        # By name, because S3 has another argument before these.
+        return self._retrying("read", lambda: self._fs.cat_file(self._path, start=start, end=stop))
 
     def checksum(self) -> str | None:
         """The file's SHA-256, or None if there is no such file."""

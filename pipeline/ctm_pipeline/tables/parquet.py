@@ -1,10 +1,13 @@
 """Parquet: one file, or a directory of them, which may be partitioned as `year=2020/`."""
 
+import hashlib
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from itertools import accumulate
 from pathlib import Path
+from typing import Self
 from urllib.parse import unquote
 
 import fsspec
@@ -35,12 +38,14 @@ class ParquetSource(Source):
         if not self._files:
             raise InputError(f"The directory {self.file.name} holds no Parquet file.")
         self._sizes: list[int] = []
+        self._footers: dict[Path, bytes] = {}
         names: dict[str, None] = {}
         declared: dict[str, Declared] = {}
         for path in self._files:
             with self._parquet_file(path) as file:
                 stored = file.schema_arrow.names
                 self._sizes.append(file.metadata.num_rows)
+                self._footers[path] = _footer_digest(file)
                 declared |= _ordered_columns(file.schema_arrow)
             names |= dict.fromkeys([*stored, *self._partition(path)])
         # Only the list of a lone file can show that two columns share a name.
@@ -48,13 +53,14 @@ class ParquetSource(Source):
         self.declared = {at: declared[name] for at, name in enumerate(header) if name in declared}
         return header
 
-    def at(self, location: str, rows: range) -> "ParquetSource | None":
+    def stretches(self, location: str, size: int) -> list[Self]:
         # A compressed file cannot be read in part, and a web server may not serve parts.
         if self.file.path != self.file.original or location.startswith("http") or "::" in location:
-            return None
-        elsewhere = copy(self)
-        elsewhere._location, elsewhere._wanted = location, rows
-        return elsewhere
+            return []
+        copies = {first: copy(self) for first in range(1, sum(self._sizes) + 1, size)}
+        for first, each in copies.items():
+            each._location, each._wanted = location, range(first, first + size)
+        return list(copies.values())
 
     def _partition(self, path: Path) -> dict[str, str | None]:
         """The columns whose values are the names of the folders above this file."""
@@ -96,6 +102,10 @@ class ParquetSource(Source):
                 continue
             partition = self._partition(path)
             with self._parquet_file(path) as file:
+                if _footer_digest(file) != self._footers[path]:
+                    raise InputError(
+                        f"{self._name(path)} changed after it was checked. Run the analysis again."
+                    )
                 stored = [name for name in names if name in file.schema_arrow.names]
                 if absent := [name for name in names if name not in (*stored, *partition)]:
                     raise InputError(f"{self._name(path)} has no column {absent[0]!r}.")
@@ -108,6 +118,13 @@ class ParquetSource(Source):
                         for name in names
                     ]
                     yield Cells(columns, np.arange(first, first + batch.num_rows))
+
+
+def _footer_digest(file: pyarrow.parquet.ParquetFile) -> bytes:
+    """The footer gives each column's sizes and extremes, so it tells one file from another."""
+    footer = io.BytesIO()
+    file.metadata.write_metadata_file(footer)
+    return hashlib.sha256(footer.getvalue()).digest()
 
 
 def _batches(

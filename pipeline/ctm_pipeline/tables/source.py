@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -57,9 +58,12 @@ class Source(ABC):
     def _open(self, wanted: Sequence[str]) -> list[str]:
         """Read the header, and return the names of all columns as they are written."""
 
-    def at(self, location: str, rows: range) -> "Source | None":
-        """A copy with which any process reads some rows from `location`, if the format allows."""
-        return None
+    def stretches(self, location: str, size: int) -> list[Self]:
+        """Copies with which any process reads `size` rows each from `location`, in their order.
+
+        There are none if the format cannot be read in part.
+        """
+        return []
 
     @abstractmethod
     def blocks(self, positions: Sequence[int]) -> Iterator[Cells]:

@@ -1,11 +1,12 @@
 """An open table of any format: its columns by name, read whole or in blocks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from os import PathLike, fspath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -148,10 +149,13 @@ class Table:
         pa.default_memory_pool().release_unused()
         return columns, np.concatenate(numbers)
 
-    def describe(self, requests: Mapping[str, Request], most_levels: int) -> dict[str, ColumnInfo]:
+    def describe(
+        self, requests: Mapping[str, Request], most_levels: int, each: Callable[..., Iterable[Any]]
+    ) -> dict[str, ColumnInfo]:
         """How `read` would understand each column, found without holding the column.
 
         Beyond the first block, a column of categories is shown only the values that are new.
+        `each(function, *given)` calls `function(*given, stretch)` on the table's stretches.
         """
         cells, rows = next(self.blocks(list(requests)))
         readers = self.readers(requests, cells)
@@ -160,11 +164,13 @@ class Table:
             reader.add(cells[name], rows)
         undecided = [name for name, reader in readers.items() if not reader.is_numeric]
         seen = {name: _decoded(cells[name]).unique() for name in undecided}
-        for cells, rows in self.blocks(undecided) if seen else ():
-            for name in [name for name in seen if not readers[name].is_numeric]:
-                new, seen[name] = _first_of_new(cells[name], seen[name])
+        for firsts in each(_first_cells, undecided, most_levels) if seen else ():
+            for name, (found, rows) in ((n, one) for n in seen for one in firsts[n]):
+                if readers[name].is_numeric:
+                    continue
+                new, seen[name] = _first_of_new(found, seen[name])
                 if len(new):
-                    readers[name].add(cells[name].take(new), rows[new])
+                    readers[name].add(found.take(new), rows[new])
                 if len(seen[name]) > most_levels and not readers[name].is_numeric:
                     if requests[name].is_design:
                         raise TooManyLevels
@@ -186,13 +192,27 @@ class Table:
                 self.notes += [note for note in reader.context.notes if note not in self.notes]
             yield columns, rows
 
-    def at(self, location: str, rows: range) -> "Table | None":
-        """A copy with which any process reads some rows from `location`, if the format allows."""
-        if (source := self._source.at(location, rows)) is None:
-            return None
-        elsewhere = copy(self)
-        elsewhere._source = source
-        return elsewhere
+    def stretches(self, location: str, size: int) -> list["Table"]:
+        """Copies with which any process reads `size` rows each from `location`, if it can."""
+        copies = {copy(self): source for source in self._source.stretches(location, size)}
+        for table, source in copies.items():
+            table._source = source
+        return list(copies)
+
+
+def _first_cells(names: list[str], most: int, table: Table) -> dict[str, list[tuple]]:
+    """For each column, the cells in which a value first occurs, with their rows.
+
+    A column is left once it has shown more than the `most` values that a factor may have.
+    """
+    seen: dict[str, pa.Array] = dict.fromkeys(names, pa.array([]))
+    firsts: dict[str, list[tuple]] = {name: [] for name in names}
+    for cells, rows in table.blocks(names):
+        for name in (name for name in names if len(seen[name]) <= most):
+            new, seen[name] = _first_of_new(cells[name], seen[name])
+            if len(new):
+                firsts[name].append((cells[name].take(new), rows[new]))
+    return firsts
 
 
 def _decoded(cells: pa.Array) -> pa.Array:

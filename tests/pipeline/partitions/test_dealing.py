@@ -1,14 +1,17 @@
 """A large table is checked, sampled and dealt without being held."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from ctm_pipeline import prepare
 from ctm_pipeline.partitions.sampling import ROW, Grouping, Reservoir, joined, taken
+from ctm_pipeline.partitions.stretches import can_read
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.place import Place
-from ctm_pipeline.tables import delimited, parquet
+from ctm_pipeline.tables import delimited, open_table, parquet
 from ctmcore import InputError
 from tests.pipeline.runs import run_until
 
@@ -38,6 +41,31 @@ def test_the_summary_is_that_of_the_whole_table(settings):
     for name, (low, _, high) in whole.summary.ranges.items():
         assert sample.summary.ranges[name][::2] == (low, high)
     assert sample.weights.sum() == pytest.approx(whole.weights.sum(), rel=0.1)
+
+
+def test_workers_check_a_table_as_the_driver_would(settings, survey, client, tmp_path):
+    cubes = {"ranges": {"kind": "domain", "over": {"x": {"breaks": [0, 1, 9, 10]}}}}
+    analysis = settings(200, data=DESIGN, cubes=cubes)
+    alone, shared = (prepare(analysis, None, each).dataset for each in (None, lambda: client))
+    assert (shared.summary, shared.fingerprint) == (alone.summary, alone.fingerprint)
+
+    # A compressed file is read in one stretch, and must give the same samples.
+    (tmp_path / "t.parquet.gz").write_bytes(gzip.compress(survey.to_parquet()))
+    packed = settings(200, data=DESIGN, cubes=cubes, path=tmp_path / "t.parquet.gz")
+    streamed = prepare(packed, None, lambda: pytest.fail("no worker can read this")).dataset
+    for name in ("the fit", "ranges"):
+        first, second = shared.for_cube(name), streamed.for_cube(name)
+        np.testing.assert_array_equal(first.rows, second.rows)
+        np.testing.assert_array_equal(first.weights, second.weights)
+
+
+def test_a_process_that_finds_another_file_does_not_read_it(survey, tmp_path):
+    survey.to_parquet(path := tmp_path / "t.parquet")
+    with open_table(path) as table:
+        stretch = table.stretches(str(path), 1_000)[0]
+    assert can_read(stretch)
+    survey.assign(x=survey["x"] + 1).to_parquet(path)
+    assert not can_read(stretch)
 
 
 def test_a_sample_is_unbiased_and_does_not_depend_on_the_blocks():
@@ -100,12 +128,14 @@ def test_held_out_clusters_stay_together(settings, client, tmp_path):
         ("units", 77, {"data": {"strata": "stratum", "fpc": "units"}}, "2779: the finite pop"),
     ],
 )
-def test_bad_input_names_the_files_row(settings, survey, tmp_path, column, value, more, message):
+def test_bad_input_names_the_files_row(
+    settings, survey, client, tmp_path, column, value, more, message
+):
     bad = survey.fillna({"y": 30})
     bad.loc[2_778, column] = value
     bad.to_parquet(tmp_path / "bad.parquet")
     with pytest.raises(InputError, match=message):
-        prepare(settings(200, path=tmp_path / "bad.parquet", **more))
+        prepare(settings(200, path=tmp_path / "bad.parquet", **more), None, lambda: client)
 
 
 def test_a_total_row_is_found_at_the_end_of_a_large_file(settings, survey, tmp_path):

@@ -1,0 +1,50 @@
+"""A large table in stretches of consecutive rows, which several processes can read at once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+from ctm_pipeline.analysis.data import DataSpec
+from ctm_pipeline.tables import Table
+from ctmcore.base.errors import InputError
+
+T = TypeVar("T")
+
+
+class Readers(Protocol):
+    """Other processes, such as the workers of a cluster."""
+
+    def all_agree(self, question: Callable[..., bool], *args: Any) -> bool: ...
+
+    def map(self, function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]: ...
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """The `tables` are the stretches. A format that cannot be read in part is a single one."""
+
+    tables: list[Table]
+    map: Callable[..., Iterator[Any]] = map
+
+    @classmethod
+    def of(cls, table: Table, data: DataSpec, readers: Callable[[], Readers] | None) -> Self:
+        """The stretches are the same whoever reads them, and so are all sums over them."""
+        size = data.partition_rows
+        if not (remote := table.stretches(data.path, size)):
+            return cls([table])
+        if readers is not None and (others := readers()).all_agree(can_read, remote[0]):
+            return cls(remote, others.map)
+        return cls(table.stretches(str(table.file.path), size))
+
+    def each(self, function: Callable[..., T], *given: Any) -> Iterator[T]:
+        """`function(*given, stretch)` for each stretch, in order."""
+        return self.map(partial(function, *given), self.tables)
+
+
+def can_read(stretch: Table) -> bool:
+    """Whether this process finds, at the table's location, the file that the driver found."""
+    try:
+        return any(stretch.blocks(stretch.names[:1]))
+    except InputError:
+        return False
