@@ -120,9 +120,10 @@ def measured_run(path: Path, out: Path) -> pd.DataFrame:
     print(
         f"\nctm check expects {expected.seconds:.0f} s, {expected.driver_memory / 1e6:.0f} MB for "
         f"the driver, {expected.worker_memory / 1e6:.0f} MB for a worker and "
-        f"{expected.disk / 1e6:.0f} MB of disk. {open_results(out).record.model.settings}"
+        f"{expected.disk / 1e6:.0f} MB of disk."
     )
-    return pd.DataFrame(meter.laps).T
+    foreseen = pd.Series({name: work.seconds for name, work in expected.stages.items()})
+    return pd.DataFrame(meter.laps).T.assign(**{"CPU seconds foreseen": foreseen})
 
 
 def projected(tables: dict[int, pd.DataFrame]) -> pd.DataFrame:

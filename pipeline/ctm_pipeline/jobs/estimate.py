@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES, Cube
 from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.models.cost import Cost, Work
-from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.models.kinds import cost_of
+from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctmcore.figures.census import MOST_ROWS
 from ctmcore.inference import DEFAULT_REPLICATES
 from ctmcore.inference.cell_estimators import ESTIMATORS
@@ -17,6 +18,8 @@ from ctmcore.inference.folds import FOLDS
 _START_SECONDS = 18.0
 _REPORT_SECONDS = 3.0
 _PROCESS_BYTES = 0.5e9
+# For a table in partitions: checking and dealing each value, and one row's part in a domain cube.
+_CHECKING_SECONDS, _DEALING_SECONDS, _NARROWING_SECONDS = 0.06e-6, 0.11e-6, 2.8e-6
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Estimate:
 def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
     """The cost of a run from the start, on workers that each have `threads` cores."""
     analysis, (rows, columns) = job.analysis, job.dataset.X.shape
-    model = model_of(analysis).cost(rows, columns, job.estimator.get_params(deep=False))
+    model = cost_of(analysis, job.dataset, job.estimator.get_params(deep=False))
     queries = sum(cube.queries for cube in job.cubes.values())
     replicates = _replicates(job)
     replicate = model.refit
@@ -54,7 +57,12 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
     }
     stages = {name: possible[name] for name in job.stage_names if name in possible}
 
-    table = 8 * rows * (columns + 4)
+    table = held = stored = 8 * rows * (columns + 4)
+    if isinstance(job.dataset, Sampled):
+        whole = job.dataset.whole
+        stages = _on_partitions(job, whole, stages)
+        stored = 8 * whole.rows * (len(whole.columns.known) + 1)
+        held = stored // whole.count
     figures = sum(
         8 * cube.size * (len(cube.spec.quantiles) + len(cube.spec.thresholds) + 1)
         for cube in job.cubes.values()
@@ -67,12 +75,23 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
         stages=stages,
         seconds=_START_SECONDS + elapsed + _REPORT_SECONDS,
         driver_memory=_PROCESS_BYTES + 4 * table + 10 * figures + min(model.size, 0.5e9),
-        worker_memory=_PROCESS_BYTES + (3 + 2 * threads) * table + models * model.size,
+        worker_memory=_PROCESS_BYTES + (3 + 2 * threads) * held + models * model.size,
         disk=0.5e6
-        + 2 * (table + model.size)
+        + 2 * (stored + model.size)
         + (4 + replicates) * figures
         + 28 * weighted * min(rows, 3_000),
     )
+
+
+def _on_partitions(job: Job, whole: WholeTable, stages: dict[str, Work]) -> dict[str, Work]:
+    """The stages with the work that grows with the table, and not with its sample."""
+    values, readers = whole.rows_read * len(whole.columns.known), max(len(whole.stretches), 1)
+    reading = {"checking": _CHECKING_SECONDS, "partitions": _DEALING_SECONDS}
+    stages = {name: Work(values * each, readers) for name, each in reading.items()} | stages
+    if domains := sum(cube.members is not None for cube in job.cubes.values()):
+        seconds = stages["cubes"].seconds + domains * whole.rows * _NARROWING_SECONDS
+        stages["cubes"] = Work(seconds, max(stages["cubes"].blocks, whole.count))
+    return stages
 
 
 def _assisting(job: Job, cube: Cube, model: Cost) -> float:

@@ -53,7 +53,7 @@ class Forest(Model):
         return "the forest's responses are intervals" * is_interval
 
     def on_partitions(self) -> ForestOnPartitions:
-        return ForestOnPartitions()
+        return ForestOnPartitions(self)
 
     def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
         stages: dict[str, Stage] = {}

@@ -1,6 +1,7 @@
 """A forest on partitions: the plan comes from the sample, and each shard grows on one partition."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,10 +12,12 @@ from distributed import Future
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.tasks import Arguments, Tasks
 from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.forest_stages import described
-from ctm_pipeline.models.model import fit_once, planned, store_rows
+from ctm_pipeline.models.model import Model, fit_once, planned, store_rows
 from ctm_pipeline.models.partitioned import Refit, stored_partitions, whole_of
 from ctm_pipeline.partitions.views import View
+from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block, Folder
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
@@ -26,6 +29,9 @@ _BYTES_BESIDE_CODES = 80
 
 
 class ForestOnPartitions:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "trees": _trees}
 
@@ -34,6 +40,21 @@ class ForestOnPartitions:
         given = inputs.model, rows.sample, inputs.dataset.rows, rows.number, rows.rough
         tasks.compute(_replicate_plan, {first: given})
         return _grown(tasks, first, rows.views, rows.folder)
+
+    def cost(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
+        whole, columns = dataset.whole, dataset.X.shape[1]
+        of_sample = self._model.cost(len(dataset), columns, settings)
+        of_one = self._model.cost(whole.rows // whole.count, columns, settings)
+        used = min(whole.count, settings["n_estimators"])
+        per_row = 0.4e-6 + 2e-6 * (settings["center"] is not False)
+        seedbeds = per_row * whole.rows * used / whole.count
+        trees = Work(of_one.stages["trees"].seconds + seedbeds, used)
+        # Leaves hold sums, so a query costs as in the sample, and a little more for each shard.
+        query = of_sample.query + 4e-6 * max(used, of_one.stages["trees"].blocks)
+        importance = of_sample.stages["importance"]
+        importance = replace(importance, seconds=importance.seconds * query / of_sample.query)
+        stages = of_sample.stages | {"trees": trees, "importance": importance}
+        return Cost(stages, of_one.refit + seedbeds, query, of_one.size / 2)
 
 
 def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:

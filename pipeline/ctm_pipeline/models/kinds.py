@@ -1,14 +1,25 @@
 """The kinds of model, by their names in `[model] kind`."""
 
+from typing import Any
+
 from ctm_pipeline.analysis import Analysis
+from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.models.boosting import Boosting
+from ctm_pipeline.models.cost import Cost
 from ctm_pipeline.models.forest import Forest
 from ctm_pipeline.models.linear import Linear
 from ctm_pipeline.models.model import Model
 from ctm_pipeline.models.tree import Tree
+from ctm_pipeline.partitions.whole import Sampled
 
 _MODELS = {"forest": Forest(), "tree": Tree(), "linear": Linear(), "boosting": Boosting()}
 
 
 def model_of(analysis: Analysis) -> Model:
     return _MODELS[analysis.model.kind]
+
+
+def cost_of(analysis: Analysis, dataset: Dataset, settings: dict[str, Any]) -> Cost:
+    if isinstance(dataset, Sampled):
+        return model_of(analysis).on_partitions().cost(dataset, settings)
+    return model_of(analysis).cost(*dataset.X.shape, settings)

@@ -12,11 +12,13 @@ from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.dataset.resampling import coefficient_design, design_cautions
 from ctm_pipeline.dataset.stored import StoredRows
+from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.model import Model, fit_in_one, fit_once, settled, store_rows
 from ctm_pipeline.models.partitioned import Refit, stored_partitions, whole_of
 from ctm_pipeline.partitions.designs import WholeDesign, added
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.views import View
+from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel
 from ctmcore.data.rows import Training
@@ -42,6 +44,12 @@ class LinearOnPartitions:
 
         tasks.keep(rows.folder.block("model"), refitted)
         return StoredModel(rows.folder.block("model"))
+
+    def cost(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
+        of_sample = self._model.cost(*dataset.X.shape, settings)
+        fit = of_sample.refit * dataset.whole.rows / len(dataset)
+        stages = {"plan": Work(of_sample.refit), "fit": Work(fit, dataset.whole.count)}
+        return replace(of_sample, stages=stages, refit=fit)
 
     def _fit(self, inputs: Inputs, tasks: Tasks) -> Outputs:
         model = StoredModel(tasks.block("model"))

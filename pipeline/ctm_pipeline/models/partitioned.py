@@ -1,12 +1,13 @@
 """What a run asks of a kind of model that can be fitted on partitions."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from distributed import Future
 
 from ctm_pipeline.cluster.stage import Inputs, Stage
 from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.models.cost import Cost
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.views import View
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
@@ -34,6 +35,9 @@ class OnPartitions(Protocol):
 
     def refit(self, inputs: Inputs, tasks: Tasks, rows: Refit) -> StoredModel:
         """Fit `inputs.model` again, with its settings, spreading the work over the cluster."""
+
+    def cost(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
+        """As `Model.cost`, for the whole table that `dataset` is a sample of."""
 
 
 def whole_of(inputs: Inputs) -> WholeTable:

@@ -14,7 +14,7 @@ from ctm_pipeline.cubes.bands import missing_bands, with_bands
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset.resampling import refit_design
 from ctm_pipeline.dataset.stored import StoredRows
-from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.models.kinds import cost_of
 from ctm_pipeline.stages.partitioned_replicates import PartitionedReplicates
 from ctm_pipeline.stages.surveys import survey_of
 from ctm_pipeline.store.blocks import Block, Folder
@@ -98,8 +98,8 @@ def _compute_replicates(
 def _size_of_refit(inputs: Inputs) -> float:
     """About its bytes. A refit is stored with its weights, and may hold its rows."""
     settings = inputs.estimator.get_params(deep=False) | dict(inputs.earlier.settings)
-    rows, columns = inputs.dataset.summary.rows_used, len(inputs.dataset.X.columns)
-    return model_of(inputs.analysis).cost(rows, columns, settings).size + 8 * rows * (columns + 4)
+    rows, columns = inputs.dataset.X.shape
+    return cost_of(inputs.analysis, inputs.dataset, settings).size + 8 * rows * (columns + 4)
 
 
 def _prepare(variance: Variance, data: StoredRows, model: StoredModel) -> Any:

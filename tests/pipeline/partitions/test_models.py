@@ -8,6 +8,7 @@ import pytest
 
 import ctmcore
 from ctm_pipeline import predict, prepare
+from ctm_pipeline.jobs.estimate import estimate
 from ctm_pipeline.stages import publish
 from ctmcore import loading
 from tests.pipeline.partitions.conftest import SMALL_FOREST
@@ -71,7 +72,8 @@ def test_a_damaged_partition_is_dealt_again_and_the_trees_are_kept(settings, cli
 
 def test_rows_that_no_tree_sees_are_counted(settings, client, tmp_path):
     results = results_of(settings(model=SMALL_FOREST | {"n_estimators": 2}), tmp_path, client)
-    assert any("3 partitions but only 2 trees, so about" in text for text in results.warnings)
+    third = results.record.data["rows_used"] // 3
+    assert any(f"only 2 trees, so about {third} of the" in text for text in results.warnings)
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,11 @@ def test_bands_are_as_wide_as_the_whole_tables(settings, client, tmp_path, model
     assert parts.attrs["bootstrap"]["failed"] == 0
     tolerance = 0.05 if model is LINEAR else 0.5
     assert parts["value_se"].mean() == pytest.approx(float(whole["value_se"].mean()), rel=tolerance)
+
+
+@pytest.mark.parametrize("model", [{}, {"kind": "linear"}], ids=["forest", "linear"])
+def test_the_estimate_of_memory_follows_the_partitions_and_of_disk_the_table(settings, model):
+    small, large = (estimate(prepare(settings(rows, model=model)), 2) for rows in (300, 1_500))
+    assert small.worker_memory < large.worker_memory
+    assert small.stages["partitions"].seconds == large.stages["partitions"].seconds > 0
+    assert small.disk > 2 * 8 * 5 * 2_900
