@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ctm_flows.table import Table
@@ -14,7 +15,7 @@ from ctm_pipeline.cubes.readable import readable
 from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
-from ctmcore.base.formatting import level_name, short_number
+from ctmcore.base.formatting import level_name, p_value, short_number
 from ctmcore.figures.statistics import STATISTICS, Exceedance, Quantile, Statistic
 
 MAX_ROWS = 18
@@ -28,6 +29,8 @@ _MARKS = {
 
 def summarize(results: Results) -> list[Table]:
     tables = [cube_table(*cube) for cube in itertools.islice(results.cubes.items(), MAX_CUBES)]
+    if (effects := results.tables.get("average_effects")) is not None:
+        tables.append(_effects_table(effects))
     tables.append(_fit_table(results))
     # The notes on the data stand in the table of the fit.
     if warnings := [each for each in results.warnings if each not in results.record.data["notes"]]:
@@ -44,6 +47,20 @@ def describe_rows(data: dict[str, Any]) -> list[list[str]]:
     lines += [["left out", f"{count:,}: {reason}"] for reason, count in data["left_out"].items()]
     lines += [["censored", f"{data['censored']:,} rows"]] if data["censored"] else []
     return lines + [["note", note] for note in data["notes"]]
+
+
+def _effects_table(effects: pd.DataFrame) -> Table:
+    rows = [
+        [
+            str(term),
+            "{} ({} to {})".format(*map(short_number, row[["coef", "lower", "upper"]])),
+            *map(p_value, row[["p_value", "heterogeneity_p_value"]]),
+        ]
+        for term, row in effects.head(MAX_ROWS).iterrows()
+    ]
+    header = ["term", "shift", "p", "p, same for all"]
+    note = "In parentheses: 95% intervals. A positive shift means larger responses."
+    return Table("Average effects", rows, header=header, first_figure=1, note=note)
 
 
 def _fit_table(results: Results) -> Table:

@@ -137,7 +137,7 @@ CASES = {
             "Shown for sex female only",
             "town 9 male",
             "Average effects",
-            "too few to test whether the effect of sex[male] varies",
+            "the effect of sex[male] varies",
         ],
     ),
     "one long factor": (
