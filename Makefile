@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-OUT ?= runs/bmi
+OUT ?= runs/survey
+SIMULATED = examples/simulated
 BIN = $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 # Two processes take whole files in the order that tests/conftest.py gives them.
@@ -8,8 +9,13 @@ PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: run kernels quick test lowest lint benchmark pins
 
-run: $(VENV)/requirements.txt
-	$(BIN)/ctm run examples/bmi.toml --out $(OUT)
+run: $(VENV)/requirements.txt $(SIMULATED)/survey.csv
+	$(BIN)/ctm run examples/survey.toml --out $(OUT)
+
+$(SIMULATED)/survey.csv: | $(VENV)/requirements.txt
+	rm -rf $(SIMULATED)
+	$(BIN)/ctm simulate --rows 6000 --strata 8 --psus-per-stratum 24 --districts-per-stratum 6 \
+		--out $@ --census $(SIMULATED)/census.csv --map $(SIMULATED)/districts.geojson
 
 # The kernels are compiled first, so that the test processes do not each do it.
 kernels: $(VENV)/requirements-dev.txt
@@ -51,4 +57,4 @@ $(VENV)/requirements.txt $(VENV)/requirements-dev.txt: $(VENV)/%: % pyproject.to
 COMPILE = uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header
 pins:
 	$(COMPILE) pyproject.toml --extra dev --output-file requirements-dev.txt
-	$(COMPILE) pyproject.toml --constraint requirements-dev.txt --output-file requirements.txt
+	$(COMPILE) pyproject.toml --extra maps --constraint requirements-dev.txt --output-file requirements.txt
