@@ -1,8 +1,9 @@
 """BoostedCTM on survival times, on districts that differ only in spread, and on spikes.
 
-python -m benchmarks.boosting_responses
+python -m benchmarks.boosting_responses [--only survival districts spikes]
 """
 
+import argparse
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,9 @@ SPIKY = {
     "Ecdat/MedExp": ("med",),
     "wooldridge/k401k": ("prate", "totpart"),
 }
-DISTRICT_ROWS, MOST_ROWS = 50, 4_000
+# The number of districts, and of the rows in each.
+DISTRICTS = [(40, 50), (200, 50), (400, 10)]
+MOST_ROWS = 4_000
 
 
 def brier_score(study: str, model: Any) -> pd.Series:
@@ -49,10 +52,10 @@ def brier_score(study: str, model: Any) -> pd.Series:
     return pd.DataFrame(folds).mean()[["Brier score", "seconds"]]
 
 
-def spread_ratio(count: int, loss: str, censored: bool) -> float:
+def spread_ratio(count: int, rows: int, loss: str, censored: bool) -> float:
     """Every other district has twice the spread. What ratio do the central 80% intervals show?"""
     rng = np.random.default_rng(0)
-    X = pd.DataFrame({"district": pd.Categorical(np.arange(count * DISTRICT_ROWS) % count)})
+    X = pd.DataFrame({"district": pd.Categorical(np.arange(count * rows) % count)})
     y = rng.normal(0, 1 + np.arange(len(X)) % 2)
     end = rng.normal(1.5, 1.5, len(X)) if censored else np.inf
     response = Response.right_censored(np.minimum(y, end), y <= end)
@@ -83,8 +86,7 @@ def spikes(name: str, response: str, *others: str) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    warm_up()
+def survival_table() -> None:
     models = {
         "boosting": BoostedCTM(random_state=0),
         "forest": TransformationForest(random_state=0),
@@ -93,10 +95,28 @@ def main() -> None:
         (study, name): brier_score(study, models[name]) for study in STUDIES for name in models
     }
     show("Survival, mean per fold", pd.DataFrame(scores).T)
+
+
+def district_table() -> None:
     cases = [("binomial", False), ("likelihood", False), ("likelihood", True)]
-    ratios = {case: {count: spread_ratio(count, *case) for count in (40, 400)} for case in cases}
-    show("Ratio of spreads, by loss, censoring and number of districts", pd.DataFrame(ratios).T)
+    ratios = {case: {size: spread_ratio(*size, *case) for size in DISTRICTS} for case in cases}
+    show("Ratio of spreads, by loss and censoring, and districts and rows", pd.DataFrame(ratios).T)
+
+
+def spike_table() -> None:
     show("Spikes", pd.DataFrame({name: spikes(name, *SPIKY[name]) for name in SPIKY}).T)
+
+
+TABLES = {"survival": survival_table, "districts": district_table, "spikes": spike_table}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    names = parser.parse_args().only
+    warm_up()
+    for name in names:
+        TABLES[name]()
 
 
 if __name__ == "__main__":

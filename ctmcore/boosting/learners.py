@@ -5,6 +5,7 @@ the normal matrix G ⊗ I + λ (P ⊗ I + I ⊗ diag(d)) of a term, where G = B_
 The matrices of all terms are factored together, once, and one solve fits them all.
 """
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,14 +18,14 @@ from ctmcore.boosting.patterns import Patterns
 
 _LOG_SMOOTHING_RANGE = (-20.0, 20.0)
 _PARTS = 3
+# Steps on other parts keep undoing a little of a part's fit, so it never counts as finished.
+_LEAST_UNFITTED = 0.02
 
 
 class Learners:
     """All terms' ridge regressions, for one set of weights.
 
-    With `apart`, a step changes only a term's location (the constant of the response basis), its
-    spread (the line) or its shape (the rest). A covariate that acts on one of them then adds no
-    noise to the others.
+    The unknowns are cells of an array [columns of the design, response functions].
     """
 
     def __init__(
@@ -33,38 +34,85 @@ class Learners:
         smoothing: np.ndarray,
         roughness: np.ndarray,
         patterns: Patterns,
-        apart: bool = False,
     ) -> None:
         design, weights = patterns.design, patterns.weights
-        normals, penalties, cells, parts = [], [], [], []
+        grams, penalties, cells = [], [], []
         for j, term in enumerate(terms):
             gram, penalty = _matrices(term, roughness, design.matrix(j), weights)
+            grams.append(gram)
             penalties.append(smoothing[j] * penalty)
-            normals.append(gram + penalties[-1])
-            columns, functions = np.arange(*design.column_bounds[j : j + 2]), np.arange(term.rank)
-            cells.append((columns[:, None] * len(roughness) + functions).ravel())
-            parts.append(_PARTS * j + apart * np.tile(functions.clip(0, _PARTS - 1), len(columns)))
-        self._factors = _factor(sparse.block_diag(normals))
+            columns = np.arange(*design.column_bounds[j : j + 2])
+            cells.append((columns[:, None] * len(roughness) + np.arange(term.rank)).ravel())
+        self._gram = sparse.block_diag(grams, format="csr")
         self._penalty = sparse.block_diag(penalties, format="csr")
-        self._cells, part = np.concatenate(cells), np.concatenate(parts)
-        self._order = np.argsort(part, kind="stable")
-        self._parts, starts = np.unique(part[self._order], return_index=True)
-        self._starts = np.append(starts, len(part))
+        self._factors = _factor(sparse.block_diag([*map(operator.add, grams, penalties)]))
+        self._cells, self._starts = np.concatenate(cells), np.cumsum([0, *map(len, cells)])
 
     def best(self, gradient: np.ndarray) -> tuple[int, np.ndarray]:
-        """The term that fits the gradient with the least squared error, and its coefficients.
-
-        Both arrays are [columns of the design, response functions].
-        """
+        """The term that is chosen for this gradient, and its coefficients in the same shape."""
         target = gradient.ravel()[self._cells]
         solution = self._factors.solve(target)
-        # The fall in the sum of squares is 2 β'r − β'Gβ, and (G + λP) β = r.
-        gains = solution * (target + self._penalty @ solution)
-        best = int(np.argmax(np.add.reduceat(gains[self._order], self._starts[:-1])))
-        own = self._order[slice(*self._starts[best : best + 2])]
+        term, own = self._choose(target, solution)
         step = np.zeros(gradient.shape)
         step.ravel()[self._cells[own]] = solution[own]
-        return int(self._parts[best]) // _PARTS, step
+        return term, step
+
+    def _choose(self, target: np.ndarray, solution: np.ndarray) -> tuple[int, slice | np.ndarray]:
+        """The term that leaves the least squared error, and which of the cells it changes."""
+        # The fall in the sum of squares is 2 β'r − β'Gβ, and (G + λP) β = r.
+        gains = solution * (target + self._penalty @ solution)
+        term = int(np.argmax(np.add.reduceat(gains, self._starts[:-1])))
+        return term, slice(*self._starts[term : term + 2])
+
+
+class PartLearners(Learners):
+    """Learners whose step changes one part of a term: its location, its spread or its shape.
+
+    These are the constant of the response basis, the straight line, and the rest. A covariate that
+    acts on one part then adds no noise to the others.
+
+    A step goes to the part that lowers the risk most for each degree of freedom that it adds. With
+    the hat matrix S and the rate ν, a part's step after m others adds ν tr(S (I − νS)^m). By the
+    fall in risk alone, a strong part would be left half fitted once untouched noise promised more.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[TermBasis],
+        smoothing: np.ndarray,
+        roughness: np.ndarray,
+        patterns: Patterns,
+        rate: float,
+    ) -> None:
+        super().__init__(terms, smoothing, roughness, patterns)
+        term = np.repeat(np.arange(len(terms)), np.diff(self._starts))
+        within = np.minimum(self._cells % len(roughness), _PARTS - 1)
+        parts, self._part = np.unique(_PARTS * term + within, return_inverse=True)
+        self._terms = parts // _PARTS
+        self._freedom, squares = (np.bincount(self._part, shares) for shares in self._traces())
+        # One typical eigenvalue stands for all those of S, which would be costly to find.
+        self._kept = np.clip(1 - rate * squares / self._freedom, 0, 1)
+        self._unfitted = np.ones(len(parts))
+
+    def _choose(self, target: np.ndarray, solution: np.ndarray) -> tuple[int, np.ndarray]:
+        falls = np.bincount(self._part, solution * target)
+        part = int(np.argmax(falls / (self._freedom * self._unfitted)))
+        self._unfitted[part] = max(self._unfitted[part] * self._kept[part], _LEAST_UNFITTED)
+        return int(self._terms[part]), self._part == part
+
+    def _traces(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's share of tr(S) and of tr(S²).
+
+        Multiplying G by 1 + ih multiplies the determinant, which is the product of the pivots, by
+        det(I + ihS). The logarithm of that is ih tr(S) + h² tr(S²) / 2, up to higher powers of h.
+        """
+        h = 0.01
+        real, turned = (
+            factors.U.diagonal()[factors.perm_c]
+            for factors in (self._factors, _factor(self._gram * (1 + 1j * h) + self._penalty))
+        )
+        change = np.log(turned / real)
+        return change.imag / h, 2 * change.real / h**2
 
 
 def smoothings(

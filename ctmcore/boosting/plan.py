@@ -15,7 +15,7 @@ from ctmcore.boosting.descent import Descent, Risk, still_falling
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.grid_risk import GridRisk
 from ctmcore.boosting.layout import thin_levels
-from ctmcore.boosting.learners import Learners, smoothings
+from ctmcore.boosting.learners import Learners, PartLearners, smoothings
 from ctmcore.boosting.likelihood_risk import LikelihoodRisk
 from ctmcore.boosting.losses import LIKELIHOOD
 from ctmcore.boosting.model import BoostedModel, Settings, Structure
@@ -164,10 +164,10 @@ class BoostingPlan:
         return GridRisk(patterns, grid, self.response[rows], loss, start)
 
     def _descent(self, fit: Risk) -> Descent:
-        terms, smoothing = self.structure.terms, self.structure.smoothing
-        apart = self.settings.loss == LIKELIHOOD
-        learners = Learners(terms, smoothing, self.structure.grid.roughness, fit.patterns, apart)
-        return Descent(fit, learners, self.settings.learning_rate)
+        structure, rate = self.structure, self.settings.learning_rate
+        basis = structure.terms, structure.smoothing, structure.grid.roughness, fit.patterns
+        by_parts = self.settings.loss == LIKELIHOOD
+        return Descent(fit, PartLearners(*basis, rate) if by_parts else Learners(*basis), rate)
 
     def _pooled(self, fold_risks: Sequence[np.ndarray]) -> np.ndarray:
         """The weighted mean, as far as half of the folds went. One that ended stays level."""

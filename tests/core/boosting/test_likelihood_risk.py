@@ -7,6 +7,7 @@ from scipy import stats
 
 from ctmcore import BoostedCTM, Response
 from ctmcore.boosting import Factor
+from ctmcore.boosting.learners import PartLearners
 from ctmcore.boosting.likelihood_risk import LikelihoodRisk
 from ctmcore.boosting.patterns import Patterns, widened
 from ctmcore.inference import parametric_bootstrap
@@ -79,7 +80,35 @@ def test_districts_that_differ_only_in_spread_are_told_apart():
     model = BoostedCTM([Factor("d")], loss="likelihood", random_state=0)
     model.fit(pd.DataFrame({"d": district}), y)
     spread = model.predict_distribution(pd.DataFrame({"d": range(40)})).std()
-    assert spread[1::2].mean() / spread[::2].mean() > 1.6
+    assert spread[1::2].mean() / spread[::2].mean() > 1.7
+
+
+def test_a_step_goes_to_the_part_that_gains_most_for_each_degree_of_freedom():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.random(300), "g": rng.choice(list("abcdefghij"), 300)})
+    plan = BoostedCTM(loss="likelihood").plan(frame, rng.normal(size=300))
+    terms, smoothing = plan.structure.terms, plan.structure.smoothing
+    roughness, rate = plan.structure.grid.roughness, 0.3
+    patterns = Patterns.collapse(terms, plan.sample.values, plan.sample.weights)
+    gradient = rng.normal(size=(patterns.design.column_bounds[-1], len(roughness)))
+    merits, decays = {}, {}
+    for j, term in enumerate(terms):
+        basis = patterns.design.matrix(j).toarray()
+        gram, own = basis.T @ (patterns.weights[:, None] * basis), patterns.design.columns(j)
+        for functions in ([0], [1], range(2, term.rank)):
+            fall = trace = square = 0
+            for k in functions:
+                normal = gram + smoothing[j] * (term.penalty() + roughness[k] * np.eye(term.size))
+                hat = np.linalg.solve(normal, gram)
+                fall += gradient[own, k] @ np.linalg.solve(normal, gradient[own, k])
+                trace, square = trace + np.trace(hat), square + np.trace(hat @ hat)
+            merits[j, functions[0]] = fall / trace
+            decays[j, functions[0]] = 1 - rate * square / trace
+    learners = PartLearners(terms, smoothing, roughness, patterns, rate)
+    best = max(merits, key=merits.get)
+    term, step = learners.best(gradient)
+    assert (term, np.flatnonzero(step.any(axis=0))[0]) == best
+    np.testing.assert_allclose(learners._kept, list(decays.values()), atol=1e-3)
 
 
 def test_a_long_follow_up_without_events_gives_a_plateau():
