@@ -39,7 +39,7 @@ def renamed(people_csv):
 @pytest.fixture
 def plain_report(monkeypatch):
     """A real report takes seconds to draw."""
-    monkeypatch.setattr("ctm_pipeline.report.render_report", lambda results: results.record.key)
+    monkeypatch.setattr("ctm_pipeline.report.render_report", lambda results, _: results.record.key)
 
 
 def fail(settings, run):

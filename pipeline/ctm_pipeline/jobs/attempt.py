@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import repeat
 from math import inf
 from pathlib import Path
+from typing import Any
 
 from distributed import Client
 
@@ -58,9 +60,12 @@ class _Attempt:
 
     def _report(self, inputs: Inputs, tasks: Tasks) -> Outputs:
         # Imported only now, so that a run that fails earlier does not wait for matplotlib.
-        from ctm_pipeline.report import write_report
+        from ctm_pipeline.report import drawn, write_report
 
-        write_report(str(self.directory))
+        def on_workers(study: Any, drawings: list[Any]) -> Iterator[Any]:
+            return tasks.workers.map(drawn, repeat(tasks.share(study)), drawings)
+
+        write_report(str(self.directory), draw=on_workers)
         return Outputs()
 
 

@@ -1,10 +1,12 @@
 """report.html: findings, then whether to trust them, then data, method and provenance."""
 
 import os
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from ctm_pipeline.report import about, cubes, model, trust
 from ctm_pipeline.report.page import render_page
-from ctm_pipeline.report.parts import Banner, counted
+from ctm_pipeline.report.parts import Banner, Section, counted
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.report.verdict import verdict
 from ctm_pipeline.results.results import Results, open_results
@@ -24,15 +26,30 @@ _CONFIDENTIAL = Banner(
 )
 
 
-def render_report(results: Results) -> str:
+Drawing = Callable[[Study], Iterable[Section]]
+Draw = Callable[[Study, list[Drawing]], Iterable[list[Section]]]
+"""Carries out drawings, in their order. A run has its workers do them side by side."""
+
+
+def drawn(study: Study, drawing: Drawing) -> list[Section]:
+    return list(drawing(study))
+
+
+def _draw_here(study: Study, drawings: list[Drawing]) -> Iterable[list[Section]]:
+    return map(partial(drawn, study), drawings)
+
+
+def render_report(results: Results, draw: Draw = _draw_here) -> str:
     study, count = Study(results), len(results.warnings)
     link = f"Read the {counted(count, 'warning') if count > 1 else 'warning'}." * bool(count)
     banners = [_CONFIDENTIAL, verdict(study, trust.calibration(study), link)]
     if results.stale:
         banners.insert(1, Banner("doubtful", "These figures may be out of date.", results.stale))
+    of_cubes = [partial(cubes.sections, only=each.name) for each in cubes.subjects(study)]
+    checks, *findings = draw(study, [trust.sections, *of_cubes, model.sections])
     chapters = {
-        "findings": ("Findings", [*cubes.sections(study), *model.sections(study)]),
-        "trust": ("Can the fit be trusted?", trust.sections(study)),
+        "findings": ("Findings", [section for part in findings for section in part]),
+        "trust": ("Can the fit be trusted?", checks),
         "data": ("Data", about.data(study)),
         "method": ("Method", about.method(study)),
         "provenance": ("Provenance", about.provenance(study)),
@@ -40,12 +57,14 @@ def render_report(results: Results) -> str:
     return render_page(study.title, about.key_facts(study), banners, chapters)
 
 
-def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> str:
+def write_report(
+    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, draw: Draw = _draw_here
+) -> str:
     """Draw the report of a complete run, into the run unless `out` is given, and say where."""
     if out is not None and not os.fspath(out).lower().endswith((".html", ".htm")):
         raise InputError(f"Cannot write the report to {os.fspath(out)}: it must end in .html.")
     results = open_results(run)
-    directory, page = RunDirectory(Place(results.location)), render_report(results).encode()
+    directory, page = RunDirectory(Place(results.location)), render_report(results, draw).encode()
     own = directory.root / REPORT
     place = own if out is None else Place.at(out)
     if place.name == REPORT and place.parent.is_same(directory.root):

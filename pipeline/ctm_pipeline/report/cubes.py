@@ -42,8 +42,8 @@ def subjects(study: Study) -> Iterator[Subject]:
             yield Subject(f"{name}.{contrast_name}", heading, meaning, contrast)
 
 
-def sections(study: Study) -> Iterator[Section]:
-    for subject in subjects(study):
+def sections(study: Study, only: str | None = None) -> Iterator[Section]:
+    for subject in (each for each in subjects(study) if only in (None, each.name)):
         yield Section(subject.heading, _parts(study, subject), subject.name)
 
 

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import re
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from numpy.typing import ArrayLike
 # Text stays text, so that the browser's fonts draw any script. The salt fixes the element ids.
 _STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "ctmflow", "font.size": 9.5}
 _PIXELS_PER_INCH = 96
+# Matplotlib's settings belong to the whole process, and a worker may have several threads.
+_DRAWING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Section:
 def picture(size: tuple[float, float], caption: str, *drawings: Callable[[Axes], Any]) -> Picture:
     """Draw on axes side by side, in the default style whatever the user's settings are."""
     buffer = io.StringIO()
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with _DRAWING, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph .* missing")
