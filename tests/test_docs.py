@@ -14,6 +14,7 @@ import pytest
 
 from ctm_flows.cli import execute
 from ctm_pipeline import open_results, parse_analysis
+from ctmcore.simulate import SurveySimulator
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
@@ -72,12 +73,10 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.processes
-def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path, monkeypatch):
+def test_the_tutorial_leads_from_a_survey_to_a_publication(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for block in blocks(TUTORIAL, "toml"):
-        name = block.partition("\n")[0].removeprefix("# ")
-        (tmp_path / name).write_text(block, encoding="utf-8")
-    for line in "".join(blocks(TUTORIAL, "sh")).splitlines():
+    (tmp_path / "bmi.toml").write_text("\n".join(blocks(TUTORIAL, "toml")), encoding="utf-8")
+    for line in "".join(blocks(TUTORIAL, "sh")).replace("\\\n", "").splitlines():
         program, *arguments = shlex.split(line)
         assert program == "ctm"
         if arguments[0] in ("run", "predict"):  # These start clusters and servers.
@@ -86,12 +85,19 @@ def test_the_tutorial_leads_from_a_survey_to_bands_and_a_report(tmp_path, monkey
             assert execute(arguments) == 0
     run_python_blocks(TUTORIAL, tmp_path)
 
-    cube = open_results(tmp_path / "runs" / "bmi").cubes["groups"]
-    table = cube[["value", "value_lower", "value_upper"]].to_dataframe()
-    truth = pd.read_csv(tmp_path / "truth.csv", index_col=table.index.names)["value"][table.index]
+    cubes = open_results(tmp_path / "runs" / "bmi").cubes
+    table = cubes["groups"][["value", "value_lower", "value_upper"]].to_dataframe()
+    truth = pd.read_csv(tmp_path / "truth.csv", index_col=table.index.names)["value"]
+    table = table.assign(truth=truth).dropna()
     assert table.value.between(table.value_lower, table.value_upper, "neither").all()
-    assert truth.between(table.value_lower, table.value_upper).mean() > 0.8
+    assert table.truth.between(table.value_lower, table.value_upper).mean() > 0.8
     # The sample, unweighted, is about 1.5 too high.
-    assert (table.value - truth).abs().mean() < 0.75
-    assert "95% confidence" in (tmp_path / "runs" / "bmi" / "report.html").read_text("utf-8")
-    assert len(pd.read_csv(tmp_path / "centiles.csv")) == 3000
+    assert (table.value - table.truth).abs().mean() < 0.75
+
+    country = SurveySimulator(strata=6, districts_per_stratum=5)
+    obese = country.domain_exceedance(["district"], [30])[30]
+    errors = cubes["districts"].sel(threshold=30)[["exceedance", "exceedance_direct"]].to_pandas()
+    errors = errors.drop(columns="threshold").dropna().sub(obese, axis=0).abs().mean()
+    assert errors["exceedance"] < errors["exceedance_direct"]
+    assert "95% confidence" in (tmp_path / "publication" / "report.html").read_text("utf-8")
+    assert len(pd.read_csv(tmp_path / "centiles.csv")) == 4000
