@@ -113,7 +113,7 @@ def map_size(outlines: Outlines, count: int = 1, uncertainty: bool = False) -> t
     """Width and height, in inches, that suit `choropleth` with this many maps."""
     columns = _columns(count, uncertainty)
     width = min(5.5, 9 / columns)
-    height = width * float(np.clip(outlines.aspect, 0.4, 1.2)) + 0.8
+    height = 0.9 * width * float(np.clip(outlines.aspect, 0.4, 1.2)) + 0.8
     return columns * width, math.ceil(count / columns) * height
 
 
@@ -160,7 +160,7 @@ class _Map:
             outlines.paths(),
             facecolors=self.colors(self.values),
             edgecolors=_BORDER,
-            linewidths=min(0.6, 4 / math.sqrt(len(self.values))),
+            linewidths=min(0.6, 5 / math.sqrt(len(self.values))),
             joinstyle="round",
             rasterized=len(outlines.points) > _MOST_POINTS_AS_VECTORS,
         )

@@ -1,7 +1,7 @@
 """Cubes that hold only what may be published. All files of a publication are made from these.
 
-They are built up from a list of what is allowed, so that a variable which is added to the cubes
-stays confidential until it is named here.
+They are built up from the figures and a list of what else is allowed. Anything else that is added
+to the cubes stays confidential until it is named here.
 """
 
 import math

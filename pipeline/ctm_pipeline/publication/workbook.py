@@ -17,11 +17,11 @@ from ctm_pipeline.publication import text
 from ctm_pipeline.publication.screening import Tally
 from ctm_pipeline.report.cube_table import (
     FOOTNOTES,
+    POINTS,
     WITHHELD,
     Figures,
     axis_columns,
     figure_columns,
-    figures_like,
 )
 from ctm_pipeline.report.cubes import Subject, subjects
 from ctm_pipeline.report.parts import decimals_for
@@ -29,7 +29,8 @@ from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.writer import sheet_cell, sheet_title
 
 _CHARACTERS_IN_A_LINE = 120
-_COLUMNS_ON_A_PAGE = 16
+# With its interval, a figure takes three columns.
+_MOST_FIGURES, _MOST_QUANTILES = 6, 9
 _TITLE = {"font": Font(name="Calibri", bold=True, size=14)}
 _QUIET = {"font": Font(name="Calibri", size=11, color="566070")}
 _HEAD = {"font": Font(name="Calibri", size=11, bold=True), "fill": PatternFill("solid", "EEF1F5")}
@@ -44,22 +45,31 @@ def write_workbook(study: Study, tallies: dict[str, Tally], path: Path) -> None:
     book = openpyxl.Workbook(write_only=True)
     book.properties.creator = "ctmflow"
     contents, withheld, method = (_Sheet(book, each) for each in ("Contents", "Withheld", "Method"))
-    tables = [(_Sheet(book, each.name), each) for each in subjects(study)]
-    for sheet in (
-        withheld,
-        method,
-    ):  # Made first to keep their names, whatever the cubes are called.
+    tables = [
+        (_Sheet(book, subject.name + f" ({number})" * (number > 1)), subject, figures)
+        for subject in subjects(study)
+        for number, figures in enumerate(_by_sheet(list(figure_columns(study, subject.cube))), 1)
+    ]
+    # These were made first to keep their names, whatever the cubes are called.
+    for sheet in (withheld, method):
         book.move_sheet(sheet.title, len(book.sheetnames) - 1 - book.sheetnames.index(sheet.title))
 
-    listed = [[sheet.title, subject.heading] for sheet, subject in tables]
+    listed = [
+        [sheet.title, subject.heading, ", ".join(each.heading for each in figures)]
+        for sheet, subject, figures in tables
+    ]
     listed += [[withheld.title, "What was withheld, and why"], [method.title, "Data and method"]]
-    contents.begin(study.title, [32, 90], [" · ".join(text.facts(study))])
-    contents.add(contents.cell(name, _RULED) for name in ("Sheet", "Table"))
+    contents.begin(
+        study.title,
+        [*(_width(row[n] for row in listed) for n in (0, 1)), 70],
+        [" · ".join(text.facts(study))],
+    )
+    contents.add(contents.cell(name, _RULED) for name in ("Sheet", "Table", "Figures"))
     for row in listed:
         contents.add(map(contents.cell, row))
 
-    for sheet, subject in tables:
-        _write_table(sheet, study, subject)
+    for sheet, subject, figures in tables:
+        _write_table(sheet, study, subject, figures)
     _write_counts(withheld, text.withheld_table(tallies), text.summary(tallies))
     withheld.paragraphs(["", *text.rules(study)])
     method.begin("Data and method", [_CHARACTERS_IN_A_LINE], [])
@@ -84,12 +94,10 @@ class _Sheet:
         sheet.sheet_view.showGridLines = False
         sheet.sheet_properties.pageSetUpPr.fitToPage = True
         sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
-        sheet.page_setup.fitToWidth = math.ceil(len(widths) / _COLUMNS_ON_A_PAGE)
         if keys is not None:
             first = len(lines) + 3
             sheet.freeze_panes = f"{get_column_letter(keys + 1)}{first + 2}"
             sheet.print_title_rows = f"{first}:{first + 1}"
-            sheet.print_title_cols = f"A:{get_column_letter(keys)}" if keys else None
         self.add([self.cell(title, _TITLE)])
         self.paragraphs([*lines, ""], _QUIET)
 
@@ -114,15 +122,26 @@ def _lines(paragraphs: Iterable[str]) -> Iterator[str]:
     )
 
 
-def _write_table(sheet: _Sheet, study: Study, subject: Subject) -> None:
+def _by_sheet(figures: list[Figures]) -> Iterator[list[Figures]]:
+    """As many figures as fit across a page. If they need several, the quantiles get their own."""
+    if len(figures) <= _MOST_FIGURES:
+        yield figures
+        return
+    split = sum(each.statistic.dim == "quantile" for each in figures)
+    for own, most in ((figures[:split], _MOST_QUANTILES), (figures[split:], _MOST_FIGURES)):
+        if own:
+            size = math.ceil(len(own) / math.ceil(len(own) / most))
+            yield from (own[start : start + size] for start in range(0, len(own), size))
+
+
+def _write_table(sheet: _Sheet, study: Study, subject: Subject, figures: list[Figures]) -> None:
     cube, levels = subject.cube, axis_columns(subject.cube)
-    figures = list(figure_columns(study, cube))
     names = [cube[axis].attrs["long_name"] for axis in levels]
     above: list[str | None] = [""] * len(names)
     below = list(names)
     columns = [[sheet.cell(level, _LEFT) for level in each] for each in levels.values()]
     for each in figures:
-        own = _figure_cells(sheet, cube, each)
+        own = _figure_cells(sheet, each)
         above += [each.heading, *[None] * (len(own) - 1)]
         below += ["Estimate", "Lower", "Upper"][: len(own)]
         columns += own
@@ -143,11 +162,11 @@ def _write_table(sheet: _Sheet, study: Study, subject: Subject) -> None:
     sheet.paragraphs(["", *_footnotes(study, cube, figures)], _QUIET)
 
 
-def _figure_cells(sheet: _Sheet, cube: xr.Dataset, figures: Figures) -> list[list[Any]]:
+def _figure_cells(sheet: _Sheet, figures: Figures) -> list[list[Any]]:
     """Figures stay numbers. Their marks are part of the cells' formats."""
     digits = "0.0%"
     if figures.statistic.unit != "share":
-        decimals = max(decimals_for(figures_like(cube, figures.statistic)), 0)
+        decimals = max(decimals_for(figures.like), 0)
         digits = f"#,##0.{'0' * decimals}".rstrip(".")
     estimates = [
         sheet.cell(marks, _RIGHT)
@@ -166,18 +185,19 @@ def _figure_cells(sheet: _Sheet, cube: xr.Dataset, figures: Figures) -> list[lis
 
 
 def _footnotes(study: Study, cube: xr.Dataset, figures: list[Figures]) -> Iterator[str]:
-    yield f"A heading such as “90%” names a quantile of {study.response}."
+    if any(each.statistic.dim == "quantile" for each in figures):
+        yield f"A heading such as “90%” names a quantile of {study.response}."
     if any(each.interval for each in figures):
-        yield f"Lower and Upper are the limits of the {study.band} interval."
+        yield f"Lower and Upper are the limits of the {study.band} interval, if there is one."
     if "minus" in cube.attrs and any(each.statistic.unit == "share" for each in figures):
-        yield "Shares differ by percentage points."
+        yield POINTS
     marks = "".join({mark for each in figures for mark in each.marks})
     yield from (note for mark, note in FOOTNOTES.items() if mark in marks)
     yield "The sheets Withheld and Method give the rules and the method."
 
 
 def _write_counts(sheet: _Sheet, counts: pd.DataFrame, summary: str) -> None:
-    widths = [_width(counts.iloc[:, 0]), *[14] * (counts.shape[1] - 1)]
+    widths = [_width(counts.iloc[:, 0]), *[18] * (counts.shape[1] - 1)]
     sheet.begin("What was withheld, and why", widths, [summary])
     sheet.add(sheet.cell(name, _RULED, _WRAPPED if at else {}) for at, name in enumerate(counts))
     for row in counts.to_numpy().tolist():
@@ -189,7 +209,7 @@ def _blank(value: Any) -> Any:
 
 
 def _width(texts: Iterable[Any]) -> float:
-    return min(max([8, *(len(str(each)) for each in texts)]) + 2, 45)
+    return min(max([8, *(len(str(each)) for each in texts)]) + 2, 70)
 
 
 def _figure_width(heading: str | None, cells: list[Any]) -> float:

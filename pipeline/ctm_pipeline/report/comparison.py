@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import xarray as xr
 
 from ctm_pipeline.cubes.comparison import gaps
-from ctm_pipeline.report.parts import Cell, Part, Table, Text, counted
+from ctm_pipeline.report.parts import Cell, Part, Table, Text, counted, typeset
 
 _FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 
@@ -33,8 +33,8 @@ def against_the_data(cube: xr.Dataset) -> Iterator[Part]:
         [
             gap.cell,
             gap.figure,
-            Cell(gap.modeled, marked=gap.is_flagged),
-            Cell(gap.direct, gap.interval),
+            Cell(typeset(gap.modeled), marked=gap.is_flagged),
+            Cell(typeset(gap.direct), typeset(gap.interval)),
             Cell("yes" if gap.is_flagged else "no", marked=gap.is_flagged),
         ]
         for gap in found[: min(max(outside, _FEWEST_SHOWN), _MOST_SHOWN)]

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from ctm_pipeline.base.variables import DIRECT
 from ctm_pipeline.cubes.maps import outlines_of
-from ctm_pipeline.report.parts import Picture, picture, spread
+from ctm_pipeline.report.parts import Picture, picture, spread, typeset
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
 from ctmcore.base.errors import FitWarning
@@ -36,22 +36,31 @@ def maps(study: Study, cube: xr.Dataset, stored: xr.Dataset) -> Iterator[Picture
     if area not in cube.dims:  # A contrast between two of the areas has no map.
         return
     cube, facets, shown_for = _few_levels(cube, area)
-    for number, (statistic, point) in enumerate(_main_figures(study, cube)[:_MOST_FIGURES]):
+    is_drawn = False
+    for statistic, point in _main_figures(study, cube)[:_MOST_FIGURES]:
         name, figure = statistic.variable, cube
         if statistic.dim:
             figure = cube.sel({statistic.dim: point}, drop=True)
-        endings = ["", DIRECT] if number == 0 and name + DIRECT in cube and not facets else [""]
-        if not figure[name].count():
-            continue
+        endings = ["", DIRECT] if name + DIRECT in cube and not (is_drawn or facets) else [""]
         table = pd.concat([_tidy(figure, statistic, point, ending) for ending in endings])
+        if not figure[name].count() or (is_drawn and _is_sparse(table["value"])):
+            continue
+        if "se" in table and _is_sparse(table["se"][table["value"].notna()]):
+            table = table.drop(columns="se")
         title = _title(study, cube, statistic, point)
         caption = f"{title}, by {cube[area].attrs['long_name']}.{shown_for}"
         caption += " Estimates are on the left, and standard errors on the right." * ("se" in table)
         if len(endings) > 1:
             caption += " Below, on the same scales, are the direct estimates, which use no model."
-        caption += " " + " ".join(stored.attrs["mismatches"]) if number == 0 else ""
+        caption += " " + " ".join(stored.attrs["mismatches"]) * (not is_drawn)
         by = facets + ["estimator"] * (len(endings) > 1)
         yield _picture(table, stored, cube, by, title, caption.strip())
+        is_drawn = True
+
+
+def _is_sparse(figures: pd.Series) -> bool:
+    """A map of these would be mostly gray."""
+    return bool(figures.notna().mean() < 0.5)
 
 
 def _main_figures(study: Study, cube: xr.Dataset) -> list[tuple[type[Statistic], Any]]:
@@ -107,7 +116,7 @@ def _title(study: Study, cube: xr.Dataset, statistic: type[Statistic], point: An
     elif statistic is PovertyRate and isinstance(line, int | float):
         what = f"share with {study.response} at or below {level_name(line)}"
     what = f"difference in the {what}" if "minus" in cube.attrs else what
-    return what[0].upper() + what[1:].replace(" -", " −")
+    return typeset(what[0].upper() + what[1:])
 
 
 def _picture(

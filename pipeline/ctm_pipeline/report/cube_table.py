@@ -13,7 +13,7 @@ from ctm_pipeline.dataset.resampling import has_design
 from ctm_pipeline.report.parts import Cell, Table, formatter, percent
 from ctm_pipeline.report.study import Study
 from ctmcore.base.formatting import level_name
-from ctmcore.figures.statistics import Statistic, statistics_among
+from ctmcore.figures.statistics import Quantile, Statistic, statistics_among
 
 WITHHELD = {Status.CONFIDENTIAL: "[c]", Status.UNRELIABLE: "[u]", Status.NO_ESTIMATE: "–"}
 """What stands in a table in place of a figure."""
@@ -25,10 +25,12 @@ FOOTNOTES = {
     "[c]": "[c] Withheld to protect respondents, or another withheld figure.",
     "[u]": "[u] Withheld as too imprecise.",
 }
+POINTS = "Shares differ by percentage points."
 
 # A browser takes several seconds to lay out more figures than this.
 _MOST_FIGURES = 20_000
 _MOST_ROWS_IN_VIEW = 45
+_MOST_ROWS_UNBROKEN = 15  # As in style.css.
 _CHARACTERS_ACROSS = 112
 _MILLION = 1e6
 
@@ -43,6 +45,8 @@ class Figures:
     interval: tuple[np.ndarray, np.ndarray] | None
     marks: np.ndarray
     """Signs from `FOOTNOTES`, which follow a figure or, if it is withheld, replace it."""
+    like: np.ndarray
+    """The numbers that are written with as many decimals."""
 
 
 def figure_columns(study: Study, cube: xr.Dataset) -> Iterator[Figures]:
@@ -55,11 +59,14 @@ def figure_columns(study: Study, cube: xr.Dataset) -> Iterator[Figures]:
             for ending in ("", "_lower", "_upper")
             if name + ending in cube
         }
-        marks = _marks(cube, name).reshape(cells, -1)
+        marks, like, unit = _marks(cube, name).reshape(cells, -1), _like(cube, statistic), ""
+        if statistic.is_additive and np.any(np.abs(own[""]) >= 100 * _MILLION):
+            own = {ending: values / _MILLION for ending, values in own.items()}
+            like, unit = like / _MILLION, " (millions)"
         for at, point in enumerate(cube[statistic.dim].values if statistic.dim else [None]):
             ends = (own["_lower"][:, at], own["_upper"][:, at]) if "_lower" in own else None
-            heading = study.heading(statistic, point)
-            yield Figures(heading, statistic, own[""][:, at], ends, marks[:, at])
+            heading = study.heading(statistic, point) + unit
+            yield Figures(heading, statistic, own[""][:, at], ends, marks[:, at], like)
 
 
 def axis_columns(cube: xr.Dataset) -> dict[str, list[Any]]:
@@ -74,14 +81,12 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
     figures = list(figure_columns(study, cube))
     cells = len(figures[0].values)
     count = min(cells, max(_MOST_FIGURES // len(figures), 1))
-    columns = [_column(cube, each, count) for each in figures]
+    columns = [_column(each, count) for each in figures]
     keys, sizes = list(_keys(cube, count)), list(_sizes(study, cube, count))
 
     is_contrast = "minus" in cube.attrs
     notes = [f"Below each estimate is its {study.band} interval."]
     notes *= any(each.interval for each in figures)
-    if is_contrast and any(each.statistic.unit == "share" for each in figures):
-        notes.append("Probabilities differ by percentage points.")
     if count < cells:
         notes.append(f"These are the first {count:,} of {cells:,} cells; the CSV files hold all.")
     subject = f"{'Differences in quantiles' if is_contrast else 'Quantiles'} of {study.response}."
@@ -89,20 +94,28 @@ def cube_tables(study: Study, cube: xr.Dataset) -> Iterator[Table]:
     room = _CHARACTERS_ACROSS - sum(each.width for each in keys)
     split = sum(each.statistic.dim == "quantile" for each in figures)
     parts = _parts([*columns, *sizes], room)
-    if len(parts) > 1:  # The quantiles stay together if they can.
-        parts = [*_parts(columns[:split], room), *_parts([*columns[split:], *sizes], room)]
+    if len(parts) > 1 == len(_parts(columns[:split], room)):  # The quantiles can stay together.
+        parts = [columns[:split], *_parts([*columns[split:], *sizes], room)]
     for part in parts:
-        has_quantiles = any(part[0] is each for each in columns[:split])
-        yield _table(keys, part, [subject] * has_quantiles + notes)
+        held = [column.statistic for column in part if column.statistic]
+        has_shares = is_contrast and any(each.unit == "share" for each in held)
+        about = [subject] * (Quantile in held) + notes + [POINTS] * has_shares
+        yield _table(keys, part, about)
 
 
 def cube_formatter(cube: xr.Dataset, statistic: type[Statistic]) -> Callable[[Any], str]:
-    if cube[statistic.variable].dtype.kind not in "iuf":
+    return _formatter(statistic, cube[statistic.variable].values, _like(cube, statistic))
+
+
+def _formatter(
+    statistic: type[Statistic], values: np.ndarray, like: np.ndarray
+) -> Callable[[Any], str]:
+    if values.dtype.kind not in "iuf":
         return lambda level: level or "–"
-    return percent if statistic.unit == "share" else formatter(figures_like(cube, statistic))
+    return percent if statistic.unit == "share" else formatter(like)
 
 
-def figures_like(cube: xr.Dataset, statistic: type[Statistic]) -> np.ndarray:
+def _like(cube: xr.Dataset, statistic: type[Statistic]) -> np.ndarray:
     """Means are written like the quantiles beside them, and differences like their bands."""
     names = ["value"] * (statistic.unit == "response") + [statistic.variable]
     names = [name for name in dict.fromkeys(names) if name in cube and cube[name].dtype.kind == "f"]
@@ -115,6 +128,7 @@ def figures_like(cube: xr.Dataset, statistic: type[Statistic]) -> np.ndarray:
 class _Column:
     name: str
     cells: list[Cell]
+    statistic: type[Statistic] | None = None
 
     @property
     def width(self) -> float:
@@ -138,13 +152,8 @@ def _marks(cube: xr.Dataset, name: str) -> np.ndarray:
     return marks
 
 
-def _column(cube: xr.Dataset, figures: Figures, count: int) -> _Column:
-    heading, write = figures.heading, cube_formatter(cube, figures.statistic)
-    if figures.statistic.is_additive and np.any(np.abs(figures.values) >= 100 * _MILLION):
-        heading, in_millions = f"{heading} (millions)", formatter(figures.values / _MILLION)
-
-        def write(value: Any) -> str:
-            return in_millions(value / _MILLION)
+def _column(figures: Figures, count: int) -> _Column:
+    write = _formatter(figures.statistic, figures.values, figures.like)
 
     def cell(row: int) -> Cell:
         text, marks, band = write(figures.values[row]), figures.marks[row], ""
@@ -155,12 +164,12 @@ def _column(cube: xr.Dataset, figures: Figures, count: int) -> _Column:
             band = "no interval" if lower == "–" else f"{lower} to {upper}"
         return Cell(text + marks, band, "§" in marks)
 
-    return _Column(heading, [cell(row) for row in range(count)])
+    return _Column(figures.heading, [cell(row) for row in range(count)], figures.statistic)
 
 
 def _keys(cube: xr.Dataset, count: int) -> Iterator[_Column]:
-    """A level is written once for its run of rows, unless the table is too long to see whole."""
-    is_new = np.arange(count) % (1 if count > _MOST_ROWS_IN_VIEW else count) == 0
+    """A level is written once for its run of rows, unless the table may break across pages."""
+    is_new = np.arange(count) % (1 if count > _MOST_ROWS_UNBROKEN else count) == 0
     for axis, levels in axis_columns(cube).items():
         names = np.array([level_name(level) for level in levels[:count]], dtype=object)
         is_new = is_new | (names != np.roll(names, 1))
@@ -195,7 +204,8 @@ def _parts(columns: list[_Column], room: float) -> list[list[_Column]]:
 
 def _table(keys: list[_Column], figures: list[_Column], notes: list[str]) -> Table:
     text = "".join(cell.text for column in figures for cell in column.cells)
-    caption = " ".join([*notes, *(note for mark, note in FOOTNOTES.items() if mark in text)])
+    used = (note for mark, note in FOOTNOTES.items() if mark in text)
+    caption = " ".join([*notes, *(note.replace(" ", "\N{NO-BREAK SPACE}", 1) for note in used)])
     columns = [[cell.text for cell in key.cells] for key in keys]
     rows = list(zip(*columns, *(column.cells for column in figures), strict=True))
     header = [column.name for column in (*keys, *figures)]

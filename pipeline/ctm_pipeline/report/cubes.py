@@ -10,7 +10,7 @@ from ctm_pipeline.report.comparison import against_the_data
 from ctm_pipeline.report.cube_maps import maps
 from ctm_pipeline.report.cube_pictures import pictures
 from ctm_pipeline.report.cube_table import cube_formatter, cube_tables
-from ctm_pipeline.report.parts import Part, Section, Text, listing
+from ctm_pipeline.report.parts import Part, Section, Text, listing, typeset
 from ctm_pipeline.report.study import Study
 from ctmcore.base.formatting import level_name
 from ctmcore.figures.statistics import Options, Quantile
@@ -33,7 +33,7 @@ class Subject:
 def subjects(study: Study) -> Iterator[Subject]:
     for name, cube in study.cubes.items():
         heading = study.response + (_by(cube) or " overall")
-        yield Subject(name, heading, _meaning(study, cube) + _options(cube), cube)
+        yield Subject(name, heading, _meaning(study, cube) + typeset(_options(cube)), cube)
         for contrast_name, contrast in study.contrasts.get(name, {}).items():
             first, second = (level_name(contrast.attrs[end]) for end in ("level", "minus"))
             column = study.label(contrast.attrs["column"])

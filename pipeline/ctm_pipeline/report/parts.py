@@ -54,7 +54,7 @@ class Table:
     folded: str = ""
     """If given, the table is hidden behind this line."""
     is_long: bool = False
-    """A long table scrolls within a box on screen, and breaks across pages in print."""
+    """A long table scrolls within a box on screen."""
     form: str = "table"
 
 
@@ -117,6 +117,8 @@ def decimals_for(values: ArrayLike) -> int:
     decimals = 2 - math.floor(math.log10(_typical(finite)))
     if np.ptp(finite) > _typical(finite) * 1e-6:
         decimals = max(decimals, 1 - math.floor(math.log10(np.ptp(finite))))
+    while decimals > 1 and np.allclose(finite.round(decimals - 1), finite, rtol=1e-12, atol=0):
+        decimals -= 1  # Numbers that were rounded get no false zero.
     return decimals
 
 
@@ -144,6 +146,11 @@ def formatter(values: ArrayLike) -> Callable[[float], str]:
 
 def number(value: float) -> str:
     return formatter([value])(value)
+
+
+def typeset(text: str) -> str:
+    """Numbers written for a terminal, with the signs that the tables use."""
+    return re.sub(r"\binf\b", "∞", re.sub(r"(?<!\w)-(?=\d|inf\b)", "−", text))
 
 
 def percent(share: float, decimals: int = 1) -> str:
