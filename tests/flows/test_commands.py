@@ -97,6 +97,13 @@ def test_export_and_report(call, small_run):
     assert "by_age" in Path("page.html").read_text()
 
 
+def test_publish(call, small_run):
+    status, output = call("publish", small_run)
+    assert status == 0
+    assert "what was withheld" in output
+    assert {"report.html", "tables.xlsx"} < {path.name for path in Path("run-public").iterdir()}
+
+
 def test_predict_agrees_with_the_saved_model(call, client, small_run, tmp_path):
     new = people(rows=30, seed=5)
     new.to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")

@@ -1,0 +1,168 @@
+"""The rules one by one, the workbook, and the runs and folders that are refused."""
+
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from ctm_pipeline import open_results, publish
+from ctm_pipeline.cubes import support
+from ctm_pipeline.publication.screening import screen
+from ctmcore import InputError
+from tests.maps import squares
+from tests.pipeline.publication.planted import (
+    ISLE,
+    MARKED,
+    found_among,
+    numbers_in,
+    settings,
+    survey,
+    text_of,
+)
+from tests.pipeline.runs import results_of
+from tests.released.test_runs import ARCHIVES, unpacked
+
+FORMULA = "=HYPERLINK(A1)"
+FRAME = survey().replace({"region": {"West": FORMULA}}).round({"age": 0})
+DIRECT = {"kind": "domain", "estimator": "direct", "quantiles": [0.5]}
+REGIONS = DIRECT | {"over": {"region": "levels"}, "quantiles": [0.01, 0.5], "thresholds": [30_000]}
+AGES = DIRECT | {"over": {"age": {"breaks": [20, 30, 50, np.inf]}}}
+
+
+@pytest.fixture
+def analyzed(tmp_path, client):
+    def analyze(cubes, frame=FRAME, **sections):
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        return results_of(settings(tmp_path / "t.csv", cubes, **sections), tmp_path / "r", client)
+
+    return analyze
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory, client):
+    folder = tmp_path_factory.mktemp("published")
+    FRAME.to_csv(folder / "t.csv", index=False)
+    squares(sorted(set(FRAME.region)), "region").to_file(folder / "map.geojson")
+    outlines = {"map": {"path": str(folder / "map.geojson"), "key": "region"}}
+    cubes = {"regions": REGIONS | outlines, "Method": AGES}
+    rules = {"flag_cv": 0.15, "max_cv": 0.18}
+    results = results_of(settings(folder / "t.csv", cubes, publish=rules), folder / "run", client)
+    publish(results.location, folder / "out")
+    return results, folder / "out"
+
+
+def test_each_figure_has_the_status_that_the_rules_give_it(published):
+    results, folder = published
+    cube = results.cubes["regions"]
+    shares = pd.read_csv(folder / "regions.exceedance.csv", index_col="region")
+    cv = (cube.exceedance_se / cube.exceedance).squeeze().to_series()
+    expected = pd.cut(cv, [0, 0.15, 0.18, np.inf], labels=["published", "caution", "unreliable"])
+    expected = expected.astype(object).mask(cv.index.isin(["Isle", "Hamlet"]), "confidential")
+    assert shares.exceedance_status.tolist() == expected.tolist()
+    assert expected.nunique() == 4
+
+    quantiles = pd.read_csv(folder / "regions.quantiles.csv", index_col=["quantile", "region"])
+    assert set(quantiles.loc[0.01].value_status) == {"confidential"}
+    medians = quantiles.loc[0.5].value.dropna()
+    exact = cube.value.sel(quantile=0.5).drop_sel(region=["Isle", "Hamlet"])
+    np.testing.assert_allclose(medians, exact, atol=50)
+    assert not np.isin(medians, FRAME.y).any()
+
+
+def test_the_summary_counts_what_was_withheld_and_why(published):
+    counts = pd.read_csv(published[1] / "withheld.csv", index_col="Table").loc["regions"]
+    reasons = ["Too few rows", "Too few sampling units", "Too few rows beyond"]
+    assert counts[["Figures", *reasons]].tolist() == [24, 4, 4, 4]
+    withheld = counts["Figures"] - counts["Published"]
+    page = text_of(published[1] / "report.html")
+    assert f"{withheld} of the 30 figures were withheld" in page
+    assert "No figure" in page, "the maps show the withheld areas as such"
+    assert "Confidential." not in page
+
+
+def test_the_workbook_is_set_for_reading(published):
+    results, folder = published
+    book = openpyxl.load_workbook(folder / "tables.xlsx")
+    assert book.sheetnames == ["Contents", "regions", "Method1", "Withheld", "Method"]
+    rows = {row[0].value: row for row in book["regions"].iter_rows()}
+    assert [cell.value for cell in rows["region"][:4]] == ["region", "Estimate", "Lower", "Upper"]
+    assert rows[FORMULA][0].data_type == "s"
+    assert {cell.value for cell in rows["Isle"][1:]} == {"[c]", None}
+    mean = rows["East"][7]
+    assert mean.value == pytest.approx(results.cubes["regions"]["mean"].sel(region="East").item())
+    assert mean.number_format == "#,##0"
+    assert any(str(first).startswith("[c] Withheld") for first in rows)
+    assert {"20–29", "30–49", "50 and over"} <= {cell.value for cell in book["Method1"]["A"]}
+    assert "linearization" in " ".join(cell.value or "" for cell in book["Method"]["A"])
+
+
+def test_the_sliver_between_two_cubes_limits_is_protected(analyzed):
+    frame = FRAME.assign(age=FRAME.age.mask(FRAME.index == 100, 49.5))
+    later = DIRECT | {"over": {"age": {"breaks": [20, 30, 49.25]}}}
+    cubes = screen(analyzed({"a": AGES, "b": later}, frame)).cubes
+    assert [np.isnan(cube["mean"][1].item()) for cube in cubes.values()].count(True) == 1
+
+
+def test_a_census_does_not_publish_the_gap_of_its_one_poor_person(analyzed):
+    cube = DIRECT | {"figures": ["poverty_gap"], "poverty_line": 10_000}
+    results = analyzed({"all": cube}, FRAME.assign(whole=1.0), data={"fpc": "whole"})
+    assert results.cubes["all"]["poverty_gap_se"] == 0
+    assert screen(results).cubes["all"]["poverty_gap_status"] == "confidential"
+
+
+def test_thin_small_areas_can_be_released_without_their_rows(analyzed, tmp_path):
+    areas = {"kind": "domain", "estimator": "small_area", "over": {"region": "levels"}}
+    results = analyzed({"a": areas | {"quantiles": [0.5]}}, publish={"thin_small_areas": True})
+    publish(results.location, tmp_path / "out")
+    means = pd.read_csv(tmp_path / "out" / "a.means.csv", index_col="region")
+    assert "rows" not in means
+    assert means["mean"].notna().all()
+    assert found_among(numbers_in(tmp_path / "out" / "report.html"), ISLE) == []
+
+
+def test_ordinal_levels_are_published_as_levels(analyzed, tmp_path):
+    levels = ["low", "mid", "high"]
+    frame = FRAME.assign(grade=np.array(levels)[np.digitize(FRAME.y, [24_000, 28_000])])
+    cube = DIRECT | {
+        "over": {"region": "levels"},
+        "contrasts": {"d": {"region": ["East", "South"]}},
+    }
+    data = {"response": {"kind": "ordinal", "value": "grade", "levels": levels}}
+    publish(analyzed({"a": cube}, frame, data=data).location, tmp_path / "out")
+    medians = pd.read_csv(tmp_path / "out" / "a.quantiles.csv", index_col="region").value
+    assert medians.dropna().to_dict() == dict.fromkeys(
+        [f"'{FORMULA}", "East", "North", "South"], "mid"
+    )
+
+
+def test_a_run_in_which_every_cell_is_thin_says_so(analyzed, tmp_path):
+    cubes = {"a": REGIONS, "b": DIRECT | {"over": {"age": "levels"}}}
+    for file in publish(analyzed(cubes, publish={"min_rows": 5_000}).location, tmp_path / "out"):
+        assert found_among(numbers_in(Path(file)), MARKED) == []
+    assert "There is no figure to show" in text_of(tmp_path / "out" / "report.html")
+
+
+def test_a_run_of_an_earlier_version_is_refused_with_the_way_on(tmp_path):
+    run = unpacked(ARCHIVES[0], tmp_path) / "run"
+    with pytest.raises(InputError, match=r"earlier version.*ctm rerun"):
+        publish(run, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_cubes_too_fine_to_check_run_but_are_not_published(analyzed, tmp_path, monkeypatch):
+    monkeypatch.setattr(support, "MAX_ATOMS", 5)
+    assert "a" in open_results(analyzed({"a": REGIONS}).location).cubes
+    with pytest.raises(InputError, match="too many to check"):
+        publish(tmp_path / "r", tmp_path / "out")
+
+
+def test_a_publication_is_kept_apart_from_what_is_confidential(published, tmp_path, notices):
+    run = Path(published[0].location)
+    for folder in (run, run.parent):
+        with pytest.raises(InputError, match="confidential"):
+            publish(run, folder)
+    (tmp_path / "regions.centiles.csv").write_text("exported earlier")
+    publish(run, tmp_path)
+    assert "also holds regions.centiles.csv" in notices()
