@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from ctm_pipeline import publish
+from ctm_pipeline.publication.screening import screen
 from ctm_pipeline.report import render_report
 from tests.pipeline.publication.planted import (
     EXTREMES,
@@ -149,3 +150,19 @@ def test_one_cube_does_not_give_away_what_another_withholds(tmp_path, client):
     means = pd.read_csv(tmp_path / "out" / "regions.means.csv", index_col="region")["mean"]
     smallest = FRAME.region.value_counts().drop(["Isle", "Hamlet"]).idxmin()
     assert set(means.index[means.isna()]) == {"Isle", smallest}
+
+
+def test_the_parts_of_a_gap_do_not_lead_to_an_extreme(tmp_path, client):
+    """All men are old, and so are only the four richest women. They make the counterfactual."""
+    frame = FRAME[len(MARKED) :].copy()
+    frame["age"] = np.where(frame.sex == "m", 90, frame.age)
+    frame.loc[frame.index[frame.sex == "f"][:4], ["age", "y"]] = 90, ISLE[0]
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    cube = REGIONS | {"estimator": "direct", "over": {"sex": "levels"}}
+    cubes = {"t": cube | {"contrasts": {"gap": DECOMPOSED["gap"]}}}
+    results = results_of(settings(tmp_path / "t.csv", cubes), tmp_path / "run", client)
+    women = results.cubes["t"]["value"].sel(sex="f")
+    assert found_among(women + results.contrasts["t"]["gap_composition"]["value"], ISLE)
+    statuses = {k: v["value_status"].item() for k, v in screen(results).contrasts["t"].items()}
+    assert statuses.pop("gap") == "published"
+    assert statuses == {"gap_composition": "confidential", "gap_structure": "confidential"}
