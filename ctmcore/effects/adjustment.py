@@ -94,7 +94,7 @@ class Adjustment:
         propensities = tuple(Propensity.fit(sample, w, plan.settings.seed) for w in terms.T)
         expected = np.column_stack([each.expected(each.model.location) for each in propensities])
         score = _prognostic_score(plan, sample, expected)
-        # The propensities enter the prognosis too, so that an error of theirs biases no effect.
+        # A centered treatment leaves its expected part, β e(x), to the prognosis.
         known = np.column_stack([expected, score.location])
         centered = known - known.mean(axis=0)
         columns = np.hstack([terms - expected, centered])
@@ -167,9 +167,10 @@ def _prognostic_score(plan: ForestPlan, sample: BinnedSample, expected: np.ndarr
         known = known - known.mean(axis=0)
         columns = np.hstack([sample.shift_matrix, known])
         fit = RowScores.fit(plan, columns)
-        information = fit.expected_information(columns @ fit.coef[plan.family.size :])
+        coef = fit.coef[plan.family.size :]
+        information = fit.expected_information(_weighted_sum(columns, coef))
         residuals = fit.residuals.clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
-        return known @ fit.coef[-known.shape[1] :] + residuals / information, information
+        return _weighted_sum(known, coef[-known.shape[1] :]) + residuals / information, information
 
     return _boosted(sample, linearized, plan.settings.seed)
 

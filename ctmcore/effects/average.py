@@ -83,7 +83,7 @@ def _deviations(plan: AdjustedPlan, n_jobs: int | None) -> np.ndarray:
     # A row whose neighbors say nothing of the effect can have a wild value.
     variance = np.average(scores.information * trial.deviations**2, axis=0, weights=plan.weights)
     reach = _MOST_DEVIATIONS * np.sqrt(variance)
-    deviations = trial.deviations.clip(-reach, reach) * np.less(trial.shrinkage, 1)
+    deviations = trial.deviations.clip(-reach, reach) * (trial.kept > 0)
     return deviations - np.average(deviations, axis=0, weights=plan.weights)
 
 

@@ -22,6 +22,7 @@ from ctmcore.forest.tuning import LEAF_GROWTH, PILOT_ROWS
 _LEAVES = (400, 200, 100, 50, 25)
 _FEWEST_TREES, _MOST_TREES = 25, 100
 _ROWS_IN_ALL_TREES = 2_000_000
+# A trial needs rows that are out of bag, even if the forest itself leaves none.
 _LARGEST_SUBSAMPLE = 0.8
 # Row i helps to predict row j, and j to predict i. So each pair's product enters the evidence
 # twice, which doubles its variance when the effect is in truth the same for all.
@@ -52,14 +53,16 @@ class EffectScores:
 class EffectTrial:
     """How far a plan's out-of-bag effects are from their mean, and how well that is borne out.
 
-    For each shift term, `slope` is the factor on the `deviations` that fits the rows best.
-    `evidence` is its squared z-statistic, or 0 if the slope is negative.
+    For each shift term, `kept` is the factor on the `deviations` that the rows support, and
+    `evidence` is its squared z-statistic, or 0 if the rows go against them. `gains` say how much
+    closer the kept deviations come to the influence of each row, or of each cluster.
     """
 
     plan: AdjustedPlan
     deviations: np.ndarray
-    slope: np.ndarray
+    kept: np.ndarray
     evidence: np.ndarray
+    gains: np.ndarray
 
     @classmethod
     def of(cls, plan: AdjustedPlan, scores: EffectScores, n_jobs: int | None) -> Self:
@@ -67,43 +70,49 @@ class EffectTrial:
         deviations = _out_of_bag_deviations(plan, scores, n_jobs)
         deviations -= np.mean(weights * scores.information * deviations, axis=0)
         products = weights * deviations * scores.influence
+        squares = weights * deviations**2 * scores.information
         if (groups := plan.sample.groups) is not None:
-            products = members_of(groups, plan.sample.n_groups) @ products
+            members = members_of(groups, plan.sample.n_groups)
+            products, squares = members @ products, members @ squares
         agreement = np.maximum(products.sum(axis=0), 0)
-        spread = np.sum(weights * scores.information * deviations**2, axis=0)
-        variance = _PAIRING * np.sum(products**2, axis=0)
-        slope, evidence = agreement / (spread + _TINY), agreement**2 / (variance + _TINY)
-        return cls(plan, deviations, slope, evidence)
+        evidence = agreement**2 / (_PAIRING * np.sum(products**2, axis=0) + _TINY)
+        # By the rule of James and Stein, a slope that may be noise counts for less or nothing.
+        trust = np.where(evidence > _CLEAR_EVIDENCE, 1, 1 - 1 / np.maximum(evidence, 1))
+        kept = np.minimum(trust * agreement / (squares.sum(axis=0) + _TINY), 1)
+        noise = np.mean(weights * scores.influence**2, axis=0) + _TINY
+        gains = np.sum((2 * kept * products - kept**2 * squares) / noise, axis=1)
+        return cls(plan, deviations, kept, evidence, gains)
 
     @property
     def shrinkage(self) -> tuple[float, ...]:
-        """By the rule of James and Stein, a slope that may be noise counts for less or nothing."""
-        kept = self.slope * (1 - 1 / np.maximum(self.evidence, 1))
-        return tuple(np.round(1 - kept.clip(0, 1), 3).tolist())
+        return tuple(np.round(1 - self.kept, 3).tolist())
+
+    def beats(self, other: Self) -> bool:
+        """Whether it gains more than the other, by more than one standard error."""
+        lead = self.gains - other.gains
+        return bool(lead.sum() > np.sqrt(_PAIRING * np.sum(lead**2)))
 
 
 def tuned_for_effects(plan: ForestPlan, free: Collection[str], n_jobs: int | None) -> AdjustedPlan:
     """The plan adjusted, with its shrinkage chosen, and its leaves and candidates if `free`.
 
-    Unless an effect clearly varies, the leaves stay those that suit the whole distribution.
+    Unless an effect clearly varies, the leaves stay those that suit the whole distribution. If it
+    does, they are the largest that smaller ones do not beat.
     """
     start, settings = AdjustedPlan.of(plan), plan.settings
-    scores = EffectScores.of(start)
-    best = EffectTrial.of(start, scores, n_jobs)
-
-    def better(leaf: int, candidates: int) -> EffectTrial:
-        changed = start.with_settings(min_samples_leaf=leaf, max_features=candidates)
-        if changed.settings in (settings, best.plan.settings):
-            return best
-        trial = EffectTrial.of(changed, scores, n_jobs)
-        is_clear = trial.evidence.max() > _CLEAR_EVIDENCE
-        return trial if is_clear and trial.evidence.sum() > best.evidence.sum() else best
-
+    scores, own = EffectScores.of(start), (settings.min_samples_leaf, settings.max_features)
+    leaves = _leaves(plan) if "min_samples_leaf" in free else [settings.min_samples_leaf]
     # Large leaves allow few splits, and each that cannot try the right covariate is wasted.
     most = len(plan.sample.bins.binnings) if "max_features" in free else settings.max_features
-    for leaf in _leaves(plan) if "min_samples_leaf" in free else [settings.min_samples_leaf]:
-        best = better(leaf, most)
-    best = better(best.plan.settings.min_samples_leaf, settings.max_features)
+    best: EffectTrial | None = None
+    for leaf, candidates in sorted({own, *((leaf, most) for leaf in leaves)}, reverse=True):
+        changed = start.with_settings(min_samples_leaf=leaf, max_features=candidates)
+        trial = EffectTrial.of(changed, scores, n_jobs)
+        if (leaf, candidates) == own:
+            unchanged = trial
+        if trial.evidence.max() > _CLEAR_EVIDENCE and (best is None or trial.beats(best)):
+            best = trial
+    best = best or unchanged
     return best.plan.with_settings(shrinkage=best.shrinkage)
 
 

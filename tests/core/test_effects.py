@@ -1,5 +1,7 @@
 """Effect forests against known truths. benchmarks/effects.py measures their error rates."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +93,13 @@ def test_the_shown_effect_is_the_one_in_the_distributions_also_once_saved(steppe
     np.testing.assert_array_equal(
         forest.predict_distribution(X[7:8].assign(w=0)).theta[0], untreated.theta[7]
     )
+
+
+def test_a_stored_adjusted_forest_gives_the_effects_that_it_gave_then():
+    stored = load(Path(__file__).with_name("adjusted-forest-v1.ctm"))
+    distribution = stored["model"].predict_distribution(stored["X"])
+    np.testing.assert_allclose(distribution.effects, stored["effects"], rtol=1e-6)
+    np.testing.assert_allclose(distribution.quantile(0.5), stored["medians"], rtol=1e-6)
 
 
 def test_importance_counts_what_a_covariate_does_through_the_prognosis():
