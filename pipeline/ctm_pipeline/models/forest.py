@@ -25,6 +25,7 @@ from ctm_pipeline.models.scores import score_rows
 from ctm_pipeline.models.tree import Tree
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctm_pipeline.tables.reading import as_list
 from ctmcore.forest.centering import CENTERING_ROWS
 from ctmcore.forest.importance import MOST_ROWS
 from ctmcore.forest.plan import trees_per_shard
@@ -83,9 +84,12 @@ class Forest(Model):
         depth = min(math.log2(2 + in_bag / leaf), settings["max_depth"] or math.inf)
         growing = trees * in_bag * depth * (50e-9 + 2e-9 * columns)
         may_center = settings["center"] is not False
-        centering = may_center * min(rows, CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
+        # A treatment's propensity and the prognosis each take about as long as a mean.
+        shift = as_list(settings["shift"] or ()) if settings["adjust"] else ()
+        means = may_center + len(shift) + bool(shift)
+        centering = means * min(rows, CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
         tuning = is_tuned * min(rows, PILOT_ROWS) * (0.4e-3 + 0.02e-3 * columns)
-        query = 60e-6 + 20e-6 * may_center + trees * (0.2e-6 + 3e-9 * leaf)
+        query = 60e-6 + 20e-6 * means + trees * (0.2e-6 + 3e-9 * leaf)
         permuted = (columns + 1) * min(rows, MOST_ROWS)
         stages = {
             "plan": Work(rows * columns * 0.3e-6 + centering + tuning),

@@ -88,5 +88,5 @@ def _variation(study: Study, tests: pd.DataFrame) -> Iterator[Part]:
         "the number of covariates."
     )
     if rows:
-        header = ["Term", "Varies with", "Largest |t|", "p"]
+        header = ["Term", "Tested along", "Largest |t|", "p"]
         yield Table(header, rows, caption, keys=2, folded="The strongest tests")
