@@ -59,8 +59,8 @@ def troubled_run(folder: Path, scratch: str) -> None:
         if driver.finish():
             raise RuntimeError(driver.stderr)
         received = [f"{hosts.bytes_to(worker) / 1e6:.0f}" for worker in range(3)]
-    print(f"{time.monotonic() - started:.0f} s; the hosts received {', '.join(received)} MB")
-    print(driver.stderr)
+        print(f"{time.monotonic() - started:.0f} s; the hosts received {', '.join(received)} MB")
+        print(driver.stderr)
 
 
 def main() -> None:

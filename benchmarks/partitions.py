@@ -29,7 +29,7 @@ from ctm_pipeline.cluster.clusters import connect
 from ctm_pipeline.jobs.estimate import estimate
 from ctmcore import warm_up
 
-BLOCK_ROWS = 500_000
+BLOCK_ROWS, GROUP_ROWS = 500_000, 100_000
 TEST_ROWS = 100_000
 PROJECTED_ROWS, PROJECTED_WORKERS = 10**9, 100
 COVARIATES = ["x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "region", "sex"]
@@ -61,7 +61,9 @@ def write_table(path: Path, rows: int) -> None:
     with pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=["region", "sex"]) as writer:
         for n, start in enumerate(range(0, rows, BLOCK_ROWS)):
             block = draw(min(BLOCK_ROWS, rows - start), 1 + n, *edges[n : n + 2])
-            writer.write_table(pa.Table.from_pandas(block, schema, preserve_index=False))
+            writer.write_table(
+                pa.Table.from_pandas(block, schema, preserve_index=False), GROUP_ROWS
+            )
 
 
 def analysis_of(path: Path, model: dict[str, Any], cubes: dict, **data: Any) -> Analysis:

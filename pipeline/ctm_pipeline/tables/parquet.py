@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from copy import copy
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 from urllib.parse import unquote
 
 import fsspec
@@ -81,7 +81,7 @@ class ParquetSource(Source):
         try:
             # In nanoseconds, the default, Spark's INT96 dates would wrap outside 1677 to 2262.
             with (
-                fsspec.open(url, expand=False) if remote else nullcontext(path) as stored,
+                _opened(url) if remote else nullcontext(path) as stored,
                 pyarrow.parquet.ParquetFile(
                     stored,
                     buffer_size=_BUFFER_BYTES,
@@ -118,6 +118,12 @@ class ParquetSource(Source):
                         for name in names
                     ]
                     yield Cells(columns, np.arange(first, first + batch.num_rows))
+
+
+def _opened(url: str) -> IO[bytes]:
+    # Arrow jumps from column to column. S3's own cache would fetch 50 MB at every jump.
+    filesystem, path = fsspec.url_to_fs(url)
+    return filesystem.open(path, cache_type="none")
 
 
 def _footer_digest(file: pyarrow.parquet.ParquetFile) -> bytes:
