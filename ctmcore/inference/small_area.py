@@ -129,10 +129,13 @@ def _bands(
     lost = is_lost.mean(axis=0)
     errors = np.where(is_lost, 0, errors)
     se = np.sqrt(np.mean(errors.astype(float) ** 2, axis=0) / np.maximum(1 - lost, 1 / DRAWS))
-    ends = np.quantile(errors, [tail, 1 - tail], axis=0, method="weibull").astype(float)
+    below, above = (
+        np.quantile(sign * errors, tail, axis=0, method="inverted_cdf").clip(max=0).astype(float)
+        for sign in (1, -1)
+    )
     # The margin keeps a draw inside its own interval, though it was stored in single precision.
-    lower = value + np.minimum(ends[0], 0) * (1 + 1e-6)
-    upper = np.where(lost > tail, np.inf, value + np.maximum(ends[1], 0) * (1 + 1e-6))
+    stretch = 1 if scale.kind == "whole" else 1 + 1e-6
+    lower, upper = value + below * stretch, np.where(lost > tail, np.inf, value - above * stretch)
     limits = [lower, upper]
     if axis is not None:
         ratios = np.abs(errors) / np.where(se > 0, se, np.inf)

@@ -10,7 +10,6 @@ from distributed import Client
 
 from ctm_pipeline.analysis import parse_analysis
 from ctm_pipeline.base import provenance
-from ctm_pipeline.dataset import DataSummary
 from ctm_pipeline.jobs.job import Job, Location, prepare
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.store.place import Place
@@ -53,12 +52,9 @@ def prepare_rerun(
     settings["model"] |= {k: v for k, v in added.items() if k not in original.record.model.settings}
     analysis = parse_analysis(settings, name=f"The record of {original.location}")
 
-    summary = DataSummary.model_validate(original.record.data)
-    files = {analysis.data.path: summary.checksum, **summary.model_files}
-    for cube in original.cubes.values():
-        if population := cube.attrs.get("population"):
-            files[population["path"]] = population["checksum"]
-    for location, recorded in files.items():
+    moved = {original.record.data["location"]: analysis.data.path}
+    files = [(moved.get(location, location), each) for location, each in original.sources.items()]
+    for location, recorded in files:
         if (found := checksum(location)) != recorded:
             raise InputError(
                 f"The data have changed since the run: {location} has the SHA-256 {found}, and "

@@ -18,6 +18,7 @@ from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
 from ctm_pipeline.tables.reading import spell
 from ctmcore.base.formatting import level_name
+from ctmcore.inference.area_effects import DRAWS
 
 _MOST_LEVELS_NAMED = 20
 _OBSERVED = {
@@ -173,7 +174,15 @@ def _bands(study: Study) -> Iterator[str]:
 def _intervals(study: Study) -> Iterator[str]:
     """How the cubes that need no refit got their intervals."""
     cubes, data = study.results.cubes, study.analysis.data
-    names = [name for name in cubes if "intervals" in cubes[name].attrs]
+    kinds = {name: cube.attrs.get("intervals", {}).get("kind") for name, cube in cubes.items()}
+    if drawn := [name for name, kind in kinds.items() if kind == "posterior"]:
+        yield (
+            f"In {listing(drawn)}, each area shifts the model's normal scores by an effect of its "
+            f"own. The intervals come from {DRAWS} draws of the areas' distributions, which count "
+            "the uncertainty of those effects, of each area's own shape, of its unsampled units "
+            "and of the model. They hold on average over the areas, and not for each one alone."
+        )
+    names = [name for name, kind in kinds.items() if kind not in (None, "posterior")]
     if not names:
         return
     source = _BOOTSTRAPS["replicate_weights"]
@@ -193,7 +202,7 @@ def _intervals(study: Study) -> Iterator[str]:
 def provenance(study: Study) -> list[Section]:
     record = study.record
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
-    files = {study.summary.location: study.summary.checksum, **study.summary.model_files}
+    files = study.results.sources
     rows = [
         *([file_name(location), f"SHA-256 {digest}"] for location, digest in files.items()),
         ["Seed", f"{record.seed}{' (drawn at random)' * record.seed_drawn}"],

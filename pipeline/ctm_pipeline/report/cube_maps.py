@@ -37,7 +37,7 @@ def maps(study: Study, cube: xr.Dataset, stored: xr.Dataset) -> Iterator[Picture
         return
     cube, facets, shown_for = _few_levels(cube, area)
     is_drawn = False
-    for statistic, point in _main_figures(study, cube)[:_MOST_FIGURES]:
+    for statistic, point in main_figures(study, cube)[:_MOST_FIGURES]:
         name, figure = statistic.variable, cube
         if statistic.dim:
             figure = cube.sel({statistic.dim: point}, drop=True)
@@ -47,7 +47,7 @@ def maps(study: Study, cube: xr.Dataset, stored: xr.Dataset) -> Iterator[Picture
             continue
         if "se" in table and _is_sparse(table["se"][table["value"].notna()]):
             table = table.drop(columns="se")
-        title = _title(study, cube, statistic, point)
+        title = figure_title(study, cube, statistic, point)
         caption = f"{title}, by {cube[area].attrs['long_name']}.{shown_for}"
         caption += " Estimates are on the left, and standard errors on the right." * ("se" in table)
         if len(endings) > 1:
@@ -63,7 +63,7 @@ def _is_sparse(figures: pd.Series) -> bool:
     return bool(figures.notna().mean() < 0.5)
 
 
-def _main_figures(study: Study, cube: xr.Dataset) -> list[tuple[type[Statistic], Any]]:
+def main_figures(study: Study, cube: xr.Dataset) -> list[tuple[type[Statistic], Any]]:
     """Those asked for by name, then shares above thresholds, then three quantiles."""
     named = [STATISTICS[name] for name in cube.attrs["cube"].get("figures", ())]
     figures: list[tuple[type[Statistic], Any]] = [
@@ -105,7 +105,7 @@ def _tidy(cube: xr.Dataset, statistic: type[Statistic], point: Any, ending: str)
     return table.assign(**about)[[*about, *columns]].reset_index()
 
 
-def _title(study: Study, cube: xr.Dataset, statistic: type[Statistic], point: Any) -> str:
+def figure_title(study: Study, cube: xr.Dataset, statistic: type[Statistic], point: Any) -> str:
     what, line = statistic.phrase(point), cube.attrs["cube"].get("poverty_line")
     if statistic.unit == "response":
         what = f"{what} of {study.response}"

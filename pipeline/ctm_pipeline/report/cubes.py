@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from ctm_pipeline.report import areas
 from ctm_pipeline.report.comparison import against_the_data
 from ctm_pipeline.report.cube_maps import maps
 from ctm_pipeline.report.cube_pictures import pictures
@@ -18,6 +19,12 @@ from ctmcore.inference.cell_estimators import ESTIMATORS
 
 _FEWEST_ON_A_SCALE = 4
 _MOST_AREAS_AS_DOTS = 40
+_PARTS = {
+    "composition": "The part of the gap that the covariates account for: how the figures for "
+    "{second} would change if it had the covariates of {first}.",
+    "structure": "The rest of the gap: how {first} differs from members of {second} with the same "
+    "covariates. It includes the effect of all that the covariates leave out.",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,9 @@ def subjects(study: Study) -> Iterator[Subject]:
             column = study.label(contrast.attrs["column"])
             meaning = f"The figures for {column} = {first}, minus those for {column} = {second}."
             heading = f"Difference in {study.response}{_by(contrast)}: {first} minus {second}"
+            if part := contrast.attrs.get("part"):
+                heading = f"{heading}, the part due to {part}"
+                meaning = _PARTS[part].format(first=f"“{first}”", second=f"“{second}”")
             yield Subject(f"{name}.{contrast_name}", heading, meaning, contrast)
 
 
@@ -60,8 +70,9 @@ def _parts(study: Study, subject: Subject) -> list[Part]:
     drawn = [] if outlines is None else list(maps(study, cube, outlines))
     if not drawn or max(cube.sizes[axis] for axis in cube.attrs["axes"]) <= _MOST_AREAS_AS_DOTS:
         drawn += pictures(study, cube)
-    tables = [*cube_tables(study, cube), *against_the_data(cube)]
-    return [*lead, Text(subject.meaning), *drawn, *tables]
+    about = [Text(subject.meaning), *areas.population(cube), *areas.overlap(cube)]
+    checks = [*areas.beside_direct(study, cube), *against_the_data(cube)]
+    return [*lead, *about, *drawn, *cube_tables(study, cube), *checks]
 
 
 def _by(cube: xr.Dataset) -> str:
@@ -81,12 +92,21 @@ def _meaning(study: Study, cube: xr.Dataset) -> str:
         study.label(n) for n in data.covariates if n not in (*axes, *cube.attrs.get("at", ()))
     ]
     if cube.attrs["kind"] == "domain":
-        who = "the population in" if data.weights else "the rows in"
+        is_weighted = data.weights or cube.attrs["cube"].get("population")
+        who = "the population in" if is_weighted else "the rows in"
         groups = "each group" if axes else "the analysis"
         caveat = " Groups are not adjusted for the ways in which they differ." if axes else ""
         if estimator := ESTIMATORS.get(cube.attrs.get("estimator", "")):
             return f"The distribution of {who} {groups}, estimated {estimator.meaning}.{caveat}"
         return f"The fitted distribution of {who} {groups}.{caveat}"
+    if cube.attrs.get("estimator", "model") != "model":
+        kept = listing(study.label(n) for n in data.covariates if n != axes[0]) or "covariates"
+        return (
+            f"The distribution if everyone{' in each group' * (len(axes) > 1)} had each level of "
+            f"{study.label(axes[0])}, while keeping their own {kept}. It is estimated "
+            f"{ESTIMATORS[cube.attrs['estimator']].meaning}. It shows a cause only if nothing else "
+            "sets the levels apart."
+        )
     if cube.attrs["kind"] == "profile" or not others:
         return f"The fitted distribution{_by(cube)}" + (f", with {held}." if held else ".")
     return (
@@ -113,9 +133,9 @@ def _headline(study: Study, cube: xr.Dataset) -> str:
     """Where the middle quantile is lowest and highest, among the cells that can be relied on."""
     if study.is_ordinal or "value" not in cube:
         return ""
-    is_usable = ~cube.get("extrapolated", xr.DataArray(False)) & ~cube.get(
-        "thin", xr.DataArray(False)
-    )
+    is_usable = ~cube.get("extrapolated", xr.DataArray(False))
+    if "thin" in cube and "direct_weight" not in cube:  # Small areas do not need many rows.
+        is_usable = is_usable & ~cube["thin"]
     usable = cube["value"].where(is_usable)
     probabilities = cube["quantile"].values
     nearest_first = np.argsort(np.abs(probabilities - 0.5), kind="stable")

@@ -56,6 +56,14 @@ class Results:
         return list(dict.fromkeys(filter(None, every)))
 
     @property
+    def sources(self) -> dict[str, str]:
+        """The SHA-256 of each file that the figures were computed from, by its location."""
+        data = self.record.data
+        censuses = (cube.attrs.get("population") for cube in self._below("cubes").values())
+        populations = {each["path"]: each["checksum"] for each in censuses if each}
+        return {data["location"]: data["checksum"], **data["model_files"], **populations}
+
+    @property
     def cubes(self) -> dict[str, xr.Dataset]:
         return self._with_aliases("cubes")
 

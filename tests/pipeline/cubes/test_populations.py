@@ -106,9 +106,13 @@ def test_the_parts_of_a_contrast_are_contrasts_that_add_up(results):
     assert "split.gap_structure.means" in tidy_tables(results)
 
 
-def test_the_report_and_the_export_tell_of_them(results):
-    page = render_report(results)
-    assert "with an effect for each area" in page
+def test_the_report_sets_small_areas_beside_the_direct_estimates(results):
+    page, cube = render_report(results), results.cubes["small_area"].drop_sel(area=["a03", "all"])
+    ours, direct = (f"{cube[f'poverty_rate{e}_se'].median():.1%}" for e in ("", "_direct"))
+    assert f"median standard error of {ours}, against {direct}" in page
+    assert "the 3,600 units of census.parquet" in page
+    assert "the part due to composition" in page
+    assert "had each level of place" in page
 
 
 def test_a_new_census_is_projected_with_the_fits_that_are_there(results, folder, client):
