@@ -61,6 +61,20 @@ CASES = {
     "schools": Case("schools_population.csv", "api00", "cname", "meals ell stype", 200),
     "mathematics": Case("mlmRev/Hsb82", "mAch", "school", "minrty sx ses", 1_000, fresh=True),
     "exams": Case("mlmRev/Exam", "normexam", "school", "standLRT sex intake", 500, fresh=True),
+    "tennessee": Case("mlmRev/star", "math", "sch", "gr cltype sx ses", 1_000, fresh=True),
+    "houses": Case(
+        "modeldata/ames",
+        "Sale_Price",
+        "Neighborhood",
+        "Gr_Liv_Area Year_Built Garage_Cars Lot_Area",
+        300,
+        fresh=True,
+        log=True,
+    ),
+    # With last year's score, the peer's normal linear model is all but true.
+    "schools_again": Case(
+        "schools_population.csv", "api00", "cname", "api99 meals stype", 200, fresh=True
+    ),
 }
 
 

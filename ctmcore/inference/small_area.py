@@ -27,7 +27,7 @@ _RAKED = 1e-12
 
 class SmallArea(ModelBased):
     name = "small_area"
-    meaning = "from the model with an effect for each area, and the area's own rows as they suffice"
+    meaning = "from the model, an effect for each area, and the area's own rows"
     options = ("population", "benchmark")
     variance = "posterior"
 

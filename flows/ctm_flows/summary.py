@@ -171,5 +171,6 @@ def _figure(cell: xr.Dataset, statistic: type[Statistic]) -> str:
         return shown
     if cell.get(f"{variable}_differs", False):
         shown = f"!{shown}"
-    doubts = ["thin", "extrapolated"] if variable == "value" else ["thin"]
+    # A small-area estimate does not need many rows of its own.
+    doubts = ["thin"] * ("direct_weight" not in cell) + ["extrapolated"] * (variable == "value")
     return f"*{shown}" if any(cell.get(each, False) for each in doubts) else shown

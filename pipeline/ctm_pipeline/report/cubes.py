@@ -92,8 +92,9 @@ def _meaning(study: Study, cube: xr.Dataset) -> str:
         study.label(n) for n in data.covariates if n not in (*axes, *cube.attrs.get("at", ()))
     ]
     if cube.attrs["kind"] == "domain":
-        is_weighted = data.weights or cube.attrs["cube"].get("population")
-        who = "the population in" if is_weighted else "the rows in"
+        is_inferred = data.weights or cube.attrs["cube"].get("population")
+        is_inferred = is_inferred or cube.attrs.get("estimator") == "small_area"
+        who = "the population in" if is_inferred else "the rows in"
         groups = "each group" if axes else "the analysis"
         caveat = " Groups are not adjusted for the ways in which they differ." if axes else ""
         if estimator := ESTIMATORS.get(cube.attrs.get("estimator", "")):

@@ -164,7 +164,8 @@ def _varied(study: Study) -> tuple[str | None, list[Any]]:
     """The covariate whose values the curves compare: the first that a cube asks about."""
     cubes = study.results.cubes.values()
     axes = {cube[axis].attrs["column"]: cube[axis] for cube in cubes for axis in cube.attrs["axes"]}
-    for name in (*axes, *study.analysis.data.covariates):
+    covariates = study.analysis.data.covariates
+    for name in (*(column for column in axes if column in covariates), *covariates):
         if levels := study.summary.columns[name].levels:
             commonest = np.argsort(study.summary.level_counts[name], kind="stable")[-_MOST_CURVES:]
             return name, [levels[position] for position in sorted(commonest)]

@@ -1,5 +1,8 @@
 """Cubes over a census, small areas, standardized cubes and decomposed contrasts."""
 
+from pathlib import Path
+from shutil import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +13,7 @@ from ctm_pipeline.report import render_report
 from ctm_pipeline.results.export import tidy_tables
 from ctmcore import InputError, SurveyDesign, estimate
 from tests.areas import census, drawn
+from tests.datasets import shared_path
 from tests.pipeline.runs import analysis, computed, results_of
 
 POPULATION = census(areas=12, units=300)
@@ -197,3 +201,13 @@ def test_they_need_the_survey_whole(folder, name):
 def test_bad_input_names_its_cause(folder, population, keys, message):
     with pytest.raises(InputError, match=message):
         resolved(folder, population, **keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "cube", "areas"), [("schools", "counties", 57), ("stunting_map", "districts", 413)]
+)
+def test_the_examples_suit_their_data(tmp_path, name, cube, areas):
+    for file in shared_path("data").iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    job = prepare(copy(Path(__file__).parents[3] / "examples" / f"{name}.toml", tmp_path))
+    assert job.cubes[cube].size == areas
