@@ -40,6 +40,11 @@ def wave(rows: int, seed: int) -> Draw:
     return _normal(rows, seed, 5, lambda x: (np.sin(2 * np.pi * x[0]), 0.7 + x[1]))
 
 
+def growth(rows: int, seed: int) -> Draw:
+    """Like a growth chart: the mean rises steeply at first, and the spread slowly. One is noise."""
+    return _normal(rows, seed, 2, lambda x: (20 * np.cbrt(x[0] + 0.01), 1 + x[0] / 2))
+
+
 def friedman(rows: int, seed: int) -> Draw:
     """Friedman's first function, with five covariates that explain 96% of the variance."""
 
@@ -57,4 +62,4 @@ def _normal(rows: int, seed: int, columns: int, parameters: Callable) -> Draw:
     return Draw(X, rng.normal(mean, sd), stats.norm.ppf(QUANTILES, mean[:, None], sd[:, None]))
 
 
-TRUTHS = {"step": step, "bmi": bmi, "wave": wave, "friedman": friedman}
+TRUTHS = {"step": step, "bmi": bmi, "wave": wave, "growth": growth, "friedman": friedman}

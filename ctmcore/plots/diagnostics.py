@@ -75,13 +75,13 @@ def worms(
     else:
         table = worms_by_range(_scores(pit), x, ranges, weights)
     name = name or getattr(x, "name", None)
+    heading = [] if name is None else [str(name)]
     parts = table.groupby(["low", "high", "rows"])
     ax = _style.prepare(ax, figure_size(len(parts)))
     panels, columns = _style.subdivide(ax, len(parts)), _style.panel_columns(len(parts))
     for number, (panel, ((low, high, rows), part)) in enumerate(zip(panels, parts, strict=True)):
         worm(part, ax=panel)
-        span = _span(low, high)
-        _style.add_title(panel, [f"{name}: {span}" if name else span, f"{rows:,} rows"])
+        _style.add_title(panel, [*heading, _span(low, high), f"{rows:,} rows"])
         is_lowest, is_leftmost = number + columns >= len(panels), number % columns == 0
         panel.tick_params(labelbottom=is_lowest, labelleft=is_leftmost)
         _style.name_axes(panel, "Expected z-score" * is_lowest, "Observed − expected" * is_leftmost)

@@ -205,8 +205,8 @@ def test_worms_show_the_one_range_whose_distributions_are_too_narrow(ax):
     pit = norm.cdf(rng.normal(0, np.where(age <= 3, 1.4, 1)))
     plots.worms(pit, age, ranges=[3, 6, 99], ax=ax)
     panels = ax.figure.axes[1:]
-    assert [panel.get_title().split("\n")[0] for panel in panels] == [
-        f"{NAME}: {span}" for span in ("1 to 3", "4 to 6", "7 to 9")
+    assert [panel.get_title().split("\n")[:2] for panel in panels] == [
+        [NAME, span] for span in ("1 to 3", "4 to 6", "7 to 9")
     ]
     slopes = [np.polyfit(*panel.lines[-1].get_data(), 1)[0] for panel in panels]
     np.testing.assert_allclose(slopes, [0.4, 0, 0], atol=0.1)
