@@ -57,12 +57,20 @@ class Mean:
         smoothing = smoothings(terms, _NOT_ROUGH, sample.values, sample.weights)
         everyone = Patterns.collapse(terms, sample.values, sample.weights)
         basis = sparse.hstack([everyone.design.matrix(j) for j in range(len(terms))], format="csr")
-        fold = _fold_of_rows(sample, seed)
-        fits, descents = [], []
-        for number in range(fold.max() + 1):
-            fits.append(_SquaredRisk(everyone, basis.T, target, fold == number))
-            learners = Learners(terms, smoothing, _NOT_ROUGH, fits[-1].patterns)
-            descents.append(Descent(fits[-1], learners, _RATE))
+
+        def descents_without(fold: np.ndarray) -> tuple[list[_SquaredRisk], list[Descent]]:
+            # A single row cannot be left out.
+            left_out = ((fold == number) & (len(fold) > 1) for number in range(fold.max() + 1))
+            fits = [_SquaredRisk(everyone, basis.T, target, rows) for rows in left_out]
+            learners = (Learners(terms, smoothing, _NOT_ROUGH, fit.patterns) for fit in fits)
+            return fits, [Descent(*pair, _RATE) for pair in zip(fits, learners, strict=True)]
+
+        if n_iter is None and sample.groups is not None and sample.groups.any():
+            n_iter = _advance(*descents_without(_folds(sample.groups, seed)), None, max_iter)[0]
+        # Whole groups are left out only to choose the steps. Their residuals would hold all of a
+        # group's own effect, and h would learn what the average of the folds has learned already.
+        fold = _folds(np.arange(len(sample)), seed)
+        fits, descents = descents_without(fold)
         n_iter, coefficients = _advance(fits, descents, n_iter, max_iter)
 
         starts = np.array([fit.start[0] for fit in fits])
@@ -115,11 +123,8 @@ def _pooled(
     return totals, means, float(np.sum(weights * (target - means[pattern]) ** 2))
 
 
-def _fold_of_rows(sample: Sample, seed: int) -> np.ndarray:
-    """Groups stay together, unless there is only one."""
-    units = np.arange(len(sample))
-    if sample.groups is not None and sample.groups.any():
-        units = sample.groups
+def _folds(units: np.ndarray, seed: int) -> np.ndarray:
+    """Each row's fold. The rows of a unit stay together."""
     return generator(seed, Purpose.CENTERING).permutation(units.max() + 1)[units] % _FOLDS
 
 

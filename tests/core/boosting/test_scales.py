@@ -56,6 +56,23 @@ def test_a_folds_mean_never_sees_the_folds_responses():
     np.testing.assert_array_equal(again.quantile([0.1, 0.9]), distribution.quantile([0.1, 0.9]))
 
 
+@pytest.mark.filterwarnings("ignore:The cross-validated risk")
+def test_a_fold_that_leaves_one_row_to_train_on_still_has_a_mean():
+    groups = np.arange(200) == 0
+    model = BoostedCTM(center=True, max_iter=60, random_state=0)
+    model.fit(X[:200], GROWTH[:200], groups=groups)
+    np.testing.assert_allclose(model.predict(AT), 30 * np.sqrt(AT.x + 0.05), atol=4)
+
+
+def test_the_effect_of_a_group_that_is_a_covariate_too_counts_once():
+    site, effects = np.arange(N) % 8, np.linspace(-2, 2, 8)
+    frame = X.assign(site=pd.Categorical(site))
+    model = BoostedCTM(n_iter=100, random_state=0).fit(frame, GROWTH + effects[site], groups=site)
+    medians = model.predict(frame[:8].assign(x=0.5))
+    assert model.settings_.center
+    np.testing.assert_allclose(medians - medians.mean(), effects, atol=0.3)
+
+
 @pytest.mark.parametrize("y", [GROWTH, HOURS, x + NOISE], ids=["centered", "marginal", "plain"])
 def test_the_recorded_choices_give_the_same_fit(y):
     model = fitted(y, n_iter=10)
