@@ -21,7 +21,7 @@ from ctmcore._kernels.products import Products, products
 
 MAX_STEPS = 200
 # The last step is still taken, so the coefficients are accurate to about this as well.
-_GAIN_TOLERANCE = 1e-10
+GAIN_TOLERANCE = 1e-10
 _SUFFICIENT_GAIN = 1e-4
 _LEAST_RIDGE = 1e-11
 _ROUNDING = 1e-11
@@ -37,9 +37,10 @@ class Workspace(NamedTuple):
     vector: np.ndarray
     free: np.ndarray
     held: np.ndarray
+    tolerance: float
 
 
-def workspace(size: int, most_terms: int) -> Workspace:
+def workspace(size: int, most_terms: int, tolerance: float = GAIN_TOLERANCE) -> Workspace:
     return Workspace(
         Terms(np.empty(most_terms, np.int32), np.empty(most_terms)),
         np.empty((2, most_terms, TABLE_COLUMNS)),
@@ -49,6 +50,7 @@ def workspace(size: int, most_terms: int) -> Workspace:
         np.zeros(size),
         np.zeros(size, np.intp),
         np.zeros(size, np.bool_),
+        tolerance,
     )
 
 
@@ -73,7 +75,7 @@ def maximize(
         while True:
             for j in range(size):
                 points[trial, j] = max(coef[row, j] + length * points[_STEP, j], design.bound[j])
-            if gain < _GAIN_TOLERANCE:
+            if gain < work.tolerance:
                 break
             differentiate(design, work.terms, count, points, trial, tables[1 - here])
             if _rises(tables[here], tables[1 - here], count, _SUFFICIENT_GAIN * length * gain):
@@ -82,7 +84,7 @@ def maximize(
             if length < 1e-18:
                 return gain < 1e-7, here  # Rounding hides a gain this small.
         set_scaled(coef, row, 1.0, points, trial)
-        if gain < _GAIN_TOLERANCE:
+        if gain < work.tolerance:
             return True, -1
         here = 1 - here
     return False, here

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ctmcore._kernels.jit import kernel
+from ctmcore._kernels.lanes import opaque
 
 
 @kernel
@@ -39,3 +40,26 @@ def add_values(leaves: np.ndarray, values: np.ndarray, total: np.ndarray) -> Non
     for tree in range(len(leaves)):
         for query in range(len(total)):
             total[query] += values[np.uint32(leaves[tree, query])]
+
+
+@kernel
+def sum_by_bin(
+    codes: np.ndarray, weights: np.ndarray, values: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add weights × values (rows × folds) to `sums` (bins × folds)."""
+    for i in range(len(codes)):
+        fold = 0
+        while fold < sums.shape[1]:
+            k = np.uintp(fold)
+            sums[codes[i], k] += weights[i, k] * values[i, k]
+            fold = opaque(fold + 1)
+
+
+@kernel
+def subtract_by_bin(codes: np.ndarray, steps: np.ndarray, values: np.ndarray) -> None:
+    """Take `steps` (bins × folds) from `values` (rows × folds)."""
+    for i in range(len(codes)):
+        fold = 0
+        while fold < steps.shape[1]:
+            values[i, np.uintp(fold)] -= steps[codes[i], np.uintp(fold)]
+            fold = opaque(fold + 1)

@@ -1,13 +1,16 @@
 """Mapping block functions over threads, which run in parallel because kernels release the GIL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from joblib import effective_n_jobs
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# Works like `map`, with results in order. It may pickle the function and send it to other workers.
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 def map_threads(
@@ -19,6 +22,10 @@ def map_threads(
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))
+
+
+def threaded(n_jobs: int | None) -> Mapper:
+    return partial(map_threads, n_jobs=n_jobs)
 
 
 def blocks(n_items: int, most: int, n_jobs: int | None = 1) -> list[slice]:

@@ -1,9 +1,8 @@
 """The plan of a forest whose local fits are adjusted, and whose local effects are shrunk."""
 
-from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -31,12 +30,6 @@ class AdjustedPlan(ForestPlan):
         own = {field.name: getattr(plan, field.name) for field in fields(ForestPlan)}
         own["settings"] = replace(plan.settings, shrinkage=None)
         return cls(**own, adjustment=Adjustment.fit(plan))
-
-    def with_settings(self, **changes: Any) -> Self:
-        """A copy that shares the likelihood, so the changes must leave the family as it is."""
-        changed = copy(self)
-        object.__setattr__(changed, "settings", replace(self.settings, **changes))
-        return changed
 
     @cached_property
     def terms(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.limits import MAX_TREES
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, RandomState, derived_seed
+from ctmcore.base.threads import Mapper, threaded
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample, effective_rows, rows_as_given
 from ctmcore.distributions.distribution import Distribution, Status
@@ -28,8 +29,9 @@ from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.estimators.forest_arguments import ForestArguments
 from ctmcore.estimators.forest_effects import ForestEffects
 from ctmcore.forest.fitted_forest import FittedForest
-from ctmcore.forest.importance import importance_rows, importance_table
-from ctmcore.forest.plan import ForestPlan, ForestSettings
+from ctmcore.forest.importance import importance_rows, importance_table, rows_for_importance
+from ctmcore.forest.plan import ForestPlan
+from ctmcore.forest.settings import ForestSettings
 from ctmcore.forest.tuning import untuned_plan
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.flat_trees import Forest
@@ -67,6 +69,9 @@ class TransformationForest(ForestEffects, DistributionEstimator):
     screen : "auto", False or list of column names
         The covariates to split on. Among 20 or more, "auto" tests which ones matter, and leaves
         out the others if they are at least half. False keeps all.
+    split_degree : int, None or "auto"
+        The degree of the model that the trees' nodes fit, if lower than `degree`. With 1 they
+        look for changes in location and spread alone; with None, for any change.
     marginal : bool or "auto"
         Whether to work on the response's own normal scores, which keeps its spikes, heaps and
         narrow modes. "auto" does so if it has spikes, or if the pilot finds a clear gain.
@@ -82,7 +87,11 @@ class TransformationForest(ForestEffects, DistributionEstimator):
     """
 
     traits = Traits(row_weights=True)
-    added_arguments = arguments.WITHOUT_SCALE | {"screen": False, "adjust": False}
+    added_arguments = arguments.WITHOUT_SCALE | {
+        "screen": False,
+        "split_degree": None,
+        "adjust": False,
+    }
     _allowed: ClassVar[dict[str, Allowed]] = {
         **DistributionEstimator._allowed,
         **arguments.FAMILY,
@@ -98,6 +107,7 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         "weighting": one_of("leaf_size", "counts"),
         "link": arguments.LINK | AUTO,
         "degree": arguments.DEGREE | AUTO,
+        "split_degree": arguments.DEGREE | NONE | AUTO,
         "log": BOOLEAN | AUTO,
         "marginal": BOOLEAN | AUTO,
         "bounds": arguments.BOUNDS,
@@ -133,6 +143,7 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         bounds: Any = "auto",
         screen: Any = "auto",
         adjust: bool = True,
+        split_degree: int | str | None = "auto",
     ) -> None:
         self.n_estimators = n_estimators
         self.min_samples_leaf = min_samples_leaf
@@ -156,6 +167,7 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         self.marginal = marginal
         self.bounds = bounds
         self.screen = screen
+        self.split_degree = split_degree
         self.adjust = adjust
 
     @property
@@ -193,17 +205,23 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         values, weights = self._training_log_likelihood(out_of_bag)
         return float(np.sum(values * weights))
 
-    def importance(self) -> pd.DataFrame:
-        """The out-of-bag log-likelihood per row that is lost by permuting each covariate."""
+    def importance(self, rows: int | str = "auto") -> pd.DataFrame:
+        """The out-of-bag log-likelihood per row that is lost by permuting each covariate.
+
+        At most so many `rows` are scored. "auto" takes fewer where there are many covariates.
+        """
         plan = self._plan()
-        rows = importance_rows(plan)
-        response = plan.response[rows]
-        baseline = self._out_of_bag(rows).log_likelihood(response)
+        if not (whole(2) | AUTO).accepts(rows):
+            raise InputError(f"rows must be a whole number of at least 2, or 'auto', not {rows!r}")
+        most = rows_for_importance(len(plan), len(plan.used_names)) if rows == "auto" else int(rows)
+        scored = importance_rows(plan, most)
+        response = plan.response[scored]
+        baseline = self._out_of_bag(scored).log_likelihood(response)
         permuted = dict.fromkeys(plan.features.names, baseline) | {
-            name: self.model_.out_of_bag(rows, name, self.n_jobs).log_likelihood(response)
+            name: self.model_.out_of_bag(scored, name, self.n_jobs).log_likelihood(response)
             for name in plan.used_names
         }
-        return importance_table(baseline, permuted, plan.weights[rows])
+        return importance_table(baseline, permuted, plan.weights[scored])
 
     def undersmoothed(self) -> Self:
         """With smaller leaves."""
@@ -249,14 +267,16 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         sample_weight: Any = None,
         groups: Any = None,
         chosen: Mapping[str, Any] | None = None,
+        mapper: Mapper | None = None,
     ) -> ForestPlan:
         """All of `fit` that comes before the trees, for growing them elsewhere.
 
         `chosen` holds what an earlier fit took for the arguments at "auto". It replaces the search.
+        A `mapper`, which works like `map`, runs the trials and the folds in place of threads.
         """
         sample = self._sample(X, y, sample_weight, groups)
         with rows_as_given(sample.kept):
-            plan = self._arguments().plan(sample, chosen)
+            plan = self._arguments().plan(sample, chosen, mapper)
         warn_of_spikes(sample.response, sample.weights, plan.family.spikes)
         return plan
 
@@ -287,7 +307,7 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         settings = with_changes(plan.settings, seed=seed)
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
         rounds = None if plan.centering is None else plan.centering.rounds
-        plan = untuned_plan(binned, settings, rounds)
+        plan = untuned_plan(binned, settings, rounds, threaded(self.n_jobs))
         # Refits are not shrunk, or a band would hide the variation that shrinkage may have lost.
         return FittedForest.grow(AdjustedPlan.of(plan) if settings.adjust else plan, self.n_jobs)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ctmcore.base.errors import InputError
 from ctmcore.base.randomness import resolve_seed
+from ctmcore.base.threads import Mapper, threaded
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.scaling import plain_bounds
@@ -20,8 +21,9 @@ from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO
 from ctmcore.fitting.likelihood import DEFAULT_PULL
 from ctmcore.forest.centering import why_not_centered
-from ctmcore.forest.plan import ForestPlan, ForestSettings
+from ctmcore.forest.plan import ForestPlan
 from ctmcore.forest.screening import restricted, screened_covariates
+from ctmcore.forest.settings import ForestSettings
 from ctmcore.forest.tuning import tuned_plan
 from ctmcore.trees.binned import BinnedSample, shift_terms
 from ctmcore.trees.bins import FOREST_BINS
@@ -35,6 +37,7 @@ _PLAIN: dict[str, Any] = {
     "min_samples_leaf": 25,
     "link": "normal",
     "degree": 5,
+    "split_degree": None,
     "pull": DEFAULT_PULL,
 }
 _NEED_PILOT = {"center", "log", "min_samples_leaf"}
@@ -114,13 +117,16 @@ class ForestArguments:
             case share:
                 return max(int(float(share) * n_covariates + 1e-9), 1)
 
-    def plan(self, sample: Sample, chosen: Mapping[str, Any] | None = None) -> ForestPlan:
+    def plan(
+        self, sample: Sample, chosen: Mapping[str, Any] | None = None, mapper: Mapper | None = None
+    ) -> ForestPlan:
         """The plan, with each "auto" searched for, or else taken from `chosen`."""
         settings = self.checked_settings(sample, resolve_seed(self.given.random_state))
+        mapper = mapper or threaded(self.given.n_jobs)
         tunable = (*_PLAIN, "max_features", "marginal", "screen")
         free = {name for name in tunable if AUTO.accepts(getattr(self.given, name))}
         if settings.shift:
-            free.discard("link")  # It gives the effects their meaning.
+            free -= {"link", "split_degree"}  # These give the effects their meaning.
         if not self._may_be_marginal():
             free.discard("marginal")
         if not free & _NEED_PILOT or len(sample) < _FEWEST_ROWS_FOR_PILOT:
@@ -130,14 +136,12 @@ class ForestArguments:
             k: tuple(v) if isinstance(v, list) else v for k, v in (chosen or {}).items()
         }
         if "screen" in free and not chosen:
-            recorded["screen"] = screened_covariates(
-                sample, binned, settings, free, self.given.n_jobs
-            )
+            recorded["screen"] = screened_covariates(sample, binned, settings, free, mapper)
         if screen := recorded.get("screen"):
             settings = with_changes(settings, max_features=self._candidates(len(screen)))
         settings = with_changes(settings, **recorded)
         binned = restricted(binned, settings.screen) if settings.screen else binned
-        plan = tuned_plan(sample, binned, settings, free, self.given.n_jobs, search=not chosen)
+        plan = tuned_plan(sample, binned, settings, free, mapper, search=not chosen)
         if settings.adjust:
             return tuned_for_effects(plan, () if chosen else free, self.given.n_jobs)
         return plan

@@ -9,6 +9,7 @@ from scipy import sparse
 from ctmcore._kernels import weights as kernels
 from ctmcore._kernels.jit import as_input
 from ctmcore._kernels.likelihood import ABOVE, BELOW, EXACT, Design
+from ctmcore._kernels.newton import GAIN_TOLERANCE
 from ctmcore.base.persistence import stored
 from ctmcore.data.shift import ShiftTerms
 from ctmcore.distributions.distribution import Distribution, Status
@@ -74,6 +75,7 @@ class Likelihood:
     pool: Pool
     weights: np.ndarray
     n_strata: int = 1
+    local_tolerance: float = GAIN_TOLERANCE
 
     @cached_property
     def _design(self) -> Design:
@@ -131,7 +133,8 @@ class Likelihood:
             (weights.data * factors, weights.indices, weights.indptr), shape=weights.shape
         )
         prior = pull / (1 - pull) * self._prior
-        fit = solver.maximize(self.design, shares, self.overall.coef[0], prior, self._moments)
+        start, tolerance = self.overall.coef[0], self.local_tolerance
+        fit = solver.maximize(self.design, shares, start, prior, self._moments, tolerance)
         thin = variety < (_LEAST_VARIETY + dilution) * self._overall_variety
         # Rows that bring all of a treatment's variance have more of it than the average row.
         constant = self._constant_shift(shares, _LEAST_SHIFT_VARIANCE + 1.5 * dilution)

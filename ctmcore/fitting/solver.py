@@ -50,10 +50,12 @@ def maximize(
     start: np.ndarray,
     prior: np.ndarray | None = None,
     moments: tuple[float, ...] = (),
+    tolerance: float = newton.GAIN_TOLERANCE,
 ) -> Fit:
     """Fit each row of `weights` (fits × atoms), with the atom weights `prior` added to each.
 
     Given the `moments` (mean, standard deviation) of h(y) at `start`, each fit starts closer.
+    A fit stops after a step that promised less than the `tolerance` in mean log-likelihood.
     """
     n_fits, size = weights.shape[0], len(design.bound)
     prior = np.zeros(len(design.kind)) if prior is None else prior
@@ -71,7 +73,7 @@ def maximize(
         as_input(moments),
         coef,
         converged,
-        newton.workspace(size, len(atoms) + np.diff(weights.indptr).max(initial=0)),
+        newton.workspace(size, len(atoms) + np.diff(weights.indptr).max(initial=0), tolerance),
     )
     status = np.where(converged, Status.OK, Status.NOT_CONVERGED).astype(np.uint8)
     return Fit(coef[:, :size].copy(), status)

@@ -1,11 +1,14 @@
 """Least-squares gradient boosting with the project's own grower, so that it saves as arrays."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ctmcore._kernels.jit import as_input
-from ctmcore._kernels.residuals import add_values, fit_leaves
+from ctmcore._kernels.residuals import add_values, fit_leaves, subtract_by_bin, sum_by_bin
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import subsample
 from ctmcore.trees.binned import BinnedSample
@@ -52,72 +55,110 @@ class BoostedMean:
         return total
 
 
+@dataclass(frozen=True, eq=False)
 class Booster:
-    """Least-squares boosting on all rows but the held-out ones."""
+    """Least-squares boosting on all rows but the `held_out` ones, as far as it has got.
 
-    def __init__(
-        self,
+    `errors` has, for each tree, the held-out rows' weighted sum of squares after it was added.
+    """
+
+    bins: Bins
+    codes: np.ndarray
+    weights: np.ndarray
+    held_out: np.ndarray
+    shape: TreeShape
+    rng: np.random.Generator
+    intercept: float
+    effects: tuple[np.ndarray, ...]
+    residuals: np.ndarray
+    trees: tuple[Forest, ...] = ()
+    values: tuple[np.ndarray, ...] = ()
+    errors: tuple[float, ...] = ()
+
+    @classmethod
+    def for_folds(
+        cls,
         sample: BinnedSample,
         rows: np.ndarray,
         target: np.ndarray,
         held_out: np.ndarray,
-        rng: np.random.Generator,
         shape: TreeShape,
-    ) -> None:
-        self._rng = rng
-        self._codes, self._weights = sample.codes[rows], sample.weights[rows]
-        self._training, self._held_out = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        weights = self._weights * ~held_out
-        self._intercept = float(np.average(target, weights=weights))
-        centered = target - self._intercept
-        self._effects = _linear_effects(sample.bins, self._codes, centered, weights)
-        self._residuals = centered - _additive(self._effects, self._codes)
-        candidates = int(np.ceil(_FEATURE_SHARE * len(sample.bins.positions)))
-        self._scores = self._weights * self._residuals
-        rules = SplitRules(shape.leaf, candidates, max_depth=shape.depth)
-        self._grower = Grower.for_residuals(
-            sample.bins.covariates(self._codes), self._scores, rules
-        )
-        self._trees: list[Forest] = []
-        self._values: list[np.ndarray] = []
+        streams: Sequence[np.random.Generator],
+    ) -> tuple[Self, ...]:
+        """One for each row of `held_out` (folds × `rows`), with its linear model fitted."""
+        bins, codes, weights = sample.bins, sample.codes[rows], sample.weights[rows]
+        in_training = weights * ~held_out
+        intercepts = np.array([np.average(target, weights=own) for own in in_training])
+        centered = target - intercepts[:, None]
+        by_fold = zip(*_linear_effects(bins, codes, centered, in_training), strict=True)
+        boosters = []
+        for k, effects in enumerate(by_fold):
+            linear = float(intercepts[k]), effects, centered[k] - _additive(effects, codes)
+            boosters.append(cls(bins, codes, weights, held_out[k], shape, streams[k], *linear))
+        return tuple(boosters)
 
-    def step(self) -> float:
-        """Add a tree, and return the held-out rows' weighted sum of squares."""
-        training = self._training
+    def advanced(self, rounds: int) -> Self:
+        """A copy with so many more trees."""
+        rng, residuals = deepcopy(self.rng), self.residuals.copy()
+        weights, scores = as_input(self.weights), self.weights * residuals
+        candidates = int(np.ceil(_FEATURE_SHARE * len(self.bins.positions)))
+        rules = SplitRules(self.shape.leaf, candidates, max_depth=self.shape.depth)
+        grower = Grower.for_residuals(self.bins.covariates(self.codes), scores, rules)
+        training, held_out = np.flatnonzero(~self.held_out), np.flatnonzero(self.held_out)
         size = min(int(np.ceil(_ROW_SHARE * len(training))), _MOST_ROWS_PER_TREE)
-        rows = training[subsample(len(training), size, self._rng)]
-        tree = self._grower.grow_splits(rows, int(self._rng.integers(2**63)))
-        leaves, (values, masses) = tree.leaves(self._codes)[0], np.zeros((2, len(tree.nodes)))
-        state = self._residuals, self._scores
-        fit_leaves(leaves, rows, self._weights, _LEARNING_RATE, *state, values, masses)
-        self._trees.append(tree)
-        self._values.append(values)
-        return float((self._scores[self._held_out] * self._residuals[self._held_out]).sum())
+        trees, values, errors = list(self.trees), list(self.values), list(self.errors)
+        for _ in range(rounds):
+            rows = training.compress(subsample(len(training), size, rng))
+            tree = grower.grow_splits(rows, int(rng.integers(2**63)))
+            leaves, (own, masses) = tree.leaves(self.codes)[0], np.zeros((2, len(tree.nodes)))
+            fit_leaves(leaves, rows, weights, _LEARNING_RATE, residuals, scores, own, masses)
+            trees.append(tree)
+            values.append(own)
+            errors.append(float((scores[held_out] * residuals[held_out]).sum()))
+        grown = {"trees": tuple(trees), "values": tuple(values), "errors": tuple(errors)}
+        return replace(self, rng=rng, residuals=residuals, **grown)
 
     def model(self, rounds: int) -> BoostedMean:
-        trees = Forest.concatenate(self._trees[:rounds])
-        values = np.concatenate(self._values[:rounds])
-        return BoostedMean(self._intercept, self._effects, trees, values)
+        trees = Forest.concatenate(self.trees[:rounds])
+        return BoostedMean(
+            self.intercept, self.effects, trees, np.concatenate(self.values[:rounds])
+        )
 
 
 def _linear_effects(
     bins: Bins, codes: np.ndarray, residuals: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """A damped ridge regression, covariate by covariate: trees need many rows to learn a slope."""
-    columns = np.ascontiguousarray(codes.T[: len(bins.positions)], dtype=np.intp)
-    effects = tuple(np.zeros(len(binning.values) + 1) for binning in bins.binnings)
-    masses = [np.bincount(c, weights, len(e)) for c, e in zip(columns, effects, strict=True)]
-    trends = [_trend(b, mass) for b, mass in zip(bins.binnings, masses, strict=True)]
+) -> list[np.ndarray]:
+    """A damped ridge regression, covariate by covariate: trees need many rows to learn a slope.
+
+    `residuals` and `weights` are folds × rows, and each covariate's effects are folds × bins.
+    """
+    columns = as_input(codes.T[: len(bins.positions)], np.uint16)
+    residuals, weights = residuals.T.copy(), as_input(weights.T)
+    effects, masses, trends = [], [], []
+    for column, binning in zip(columns, bins.binnings, strict=True):
+        mass = _by_bin(column, weights, np.ones_like(residuals), len(binning.values) + 1)
+        found = [_trend(binning, own) for own in mass]
+        effects.append(np.zeros_like(mass))
+        masses.append(mass)
+        # A fold without a trend has zeros here, and gives each bin an effect of its own.
+        trends.append(np.array([0 * mass[0] if trend is None else trend for trend in found]))
+    ridges = [_RIDGE_ROWS * mass / mass.sum(axis=1, keepdims=True) for mass in masses]
+    has_trend = [trend.any(axis=1, keepdims=True) for trend in trends]
     for _ in range(_SWEEPS):
-        for column, effect, mass, trend in zip(columns, effects, masses, trends, strict=True):
-            sums = np.bincount(column, weights * residuals, len(effect))
-            if trend is None:
-                step = (sums - _RIDGE_ROWS * effect) / (mass + _RIDGE_ROWS)
-            else:
-                step = trend * np.sum(trend * (sums - _RIDGE_ROWS * mass / mass.sum() * effect))
-            effect += _SWEEP_RATE * step
-            residuals = residuals - _SWEEP_RATE * step[column]
+        for j, (column, effect) in enumerate(zip(columns, effects, strict=True)):
+            sums = _by_bin(column, weights, residuals, effect.shape[1])
+            slope = np.sum(trends[j] * (sums - ridges[j] * effect), axis=1, keepdims=True)
+            own = (sums - _RIDGE_ROWS * effect) / (masses[j] + _RIDGE_ROWS)
+            step = _SWEEP_RATE * np.where(has_trend[j], trends[j] * slope, own)
+            effect += step
+            subtract_by_bin(column, as_input(step.T), residuals)
     return effects
+
+
+def _by_bin(column: np.ndarray, weights: np.ndarray, values: np.ndarray, n_bins: int) -> np.ndarray:
+    sums = np.zeros((n_bins, weights.shape[1]))
+    sum_by_bin(column, weights, values, sums)
+    return sums.T.copy()
 
 
 def _trend(binning: Binning, mass: np.ndarray) -> np.ndarray | None:

@@ -1,13 +1,16 @@
 """The conditional mean m(x), cross-fitted, for a forest on y − m(x)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
+from ctmcore.base.threads import Mapper
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import working_points
 from ctmcore.distributions.scale import ResponseScale
@@ -42,13 +45,10 @@ class Centering:
         seed: int,
         rounds: int | None = None,
         scale: ResponseScale | None = None,
+        mapper: Mapper = map,
     ) -> "Centering":
         """Boost for so many `rounds`, or until the held-out error stops falling."""
-
-        def target_of(rows: np.ndarray) -> np.ndarray:
-            return mean_targets(sample.response[rows], log, scale)
-
-        return cls.of_target(sample, target_of, seed, rounds, _SHAPE)
+        return CrossFit.of_response(sample, log, seed, scale).finished(rounds, mapper)
 
     @classmethod
     def of_target(
@@ -60,19 +60,7 @@ class Centering:
         shape: TreeShape,
     ) -> "Centering":
         """The same for any number in place of the response. `target_of(rows)` gives its values."""
-        rng = generator(seed, Purpose.CENTERING)
-        n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
-        folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
-        rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
-        target = target_of(rows)
-        streams = (generator(seed, Purpose.CENTERING, k) for k in range(n_folds))
-        boosters = [
-            Booster(sample, rows, target, folds[rows] == k, stream, shape)
-            for k, stream in enumerate(streams)
-        ]
-        rounds = _advance(boosters, rounds)
-        models = tuple(booster.model(rounds) for booster in boosters)
-        return cls(models, folds, _held_out(models, sample.codes, folds))
+        return CrossFit.of_target(sample, target_of, seed, shape).finished(rounds, map)
 
     @property
     def rounds(self) -> int:
@@ -85,6 +73,83 @@ class Centering:
         return np.asarray(sum(model.predict(codes) for model in self.models)) / len(self.models)
 
 
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """A centering on its way. The folds stop together, so that none is tuned to its own rows."""
+
+    codes: np.ndarray
+    folds: np.ndarray
+    boosters: tuple[Booster, ...]
+
+    @classmethod
+    def of_response(
+        cls, sample: BinnedSample, log: bool, seed: int, scale: ResponseScale | None
+    ) -> Self:
+        def target_of(rows: np.ndarray) -> np.ndarray:
+            return mean_targets(sample.response[rows], log, scale)
+
+        return cls.of_target(sample, target_of, seed, _SHAPE)
+
+    @classmethod
+    def of_target(
+        cls,
+        sample: BinnedSample,
+        target_of: Callable[[np.ndarray], np.ndarray],
+        seed: int,
+        shape: TreeShape,
+    ) -> Self:
+        rng = generator(seed, Purpose.CENTERING)
+        n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
+        folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
+        rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
+        held_out = folds[rows] == np.arange(n_folds)[:, None]
+        streams = [generator(seed, Purpose.CENTERING, k) for k in range(n_folds)]
+        boosters = Booster.for_folds(sample, rows, target_of(rows), held_out, shape, streams)
+        return cls(sample.codes, folds, boosters)
+
+    @cached_property
+    def best(self) -> int:
+        """The last round that clearly lowered the held-out error."""
+        errors, best = np.sum([booster.errors for booster in self.boosters], axis=0), 1
+        for rounds, error in enumerate(errors, 1):
+            if error < errors[best - 1] * (1 - _LEAST_GAIN):
+                best = rounds
+        return best
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._done >= self._needed
+
+    def stopped_early(self, mapper: Mapper, most_rounds: int = _MOST_ROUNDS) -> Self:
+        """Boosted until the held-out error stops falling, or for `most_rounds`."""
+        fit = self
+        while (more := min(fit._needed, most_rounds) - fit._done) > 0:
+            fit = fit._advanced(more, mapper)
+        return fit
+
+    def finished(self, rounds: int | None, mapper: Mapper) -> Centering:
+        fit = self._advanced(rounds, mapper) if rounds else self.stopped_early(mapper)
+        return fit.centering(rounds)
+
+    def centering(self, rounds: int | None = None) -> Centering:
+        """The models of so many `rounds`, or of the best round so far."""
+        models = tuple(booster.model(rounds or self.best) for booster in self.boosters)
+        return Centering(models, self.folds, _held_out(models, self.codes, self.folds))
+
+    @property
+    def _done(self) -> int:
+        return len(self.boosters[0].trees)
+
+    @property
+    def _needed(self) -> int:
+        """The rounds that it takes to see that none beats the best so far."""
+        return min(self.best + max(_PATIENCE, self.best // 3), _MOST_ROUNDS)
+
+    def _advanced(self, rounds: int, mapper: Mapper) -> Self:
+        advance = partial(Booster.advanced, rounds=rounds)
+        return replace(self, boosters=tuple(mapper(advance, self.boosters)))
+
+
 def why_not_centered(response: Response, log: bool) -> str:
     """The reason that this response has no residuals, or nothing if it has."""
     if response.kind != "continuous":
@@ -95,20 +160,6 @@ def why_not_centered(response: Response, log: bool) -> str:
     if response.floor > -np.inf or open_below.any() or np.isinf(response.upper).any():
         return "it is censored"
     return ""
-
-
-def _advance(boosters: list[Booster], rounds: int | None) -> int:
-    """Boost, and return `rounds` or else the round of least held-out error.
-
-    The folds advance in step and stop together, so that none is tuned to its own rows.
-    """
-    errors: list[float] = []
-    best = 1
-    while len(errors) < (rounds or min(best + max(_PATIENCE, best // 3), _MOST_ROUNDS)):
-        errors.append(sum(booster.step() for booster in boosters))
-        if errors[-1] < errors[best - 1] * (1 - _LEAST_GAIN):
-            best = len(errors)
-    return rounds or best
 
 
 def _held_out(models: tuple[BoostedMean, ...], codes: np.ndarray, folds: np.ndarray) -> np.ndarray:

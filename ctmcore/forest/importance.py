@@ -1,19 +1,40 @@
 """Permutation importance: the out-of-bag log-likelihood that is lost without a covariate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
-from ctmcore.forest.plan import ForestPlan
+from ctmcore.forest.plan import ForestPlan, Queries
 
 MOST_ROWS = 10_000
+_FEWEST_ROWS = 200
+_LEAST_PREDICTIONS = 12_000
+# A prediction costs about as much as two training rows do, in all the trees together.
+_ROWS_PER_PREDICTION = 8
 
 
-def importance_rows(plan: ForestPlan) -> np.ndarray:
+def rows_for_importance(n_rows: int, n_covariates: int) -> int:
+    """How many rows to score, so that the predictions cost a small part of what the fit did."""
+    predictions = _LEAST_PREDICTIONS + n_rows // _ROWS_PER_PREDICTION
+    return min(max(predictions // (n_covariates + 1), _FEWEST_ROWS), MOST_ROWS)
+
+
+def importance_rows(plan: ForestPlan, most: int) -> np.ndarray:
     """The training rows to score."""
-    return bounded_rows(len(plan), MOST_ROWS, generator(plan.settings.seed, Purpose.IMPORTANCE))
+    return bounded_rows(len(plan), most, generator(plan.settings.seed, Purpose.IMPORTANCE))
+
+
+def permuted_queries(plan: ForestPlan, rows: np.ndarray, names: Sequence[str | None]) -> Queries:
+    """The rows out of bag, once for each covariate to permute. None permutes nothing."""
+    parts = [vars(plan.out_of_bag_queries(rows, name)) for name in names]
+    joined: dict[str, Any] = {
+        field: None if first is None else np.concatenate([part[field] for part in parts])
+        for field, first in parts[0].items()
+    }
+    return Queries(**joined | {"inverse": np.arange(len(names) * len(rows))})
 
 
 def importance_table(

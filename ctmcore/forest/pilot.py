@@ -1,48 +1,72 @@
 """Small forests on a sample of the rows, whose out-of-bag scores tell good settings from bad."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ctmcore.base.randomness import Purpose, bounded_rows, derived_seed, generator
+from ctmcore.base.threads import Mapper, blocks
 from ctmcore.data.sample import Sample, effective_rows
-from ctmcore.distributions.distribution import Distribution, Status
+from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.scale import ResponseScale
-from ctmcore.forest.centering import Centering
+from ctmcore.fitting.likelihood import Likelihood
+from ctmcore.forest.centering import Centering, CrossFit
 from ctmcore.forest.fitted_forest import FittedForest
-from ctmcore.forest.plan import ForestPlan, ForestSettings
+from ctmcore.forest.plan import ForestPlan
+from ctmcore.forest.racing import Losses, row_scores
+from ctmcore.forest.settings import ForestSettings
 from ctmcore.trees.binned import BinnedSample
+from ctmcore.trees.flat_trees import Forest
 
 SUBSAMPLE = 0.5
-_SCORED_ROWS = 4_000
+# A third of the rows are scored, within these limits.
+_FEWEST_SCORED, _MOST_SCORED = 1_500, 4_000
+_SCORED_PER_TASK = 1_500
+_GROWN_PER_TASK = 100_000
 _TREES = 50
-_GRID_POINTS = 48
-_PROBABILITIES = np.arange(0.025, 1, 0.05)
+_GRID_POINTS = 40
+_TOLERANCE = 1e-3
+_ROUGH_ROUNDS = 30
+
+
+class _RoughPlan(ForestPlan):
+    """A score needs far less accurate local fits than a published figure does."""
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return replace(super().likelihood, local_tolerance=_TOLERANCE)
 
 
 class Pilot:
     """Tries settings. Every trial uses the same subsamples, so that noise mostly cancels.
 
+    Trials share all that they can. Those that differ only in their local fits have the same trees,
+    and trees with large leaves are pruned from those with small ones. A centering model has only a
+    few rounds until it is `completed`.
+
     `rows` are the positions of the pilot's `sample` among all rows.
     """
 
     def __init__(
-        self,
-        sample: Sample,
-        binned: BinnedSample,
-        seed: int,
-        n_jobs: int | None,
-        most_rows: int,
+        self, sample: Sample, binned: BinnedSample, seed: int, mapper: Mapper, most_rows: int
     ) -> None:
         rng = generator(seed, Purpose.PILOT)
         self.rows = bounded_rows(len(sample), most_rows, rng)
         self.sample = BinnedSample.encode(sample.take(self.rows), binned.bins, binned.shift)
-        self._scored = bounded_rows(len(self.rows), _SCORED_ROWS, rng)
-        self._whole, self._n_jobs = binned, n_jobs
+        n_scored = min(max(len(sample) // 3, _FEWEST_SCORED), _MOST_SCORED)
+        self.scored = rng.permutation(len(self.rows))[:n_scored]
+        self._whole, self._mapper = binned, mapper
         self._scales: dict[tuple[bool, bool], ResponseScale | None] = {}
-        self._centerings: dict[tuple[bool, bool], Centering] = {}
-        self._forests: dict[ForestSettings, FittedForest] = {}
-        self._losses: dict[ForestSettings, float] = {}
+        self._rough: dict[tuple[bool, bool], CrossFit] = {}
+        self._complete: dict[tuple[bool, bool], Centering] = {}
+        self._plans: dict[Any, ForestPlan] = {}
+        self._trees: dict[Any, dict[int, Forest]] = {}
+        self._noise: dict[Any, float] = {}
+        self._scores: dict[Any, np.ndarray] = {}
 
     def scale(self, settings: ForestSettings) -> ResponseScale | None:
         """The scale of all rows, so that every trial has the spikes of the final forest.
@@ -50,60 +74,66 @@ class Pilot:
         A log score counts a spike by its mass and any other value by its density. Two log scores
         can therefore be compared only if both models have the same spikes.
         """
-        key = settings.log, settings.marginal
+        key = _scale_of(settings)
         if key not in self._scales:
             self._scales[key] = settings.scale(self._whole)
         return self._scales[key]
 
-    def centering(self, settings: ForestSettings) -> Centering | None:
-        key = settings.log, settings.marginal
-        if settings.center and key not in self._centerings:
-            self._centerings[key] = Centering.fit(
-                self.sample, settings.log, settings.seed, scale=self.scale(settings)
-            )
-        return self._centerings[key] if settings.center else None
+    def rough(self, settings: ForestSettings) -> CrossFit:
+        """The first rounds of the centering model, on the pilot's rows."""
+        key = _scale_of(settings)
+        if key not in self._rough:
+            start = self._cross_fit(self.sample, settings)
+            self._rough[key] = start.stopped_early(self._mapper, _ROUGH_ROUNDS)
+        return self._rough[key]
 
-    def plan(self, settings: ForestSettings) -> ForestPlan:
-        centering = self.centering(settings)
-        return ForestPlan.build(
-            self.sample, settings, centering, self.scale(settings), _GRID_POINTS
-        )
+    def completed(self, settings: ForestSettings) -> Centering:
+        """The final forest's centering, of all rows. Later trials use it too."""
+        key = _scale_of(settings)
+        if key not in self._complete:
+            is_whole = len(self.rows) == len(self._whole)
+            begun = self.rough(settings) if is_whole else self._cross_fit(self._whole, settings)
+            self._complete[key] = begun.stopped_early(self._mapper).centering()
+        return self._complete[key]
 
     def unconditional(self, settings: ForestSettings) -> Distribution:
         """The fit to all the pilot's rows, as a forest without splits would give it for each."""
-        likelihood = self.plan(replace(settings, center=False)).likelihood
+        likelihood = self._plan(replace(settings, center=False)).likelihood
         fit = likelihood.overall[np.zeros(len(self.rows), dtype=int)]
         return likelihood.parameterization.distribution(fit, self.sample.shift_matrix)
 
     def forest(self, settings: ForestSettings) -> FittedForest:
-        seed = derived_seed(settings.seed, Purpose.PILOT, 0)
-        small = replace(
-            settings, n_estimators=_TREES, subsample=SUBSAMPLE, replace=False, seed=seed
-        )
-        same_trees = replace(small, pull=0.0)
-        if same_trees not in self._forests:
-            plan = replace(self.plan(settings), settings=small)
-            self._forests[same_trees] = FittedForest.grow(plan, self._n_jobs)
-        forest = self._forests[same_trees]
-        if forest.plan.settings == small:
-            return forest
-        return replace(forest, plan=replace(forest.plan, settings=small))
+        plan, leaf = self._plan(settings), settings.min_samples_leaf
+        splitting = self._residuals_of(settings), settings.max_features, settings.split_degree
+        grown = self._trees.setdefault(splitting, {})
+        if leaf < min(grown, default=np.inf):
+            parts = [range(_TREES)[part] for part in blocks(_TREES, _GROWN_PER_TASK // len(plan))]
+            _ = plan.likelihood.overall  # Once, before the tasks each want it.
+            grown[leaf] = Forest.concatenate(list(self._mapper(plan.grow, parts)))
+        nearest = max(size for size in grown if size <= leaf)
+        return FittedForest(plan, [grown[leaf] if leaf in grown else grown[nearest].pruned(leaf)])
 
-    def loss(self, settings: ForestSettings) -> float:
-        """The out-of-bag log score, plus the logarithm of the CRPS if there is one."""
-        if settings not in self._losses:
-            rows = self._scored
-            distribution = self.forest(settings).out_of_bag(rows, n_jobs=self._n_jobs)
-            response, weights = self.sample.response[rows], self.sample.weights[rows]
-            loss = -_mean(distribution.log_likelihood(response), weights) + self.optimism(settings)
-            loss += np.mean(distribution.status & Status.NOT_CONVERGED > 0)
-            if response.is_complete:
-                error = distribution.quantile(_PROBABILITIES, codes=True) - response.values[:, None]
-                pinball = (error * ((error > 0) - _PROBABILITIES)).mean(axis=1)
-                # On the log scale CRPS has no units, and moves about as the log score does.
-                loss += np.log(_mean(pinball, weights) + 1e-300)
-            self._losses[settings] = loss
-        return self._losses[settings]
+    def losses(self, trials: Sequence[ForestSettings], n_rows: int) -> list[Losses]:
+        """Each trial's out-of-bag losses on the first `n_rows` of the scored rows."""
+        keys = [(self._residuals_of(trial), trial) for trial in trials]
+        owners, tasks = [], []
+        for key, trial in dict(zip(keys, trials, strict=True)).items():
+            known = self._scores.setdefault(key, np.empty((0, 2)))
+            if len(wanted := self.scored[len(known) : n_rows]):
+                forest = self.forest(trial)
+                for part in blocks(len(wanted), _SCORED_PER_TASK):
+                    owners.append(key)
+                    tasks.append(partial(row_scores, forest, wanted[part]))
+                self._noise[key] = _noise_of_few_trees(forest, trial.n_estimators)
+        for key, scores in zip(owners, self._mapper(operator.call, tasks), strict=True):
+            self._scores[key] = np.concatenate([self._scores[key], scores])
+        weights = self.sample.weights[self.scored[:n_rows]]
+        return [
+            Losses.of(self._scores[key][:n_rows], weights).plus(
+                self.optimism(key[1]) - self._noise[key]
+            )
+            for key in keys
+        ]
 
     def optimism(self, settings: ForestSettings) -> float:
         """What a marginal scale gains by having seen the scored rows, by Akaike's rule.
@@ -115,8 +145,44 @@ class Pilot:
             return 0.0
         return 2 * len(scale.values) / effective_rows(self._whole.weights)
 
+    def _cross_fit(self, sample: BinnedSample, settings: ForestSettings) -> CrossFit:
+        return CrossFit.of_response(sample, settings.log, settings.seed, self.scale(settings))
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
-    """Rows that were never out of bag are the same in every trial, and are left out."""
-    scored = ~np.isnan(values)
-    return float(np.average(values[scored], weights=weights[scored]))
+    def _residuals_of(self, settings: ForestSettings) -> tuple:
+        """All that decides which values the trees and the local fits see."""
+        key = _scale_of(settings)
+        return key, settings.center, settings.center and key in self._complete
+
+    def _centering(self, settings: ForestSettings) -> Centering | None:
+        if not settings.center:
+            return None
+        if (whole := self._complete.get(_scale_of(settings))) is None:
+            return self.rough(settings).centering()
+        return replace(whole, folds=whole.folds[self.rows], location=whole.location[self.rows])
+
+    def _plan(self, settings: ForestSettings) -> ForestPlan:
+        key = self._residuals_of(settings), settings.link, settings.degree
+        if key not in self._plans:
+            given = self.sample, settings, self._centering(settings), self.scale(settings)
+            self._plans[key] = plan = _RoughPlan.build(*given, _GRID_POINTS)
+            _ = plan.likelihood  # Copies of the plan share it from now on.
+        seed = derived_seed(settings.seed, Purpose.PILOT, 0)
+        small = {"n_estimators": _TREES, "subsample": SUBSAMPLE, "replace": False, "seed": seed}
+        return self._plans[key].with_settings(**vars(settings) | small)
+
+
+def _noise_of_few_trees(forest: FittedForest, n_trees: int) -> float:
+    """The loss of a pilot that a forest of `n_trees` will not have, and small leaves make large.
+
+    Fitting k coefficients to m rows adds k / 2m to the log score, and 1 / m to the log of the CRPS.
+    Trees that all have other leaves give a fit as many rows as their leaves hold together.
+    """
+    (trees,) = forest.shards
+    leaves_per_row = np.count_nonzero(trees.is_leaf) / len(trees.rows)
+    fewer = 1 / ((1 - SUBSAMPLE) * _TREES) - 1 / n_trees
+    coefficients = len(forest.plan.likelihood.design.bound)
+    return (coefficients / 2 + forest.plan.response.is_complete) * leaves_per_row * fewer
+
+
+def _scale_of(settings: ForestSettings) -> tuple[bool, bool]:
+    return settings.log, settings.marginal

@@ -5,9 +5,10 @@ that must be the same everywhere.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,15 +18,14 @@ from ctmcore.base.randomness import Purpose, generator, subsample
 from ctmcore.data.columns import distinct_rows
 from ctmcore.data.features import Features
 from ctmcore.data.response import Response
-from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.scale import ResponseScale
-from ctmcore.distributions.scaling import Bounds, learn_scale
 from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.pooling import GRID_POINTS, pool_rows, response_grid
 from ctmcore.fitting.solver import Fit
 from ctmcore.forest.centering import Centering
+from ctmcore.forest.settings import ForestSettings
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.bins import FOREST_BINS, Binning
 from ctmcore.trees.flat_trees import Forest
@@ -43,42 +43,6 @@ _EVEN_TAIL_OF_OLD_FILES = 0.005
 
 def trees_per_shard(n_rows: int) -> int:
     return min(max(_ROWS_PER_SHARD // n_rows, 1), _MOST_TREES_PER_SHARD)
-
-
-@stored("ForestSettings")
-@dataclass(frozen=True)
-class ForestSettings:
-    """The forest's arguments, with nothing left to choose.
-
-    `screen` names the covariates that screening kept, and is False if the forest uses them all.
-    `shrinkage` is, for each shift term, the share of its local variation that is dropped as noise.
-    """
-
-    n_estimators: int
-    min_samples_leaf: int
-    max_features: int
-    max_depth: int | None
-    subsample: float
-    replace: bool
-    split_test: str
-    split_on: tuple[str, ...]
-    weighting: str
-    link: str
-    degree: int
-    support: tuple[float, float] | None
-    log: bool
-    center: bool
-    pull: float
-    shift: tuple[str, ...]
-    seed: int
-    marginal: bool = False
-    bounds: Bounds = None
-    screen: tuple[str, ...] | Literal[False] = False
-    adjust: bool = False
-    shrinkage: tuple[float, ...] | None = None
-
-    def scale(self, sample: Sample | BinnedSample) -> ResponseScale | None:
-        return learn_scale(sample.response, sample.weights, self.log, self.marginal, self.bounds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +110,13 @@ class ForestPlan:
         grid = response_grid(family, sample.response, sample.shift_matrix, location, grid_points)
         return cls(sample, settings, family, centering, grid_points, grid)
 
+    def with_settings(self, **changes: Any) -> Self:
+        """A copy that shares the likelihood, so the changes must leave the family as it is."""
+        changed = copy(self)
+        object.__setattr__(changed, "settings", replace(self.settings, **changes))
+        vars(changed).pop("_in_nodes", None)
+        return changed
+
     @property
     def features(self) -> Features:
         return self.sample.features
@@ -181,6 +152,14 @@ class ForestPlan:
         sample, location = self.sample, self._location
         pool = pool_rows(self.family, self.response, self.terms, location=location, grid=self.grid)
         return Likelihood(self.family, sample.shift, pool, sample.weights)
+
+    @cached_property
+    def _in_nodes(self) -> Likelihood:
+        """What the trees' nodes fit. With fewer scores, the test of each is more powerful."""
+        degree = self.settings.split_degree
+        if degree is None or degree >= self.family.degree:
+            return self.likelihood
+        return replace(self.likelihood, family=replace(self.family, degree=degree))
 
     @cached_property
     def _units(self) -> Units:
@@ -228,7 +207,7 @@ class ForestPlan:
         )
         grower = Grower.for_likelihood(
             sample.bins.covariates(sample.codes),
-            self.likelihood,
+            self._in_nodes,
             self._units,
             rules,
             settings.split_on,

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import stats
 
 from ctmcore.base.randomness import Purpose, generator
+from ctmcore.base.threads import Mapper
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
@@ -22,7 +23,7 @@ from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.pooling import pool_rows
 from ctmcore.forest.centering import why_not_centered
 from ctmcore.forest.pilot import Pilot
-from ctmcore.forest.plan import ForestSettings
+from ctmcore.forest.settings import ForestSettings
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.growing import Grower, SplitRules, Units
 
@@ -39,7 +40,7 @@ def screened_covariates(
     binned: BinnedSample,
     settings: ForestSettings,
     free: Collection[str],
-    n_jobs: int | None,
+    mapper: Mapper,
 ) -> tuple[str, ...] | Literal[False]:
     """The names of the covariates to keep, or False to keep them all.
 
@@ -51,7 +52,7 @@ def screened_covariates(
         return False
     may_center = "center" in free and not why_not_centered(sample.response, settings.log)
     center = settings.center or (may_center and not settings.support)
-    everything = Pilot(sample, binned, settings.seed, n_jobs, _MOST_ROWS)
+    everything = Pilot(sample, binned, settings.seed, mapper, _MOST_ROWS)
     rng = generator(settings.seed, Purpose.SCREENING)
 
     def trial(count: int) -> ForestSettings:
@@ -71,15 +72,17 @@ def screened_covariates(
         kept[~kept] = adjusted <= _FALSE_DISCOVERIES
         if kept.mean() > 0.5:  # So few useless covariates do little harm.
             return False
-        pilot = Pilot(sample, restricted(binned, names[kept]), settings.seed, n_jobs, _MOST_ROWS)
+        pilot = Pilot(sample, restricted(binned, names[kept]), settings.seed, mapper, _MOST_ROWS)
         forest = pilot.forest(trial(kept.sum()))
-        fitted = forest.out_of_bag(np.arange(len(pilot.rows)), n_jobs=n_jobs)
+        fitted = forest.out_of_bag(np.arange(len(pilot.rows)))
     if not kept.any():
         return False
     # Many effects, each too weak for its own test, can add up. Then the scores must decide.
-    is_signal_left = stats.combine_pvalues(p_values[0].clip(1e-300)).pvalue < _LEVEL
-    if is_signal_left and everything.loss(trial(len(names))) < pilot.loss(trial(kept.sum())):
-        return False
+    if stats.combine_pvalues(p_values[0].clip(1e-300)).pvalue < _LEVEL:
+        (with_all,) = everything.losses([trial(len(names))], len(pilot.scored))
+        (with_kept,) = pilot.losses([trial(kept.sum())], len(pilot.scored))
+        if with_all.total < with_kept.total:
+            return False
     return tuple(names[kept].tolist())
 
 

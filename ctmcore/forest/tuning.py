@@ -1,28 +1,34 @@
 """Choosing a forest's settings by the out-of-bag scores of small forests on a pilot sample."""
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ctmcore.base.errors import FitWarning, InputError
+from ctmcore.base.threads import Mapper
 from ctmcore.data.sample import Sample
 from ctmcore.forest.centering import Centering, why_not_centered
 from ctmcore.forest.pilot import SUBSAMPLE, Pilot
-from ctmcore.forest.plan import ForestPlan, ForestSettings
+from ctmcore.forest.plan import ForestPlan
+from ctmcore.forest.racing import FIRST_ROWS, Losses, race
+from ctmcore.forest.settings import ForestSettings
 from ctmcore.trees.binned import BinnedSample
 
 PILOT_ROWS = 10_000
 _LEAVES = (3, 6, 12, 25, 50, 100, 200, 400)
-_PULLS = (0.0005, 0.002, 0.01)
+_STRONG_PULL, _WEAK_PULL = 0.01, 0.0005
 _DEGREES = (7, 15)
 LEAF_GROWTH = 0.4
 _LEAST_GAIN = 2e-4
 # What a slower or less smooth model must gain in the log score to be chosen.
 _CLEAR_GAIN = 0.01
 _COMMON_VALUE = 0.2
+# Each halving of the leaves gains less than the last, so all that follow gain at most about this
+# many times as much.
+_GAINS_TO_COME = 3
 
 
 def tuned_plan(
@@ -30,7 +36,7 @@ def tuned_plan(
     binned: BinnedSample,
     settings: ForestSettings,
     free: Collection[str],
-    n_jobs: int | None,
+    mapper: Mapper,
     search: bool = True,
 ) -> ForestPlan:
     """Choose the settings named in `free`, starting from their values in `settings`.
@@ -38,25 +44,24 @@ def tuned_plan(
     Without `search` those values stand, and the plan is the one that their choice would give.
     """
     if not free:
-        return untuned_plan(binned, settings)
-    pilot = Pilot(sample, binned, settings.seed, n_jobs, PILOT_ROWS)
+        return untuned_plan(binned, settings, mapper=mapper)
+    pilot = Pilot(sample, binned, settings.seed, mapper, PILOT_ROWS)
     try:
         settings = _Search(pilot, sample, settings, free).best() if search else settings
     except InputError as error:  # With very rare events, the pilot may have drawn none.
         message = f"The forest was not tuned, because in the pilot sample: {error}"
         warnings.warn(message, FitWarning, stacklevel=2)
-    if len(sample) > PILOT_ROWS:
-        return untuned_plan(binned, settings)
-    return ForestPlan.build(binned, settings, pilot.centering(settings), pilot.scale(settings))
+    centering = pilot.completed(settings) if settings.center else None
+    return ForestPlan.build(binned, settings, centering, pilot.scale(settings))
 
 
 def untuned_plan(
-    sample: BinnedSample, settings: ForestSettings, rounds: int | None = None
+    sample: BinnedSample, settings: ForestSettings, rounds: int | None = None, mapper: Mapper = map
 ) -> ForestPlan:
     """The plan for these very settings. Any centering is boosted for `rounds`, if given."""
     scale, centering = settings.scale(sample), None
     if settings.center:
-        centering = Centering.fit(sample, settings.log, settings.seed, rounds, scale)
+        centering = Centering.fit(sample, settings.log, settings.seed, rounds, scale, mapper)
     return ForestPlan.build(sample, settings, centering, scale)
 
 
@@ -66,7 +71,7 @@ class _Search:
     def __init__(
         self, pilot: Pilot, sample: Sample, settings: ForestSettings, free: Collection[str]
     ) -> None:
-        self._pilot, self._sample, self._loss = pilot, pilot.sample, pilot.loss
+        self._pilot, self._sample = pilot, pilot.sample
         self._start, self._free, self._response = settings, free, sample.response
         # The best leaf grows with the rows in a tree, and the pilot's trees see fewer.
         in_bag = min(settings.subsample, 1) * len(sample)
@@ -74,31 +79,55 @@ class _Search:
 
     def best(self) -> ForestSettings:
         plain = self._start
+        if "split_degree" in self._free and self._has_polynomial(plain):
+            plain = replace(plain, split_degree=1)
         if "log" in self._free and self._may_take_logs():
             # Under delayed entry, no score can see probability that is lost to negative times.
             delayed = self._response.truncation_lower is not None and self._response.kind != "count"
             plain = replace(plain, log=True) if delayed else self._choose(plain, "log", [True])
         best = self._choose_center(plain)
-        if "marginal" in self._free and self._has_narrow_modes(plain):
-            marginal = self._choose_center(replace(plain, marginal=True))
-            best = marginal if self._loss(marginal) < self._loss(best) - _CLEAR_GAIN else best
-        best = self._choose(best, "link", ["logistic"])
-        best = self._choose_degree(best)
+        best = self._choose_degree(self._choose(best, "link", ["logistic"]))
         n_covariates = len(self._sample.bins.binnings) + best.center
-        best = self._choose_leaf(self._choose(best, "max_features", [n_covariates]))
-        best = self._choose(best, "pull", _PULLS)
+        chosen = self._choose(best, "split_degree", [None])
+        chosen = self._choose(chosen, "max_features", [n_covariates])
+        best = self._choose_pull(best if chosen is best else self._choose_leaf(chosen))
         if "min_samples_leaf" in self._free:
             best = replace(best, min_samples_leaf=round(best.min_samples_leaf * self._leaf_factor))
         return best
 
-    def _choose_center(self, plain: ForestSettings) -> ForestSettings:
-        """The better of the plain and the centered forest, each with its own best leaves."""
-        starts = [plain]
-        if "center" in self._free and self._may_center(plain):
-            centered = replace(plain, center=True)
-            # The skew that called for logs may have been that of the mean alone.
-            starts.append(centered if plain.marginal else self._choose(centered, "log", [False]))
-        return self._least(self._choose_leaf(start) for start in starts)
+    def _choose_center(self, smooth: ForestSettings) -> ForestSettings:
+        """The better of the plain and the centered forest, each with its own scale and leaves."""
+        scales = [smooth]
+        if "marginal" in self._free and self._has_narrow_modes(smooth):
+            scales.insert(0, replace(smooth, marginal=True))
+        plain = scales[0]
+        # The skew that called for logs may have been that of the mean alone.
+        if "log" in self._free and smooth.log and not smooth.marginal:
+            scales.append(replace(smooth, log=False))
+        is_free = "center" in self._free
+        trials = [
+            self._centered(each)
+            for each in scales
+            if each.center or (is_free and self._may_center(each))
+        ]
+        if not trials:
+            return self._choose_leaf(plain)
+        # These choices change the whole model, so their noise is large. It must not overturn the
+        # scale that suits the plain forest, or the centered forest, whose fits are the steadier.
+        best = self._least(trials, caution=1)
+        if not (is_free and self._pilot.rough(best).has_stopped):
+            self._pilot.completed(best)
+        best = self._choose_leaf(best)
+        if is_free:
+            best = self._least([best, self._choose_leaf(plain, best)], caution=1)
+        if best.center:
+            self._pilot.completed(best)
+        return best
+
+    def _centered(self, plain: ForestSettings) -> ForestSettings:
+        """Residuals have less left to explain, so the search for their leaves starts higher."""
+        is_free = "min_samples_leaf" in self._free
+        return replace(plain, center=True, min_samples_leaf=plain.min_samples_leaf * (1 + is_free))
 
     def _has_narrow_modes(self, smooth: ForestSettings) -> bool:
         """Whether the marginal scale fits clearly better: first without covariates, then with.
@@ -111,7 +140,7 @@ class _Search:
         marginal = replace(smooth, marginal=True)
         if self._unconditional_loss(marginal) > self._unconditional_loss(smooth) - _CLEAR_GAIN:
             return False
-        return self._loss(marginal) < self._loss(smooth) - _CLEAR_GAIN
+        return self._least([smooth, marginal]).marginal
 
     def _unconditional_loss(self, settings: ForestSettings) -> float:
         sample, pilot = self._sample, self._pilot
@@ -141,35 +170,68 @@ class _Search:
             return best
         return self._least([best, *(replace(best, **{name: value}) for value in values)])
 
-    def _choose_leaf(self, best: ForestSettings) -> ForestSettings:
-        """Walk toward larger leaves while that helps, and else toward smaller ones."""
+    def _choose_leaf(
+        self, best: ForestSettings, rival: ForestSettings | None = None
+    ) -> ForestSettings:
+        """Walk toward larger leaves while that helps, and else toward smaller ones.
+
+        The walk is given up once it cannot hope to beat the `rival`.
+        """
         size = best.min_samples_leaf
         larger = [leaf for leaf in _LEAVES if size < leaf <= SUBSAMPLE * len(self._sample)]
         # A spike lets a single row say something definite.
         smaller = [leaf for leaf in (*reversed(_LEAVES), *[1] * best.marginal) if leaf < size]
         for leaves in (larger, smaller):
             for leaf in leaves:
-                best = self._choose(best, "min_samples_leaf", [leaf])
-                if best.min_samples_leaf != leaf:
+                before, best = best, self._choose(best, "min_samples_leaf", [leaf])
+                if best is before or (rival and self._is_hopeless(before, best, rival)):
                     break
             if best.min_samples_leaf != size:
                 break
         return best
 
+    def _is_hopeless(
+        self, before: ForestSettings, now: ForestSettings, rival: ForestSettings
+    ) -> bool:
+        earlier, own, other = self._losses([before, now, rival], FIRST_ROWS)
+        hope = _GAINS_TO_COME * max(earlier.total - own.total, 0)
+        return own.total - hope > other.total + own.doubt(other)
+
+    def _has_polynomial(self, settings: ForestSettings) -> bool:
+        return settings.marginal or not self._response.levels
+
     def _choose_degree(self, best: ForestSettings) -> ForestSettings:
-        """A higher degree, which two modes need, is slower: it has to earn its place."""
-        has_polynomial = best.marginal or not self._response.levels
-        for degree in _DEGREES if "degree" in self._free and has_polynomial else ():
-            trial = replace(best, degree=degree)
-            if self._loss(trial) > self._loss(best) - _CLEAR_GAIN:
+        for degree in _DEGREES if self._has_polynomial(best) else ():
+            before, best = best, self._choose(best, "degree", [degree])
+            if best is before:
                 break
-            best = trial
         return best
 
-    def _least(self, trials: Iterable[ForestSettings]) -> ForestSettings:
-        """The first trial, unless another is better by more than a trifle."""
-        best, *others = trials
-        for trial in others:
-            if self._loss(trial) < self._loss(best) - _LEAST_GAIN:
-                best = trial
-        return best
+    def _choose_pull(self, best: ForestSettings) -> ForestSettings:
+        """A weak pull can help only a neighborhood far narrower than all the rows together."""
+        chosen = self._choose(best, "pull", [_STRONG_PULL])
+        return (
+            self._choose(best, "pull", [_WEAK_PULL])
+            if chosen is best and not best.center
+            else chosen
+        )
+
+    def _least(self, trials: Sequence[ForestSettings], caution: float = 0) -> ForestSettings:
+        """The first trial, unless another wins by a trifle plus `caution` standard errors."""
+
+        def losses(running: Sequence[ForestSettings], n_rows: int) -> list[Losses]:
+            first, *others = found = self._losses(running, n_rows)
+            if running[0] is not trials[0]:
+                return found
+            margins = (_LEAST_GAIN + caution * own.standard_error(first) for own in others)
+            return [first, *map(Losses.plus, others, margins)]
+
+        return race(trials, losses, len(self._pilot.scored))
+
+    def _losses(self, trials: Sequence[ForestSettings], n_rows: int) -> list[Losses]:
+        """The marginal scale and a higher degree are less smooth: each must earn its place."""
+        found = zip(trials, self._pilot.losses(trials, n_rows), strict=True)
+        return [
+            own.plus(_CLEAR_GAIN * (trial.marginal + sum(trial.degree >= d for d in _DEGREES)))
+            for trial, own in found
+        ]

@@ -1,7 +1,7 @@
 """Grown trees as flat arrays, and the forest weights that they give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -64,6 +64,23 @@ class Forest:
     def without_rows(self) -> "Forest":
         """The splits alone, for a model that keeps its own values in the leaves."""
         return Forest(self.nodes, self.level_sets, self.roots, self.rows[:0], self.in_bag[:, :0])
+
+    def pruned(self, leaf: int) -> "Forest":
+        """Much like the trees that would have grown with leaves of at least `leaf` rows.
+
+        A node too small to split becomes a leaf. One too small even for that borrows the rows of
+        its parent.
+        """
+        nodes, sizes = self.nodes.copy(), self.sizes
+        parents = np.flatnonzero(~self.is_leaf & (sizes >= 2 * leaf))
+        children = nodes[parents, LEFT, None] + np.arange(2)
+        reached = np.append(self.roots, children)
+        nodes[:, LEFT] = -1
+        nodes[reached, LEFT] = reached
+        nodes[parents, LEFT] = children[:, 0]
+        lenders, side = np.nonzero(sizes[children] < leaf)
+        nodes[children[lenders, side], START : STOP + 1] = nodes[parents[lenders], START : STOP + 1]
+        return replace(self, nodes=nodes)
 
     def leaves(self, codes: np.ndarray, leave_out: np.ndarray | None = None) -> np.ndarray:
         """Trees × queries. Given each query's training row, trees that grew on it give −1."""

@@ -186,6 +186,7 @@ def test_the_chosen_settings_can_be_fixed_by_hand():
     X, y, w = people(300)
     tuned = TransformationForest(20, random_state=0).fit(X, y, w)
     names = ("center", "log", "link", "degree", "min_samples_leaf", "max_features", "pull")
+    names += ("split_degree",)
     chosen = {name: getattr(tuned.settings_, name) for name in names}
     fixed = TransformationForest(20, random_state=0, **chosen).fit(X, y, w)
     np.testing.assert_array_equal(fixed.predict(X), tuned.predict(X))

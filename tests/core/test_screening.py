@@ -40,7 +40,7 @@ def test_a_recorded_choice_gives_the_same_plan():
     X, y = wide(300, 25)
     forest = plain_forest(5, **FIXED).fit(X, y)
     settings = asdict(forest.settings_)
-    chosen = {name: settings[name] for name in ("log", "max_features", "marginal")}
+    chosen = {name: settings[name] for name in ("log", "max_features", "marginal", "split_degree")}
     plan = forest.plan(X, y, chosen={**chosen, "screen": list(settings["screen"])})
     again = forest.assemble(plan, [plan.grow(trees) for trees in plan.shards])
     np.testing.assert_array_equal(again.predict(X), forest.predict(X))

@@ -276,9 +276,10 @@ class CubeSpec(Section):
 
 
 class ImportanceSpec(Section):
-    """Permutation importance of a forest's covariates."""
+    """Permutation importance of a forest's covariates, on at most `rows` rows."""
 
     enabled: bool = True
+    rows: Annotated[int, Field(ge=2)] | Literal["auto"] = "auto"
 
 
 class DiagnosticsSpec(Section):

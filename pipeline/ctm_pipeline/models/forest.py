@@ -27,7 +27,7 @@ from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
 from ctm_pipeline.tables.reading import as_list
 from ctmcore.forest.centering import CENTERING_ROWS
-from ctmcore.forest.importance import MOST_ROWS
+from ctmcore.forest.importance import rows_for_importance
 from ctmcore.forest.plan import trees_per_shard
 from ctmcore.forest.tuning import LEAF_GROWTH, PILOT_ROWS
 
@@ -82,15 +82,15 @@ class Forest(Model):
         leaf = 25 * max(1, rows / PILOT_ROWS) ** LEAF_GROWTH if leaf == "auto" else leaf
         in_bag = (settings["subsample"] or 0.632) * rows
         depth = min(math.log2(2 + in_bag / leaf), settings["max_depth"] or math.inf)
-        growing = trees * in_bag * depth * (50e-9 + 2e-9 * columns)
+        growing = trees * in_bag * depth * (35e-9 + 1.4e-9 * columns)
         may_center = settings["center"] is not False
         # A treatment's propensity and the prognosis each take about as long as a mean.
         shift = as_list(settings["shift"] or ()) if settings["adjust"] else ()
         means = may_center + len(shift) + bool(shift)
-        centering = means * min(rows, CENTERING_ROWS) ** 0.7 * (1e-3 + 1e-4 * columns)
-        tuning = is_tuned * min(rows, PILOT_ROWS) * (0.4e-3 + 0.02e-3 * columns)
-        query = 60e-6 + 20e-6 * means + trees * (0.2e-6 + 3e-9 * leaf)
-        permuted = (columns + 1) * min(rows, MOST_ROWS)
+        centering = means * min(rows, CENTERING_ROWS) ** 0.7 * (0.5e-3 + 0.5e-4 * columns)
+        tuning = is_tuned * min(rows, PILOT_ROWS) * (0.15e-3 + 0.007e-3 * columns)
+        query = 40e-6 + 12e-6 * means + trees * (0.15e-6 + 2e-9 * leaf)
+        permuted = (columns + 1) * min(rows, rows_for_importance(rows, columns))
         stages = {
             "plan": Work(rows * columns * 0.3e-6 + centering + tuning),
             "trees": Work(growing, trees / trees_per_shard(rows)),

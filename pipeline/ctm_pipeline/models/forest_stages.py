@@ -23,9 +23,11 @@ from ctmcore.data.designs import Design
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.effects.summary import EffectSummary, effect_cautions
-from ctmcore.forest.importance import MOST_ROWS, importance_rows, importance_table
+from ctmcore.forest.importance import importance_rows, importance_table, rows_for_importance
 
 PredictorOf = Callable[[Inputs, Tasks], ForestPredictor]
+# Covariates to permute, one at a time, in one block of queries. None stands for the rows as given.
+Batch = list[str | None]
 
 # A row of weights may have an entry for every training row.
 _WEIGHT_BLOCK_QUERIES = 500
@@ -73,25 +75,26 @@ def effects(inputs: Inputs, tasks: Tasks) -> Outputs:
 
 def importance(predictor: PredictorOf, inputs: Inputs, tasks: Tasks) -> Outputs:
     """The out-of-bag log-likelihood that is lost when a covariate is shuffled."""
-    dataset, rows = inputs.dataset, tasks.workers.call(_importance_rows, inputs.model.block)
+    dataset, asked = inputs.dataset, inputs.analysis.importance.rows
+    most, rows, batches = tasks.workers.call(_importance_work, inputs.model.block, asked)
 
-    def arguments(permute: str | None) -> tuple:
-        return predictor(inputs, tasks).out_of_bag(rows, permute), dataset.response[rows]
+    def arguments(batch: Batch) -> tuple:
+        responses = dataset.response[np.tile(rows, len(batch))]
+        return predictor(inputs, tasks).out_of_bag(rows, batch), responses
 
-    folder = tasks.folder("importance")
-    baseline = folder.block("baseline")
-    permuted = {name: folder.block(f"covariate-{n:05}") for n, name in enumerate(dataset.X)}
-    blocks: dict[Block, Arguments] = {baseline: partial(arguments, None)}
-    blocks |= {block: partial(arguments, name) for name, block in permuted.items()}
-    tasks.compute(_log_likelihood, blocks)
+    folder = tasks.folder("importance", f"rows-{most}")
+    blocks = {folder.block(f"block-{n:05}"): batch for n, batch in enumerate(batches)}
+    tasks.compute(_log_likelihood, {k: partial(arguments, batch) for k, batch in blocks.items()})
 
-    unpermuted = baseline.load()
-    if np.isnan(unpermuted).all():
+    found: dict[str | None, np.ndarray] = {}
+    for block, batch in blocks.items():
+        found |= zip(batch, np.split(block.load(), len(batch)), strict=True)
+    if np.isnan(unpermuted := found[None]).all():
         return Outputs(warnings=["No row was ever out of bag, so there is no importance."])
-    losses = {name: block.load() for name, block in permuted.items()}
+    losses = {name: found.get(name, unpermuted) for name in dataset.X}
     table = importance_table(unpermuted, losses, dataset.row_weights[rows])
     group = as_group(table.rename_axis("covariate"))
-    return Outputs(groups={"importance": group.assign_attrs(rows=len(rows), rows_limit=MOST_ROWS)})
+    return Outputs(groups={"importance": group.assign_attrs(rows=len(rows), rows_limit=most)})
 
 
 def _describe_plan(stored: Block) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -110,8 +113,13 @@ def _weight_block(weights: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return weights.data, weights.indices.astype(np.int64), np.diff(weights.indptr)
 
 
-def _importance_rows(plan: Block) -> np.ndarray:
-    return importance_rows(plan_in(plan))
+def _importance_work(stored: Block, asked: int | str) -> tuple[int, np.ndarray, list[Batch]]:
+    """The limit on the rows, the rows, and the covariates that the forest uses, in batches."""
+    plan = plan_in(stored)
+    most = rows_for_importance(len(plan), len(plan.used_names)) if asked == "auto" else int(asked)
+    rows, names = importance_rows(plan, most), [None, *plan.used_names]
+    size = max(plan.block_rows // len(rows), 1)
+    return most, rows, [names[start : start + size] for start in range(0, len(names), size)]
 
 
 def _log_likelihood(distribution: Distribution, response: Response) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Predicting on the cluster. A forest's shards stay where they are, and queries go to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ctm_pipeline.models import sparse_weights
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
 from ctmcore.distributions.distribution import Distribution
+from ctmcore.forest.importance import permuted_queries
 
 
 class Predictor:
@@ -41,8 +43,11 @@ class ForestPredictor(Predictor):
     def distribution(self, rows: pd.DataFrame) -> Future:
         return _joined(self._workers, self._finished(_local_fits, self._queries(rows)))
 
-    def out_of_bag(self, rows: np.ndarray, permute: str | None = None) -> Future:
-        """The distributions of training rows from the trees that did not see them."""
+    def out_of_bag(self, rows: np.ndarray, permute: Sequence[str | None] = (None,)) -> Future:
+        """The distributions of training rows from the trees that did not see them.
+
+        Each block of the rows comes once for each covariate to `permute`.
+        """
         ask = partial(self._workers.submit, _out_of_bag_queries, self._plan)
         blocks = [ask(rows[part], permute) for part in self._parts(rows)]
         return _joined(self._workers, self._finished(_local_fits, blocks))
@@ -110,8 +115,9 @@ def _queries(plan: Block, rows: pd.DataFrame, start: int) -> _Asked:
     return _Asked(queries, start + np.unique(queries.inverse, return_index=True)[1])
 
 
-def _out_of_bag_queries(plan: Block, rows: np.ndarray, permute: str | None) -> _Asked:
-    return _Asked(plan_in(plan).out_of_bag_queries(rows, permute=permute), rows)
+def _out_of_bag_queries(plan: Block, rows: np.ndarray, permute: Sequence[str | None]) -> _Asked:
+    queries = permuted_queries(plan_in(plan), rows, permute)
+    return _Asked(queries, np.tile(rows, len(permute)))
 
 
 def _shard_weights(stored: Block, shard: _Shard, asked: _Asked, by_row: bool) -> xr.DataArray:

@@ -48,7 +48,8 @@ def test_a_forest_with_its_defaults_is_the_one_that_python_grows(table, client, 
     assert_cube_is_from(forest, results)
     chosen = results.record.model.settings
     assert chosen["min_samples_leaf"] == forest.settings_.min_samples_leaf
-    assert "auto" not in chosen.values()
+    # Bounds are found again by a rule, and so are no choice to record.
+    assert [name for name, value in chosen.items() if value == "auto"] == ["bounds"]
     importance = results.importance.to_dataframe()
     np.testing.assert_allclose(importance, forest.importance()[importance.columns], atol=1e-9)
     assert importance["importance"].idxmax() == "sex"
