@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -115,8 +115,8 @@ class Booster:
             trees.append(tree)
             values.append(own)
             errors.append(float((scores[held_out] * residuals[held_out]).sum()))
-        grown = {"trees": tuple(trees), "values": tuple(values), "errors": tuple(errors)}
-        return replace(self, rng=rng, residuals=residuals, **grown)
+        grown: dict[str, Any] = {"trees": tuple(trees), "values": tuple(values)}
+        return replace(self, rng=rng, residuals=residuals, errors=tuple(errors), **grown)
 
     def model(self, rounds: int) -> BoostedMean:
         trees = Forest.concatenate(self.trees[:rounds])

@@ -9,7 +9,7 @@ from ctm_pipeline.base import provenance
 from ctm_pipeline.jobs.repeat import compare, prepare_rerun
 from ctmcore.base.errors import InputError
 from ctmcore.boosting.plan import BoostingPlan
-from ctmcore.forest.tuning import _Pilot
+from ctmcore.forest.tuning import _Search
 from tests.pipeline.runs import BY_AGE, FOREST, analysis, people, results_of, run_until
 
 
@@ -57,7 +57,7 @@ def test_better_tuning_in_a_later_release_moves_no_estimate(
     settings = analysis(people_csv, data={"covariates": ["sex", "age"]}, model=model)
     original = results_of(settings, tmp_path / "first", client)
     monkeypatch.setattr(provenance, "code_fingerprint", lambda: "newer")
-    monkeypatch.setattr(_Pilot, "search", lambda self: replace(self._start, min_samples_leaf=3))
+    monkeypatch.setattr(_Search, "best", lambda self: replace(self._start, min_samples_leaf=3))
     pooled = BoostingPlan._pooled
     monkeypatch.setattr(BoostingPlan, "_pooled", lambda *given: np.sort(pooled(*given)))
 
