@@ -12,7 +12,17 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMe
 from ctm_pipeline.base.variables import DIRECT
 from ctm_pipeline.report.cube_maps import figure_title, main_figures
 from ctm_pipeline.report.cube_table import axis_columns, cube_formatter
-from ctm_pipeline.report.parts import Bullets, Cell, Part, Table, Text, counted, percent, picture
+from ctm_pipeline.report.parts import (
+    Bullets,
+    Cell,
+    Part,
+    Table,
+    Text,
+    counted,
+    number,
+    percent,
+    picture,
+)
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
 from ctmcore.base.formatting import level_name
@@ -54,13 +64,14 @@ def beside_direct(study: Study, cube: xr.Dataset) -> Iterator[Part]:
     # A few rows can agree by chance, and their standard error of 0 is then no measure of anything.
     measured = cells[cells[f"{DIRECT}_se"] > 0]
     if len(measured):
-        yield Text(
-            f"{title} has a median standard error of {write(measured['_se'].median())}, against "
-            f"{write(measured[f'{DIRECT}_se'].median())} for the direct estimate, in the "
-            f"{counted(len(measured), 'cell')} where both have one."
-            + _unsampled(np.count_nonzero(cells["rows"] == 0))
-        )
         is_share = statistic.unit == "share"
+        own, direct = (measured[f"{kind}_se"].median() for kind in _COLORS)
+        error = percent if is_share else number
+        yield Text(
+            f"{title} has a median standard error of {error(own)}, against {error(direct)} for the "
+            f"direct estimate, in the {counted(len(measured), 'cell')} where both have one."
+            + _unsampled(int((cells["rows"] == 0).sum()))
+        )
         yield picture(
             (8.6, 3.7),
             f"{title}. Left: each cell's two estimates, with larger dots for more rows. Cells with "
