@@ -72,6 +72,7 @@ def test_areas_are_mapped_with_their_errors_and_beside_direct_estimates(analyzed
     caption = re.search(r"<figcaption>(.*?)</figcaption>", page)[1]
     assert "town 0" in caption
     assert "nowhere" in caption
+    assert "sex: male" in " ".join(picture_words(page)), "the model's curves vary a covariate"
 
 
 def test_every_variable_that_xarray_hides_has_an_alias():
