@@ -4,6 +4,7 @@ import os
 
 from ctm_pipeline.base.notices import notify
 from ctm_pipeline.cubes.support import MAX_ATOMS
+from ctm_pipeline.publication.rules import Reason
 from ctm_pipeline.publication.screening import screen
 from ctm_pipeline.publication.text import render_publication, withheld_table
 from ctm_pipeline.publication.workbook import write_workbook
@@ -41,6 +42,12 @@ def publish(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[st
         for name, table in tables.items():
             with TableWriter(delivery.draft(name)) as writer:
                 writer.write(table)
+    for name, cube in results.analysis.cubes.items():
+        if cube.estimator == "small_area" and screened.tallies[name].reasons[Reason.FEW_ROWS]:
+            notify(
+                f"Cube {name}: the areas with few rows were withheld. To release their estimates, "
+                "set thin_small_areas = true in [publish], and run the analysis again."
+            )
     if others := sorted(set(folder.names()) - {*files, LEDGER}):
         notify(
             f"{folder} also holds {', '.join(others)}. The rules were not applied to that, so "

@@ -112,9 +112,12 @@ def test_a_census_does_not_publish_the_gap_of_its_one_poor_person(analyzed):
     assert screen(results).cubes["all"]["poverty_gap_status"] == "confidential"
 
 
-def test_thin_small_areas_can_be_released_without_their_rows(analyzed, tmp_path):
+def test_thin_small_areas_can_be_released_without_their_rows(analyzed, tmp_path, notices):
     areas = {"kind": "domain", "estimator": "small_area", "over": {"region": "levels"}}
-    results = analyzed({"a": areas | {"quantiles": [0.5]}}, publish={"thin_small_areas": True})
+    cubes = {"a": areas | {"quantiles": [0.5]}}
+    publish(analyzed(cubes).location, tmp_path / "out")
+    assert "set thin_small_areas = true" in notices()
+    results = analyzed(cubes, publish={"thin_small_areas": True})
     publish(results.location, tmp_path / "out")
     means = pd.read_csv(tmp_path / "out" / "a.means.csv", index_col="region")
     assert "rows" not in means
