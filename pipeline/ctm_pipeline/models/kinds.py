@@ -22,4 +22,4 @@ def model_of(analysis: Analysis) -> Model:
 def cost_of(analysis: Analysis, dataset: Dataset, settings: dict[str, Any]) -> Cost:
     if isinstance(dataset, Sampled):
         return model_of(analysis).on_partitions().cost(dataset, settings)
-    return model_of(analysis).cost(*dataset.X.shape, settings)
+    return model_of(analysis).cost(len(dataset), dataset.X.shape[1], settings)

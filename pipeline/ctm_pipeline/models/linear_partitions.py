@@ -46,7 +46,7 @@ class LinearOnPartitions:
         return StoredModel(rows.folder.block("model"))
 
     def cost(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
-        of_sample = self._model.cost(*dataset.X.shape, settings)
+        of_sample = self._model.cost(len(dataset), dataset.X.shape[1], settings)
         fit = of_sample.refit * dataset.whole.rows / len(dataset)
         stages = {"plan": Work(of_sample.refit), "fit": Work(fit, dataset.whole.count)}
         return replace(of_sample, stages=stages, refit=fit)
