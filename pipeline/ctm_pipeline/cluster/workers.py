@@ -32,7 +32,7 @@ class Workers:
         key = f"{name or function.__name__.strip('_')}-{uuid.uuid4().hex}"
         code = code_fingerprint()
         with self._watch.explaining_loss():
-            return self.client.submit(_with_same_code, code, function, *args, key=key)
+            return self.client.submit(with_same_code, code, function, *args, key=key)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._result(self.submit(function, *args))
@@ -75,7 +75,7 @@ class Workers:
         return self._watch.wait(f'a block of "{key_split(future.key)}"', future.result)
 
 
-def _with_same_code(code: str, function: Callable[..., Any], *args: Any) -> Any:
+def with_same_code(code: str, function: Callable[..., Any], *args: Any) -> Any:
     # Workers are checked at the start too, but one may join later.
     if code != code_fingerprint():
         raise RunError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.subtasks import map_from_task
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.cubes.cube import BLOCK_QUERIES
@@ -104,7 +105,7 @@ class Forest(Model):
 
 
 def _plan(inputs: Inputs, tasks: Tasks) -> Outputs:
-    arguments = inputs.estimator, store_rows(inputs, tasks), inputs.chosen
+    arguments = inputs.estimator, store_rows(inputs, tasks), inputs.chosen, map_from_task
     return Outputs(warnings=fit_once(tasks, tasks.block("plan"), planned, *arguments))
 
 

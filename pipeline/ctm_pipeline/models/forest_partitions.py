@@ -10,6 +10,7 @@ from dask.sizeof import sizeof
 from distributed import Future
 
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
+from ctm_pipeline.cluster.subtasks import map_from_task
 from ctm_pipeline.cluster.tasks import Arguments, Tasks
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.models.cost import Cost, Work
@@ -112,7 +113,7 @@ def _planned(
     rows: int,
     partitions: int,
 ) -> tuple[Any, PartitionedPlan]:
-    plan = planned(estimator, sample, chosen)[1]
+    plan = planned(estimator, sample, chosen, map_from_task)[1]
     is_tuned = estimator.min_samples_leaf == "auto" and not chosen
     return estimator, PartitionedPlan.of(plan, numbers, rows, partitions, is_tuned)
 

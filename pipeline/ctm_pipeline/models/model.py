@@ -125,10 +125,10 @@ def fit_once(tasks: Tasks, block: Block, function: Callable[..., Any], *given: A
     return cautions.load()
 
 
-def planned(estimator: Any, rows: StoredRows, *chosen: Any) -> tuple[Any, Any]:
+def planned(estimator: Any, rows: StoredRows, *options: Any) -> tuple[Any, Any]:
     """The estimator with its plan: the encoded rows, and the choices that all its blocks share."""
     data = rows.read()
-    return estimator, estimator.plan(data.X, data.response, data.weights, data.groups, *chosen)
+    return estimator, estimator.plan(data.X, data.response, data.weights, data.groups, *options)
 
 
 def settings_in_force(estimator: Any, resolved: Any) -> dict[str, Any]:

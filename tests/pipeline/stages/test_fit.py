@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import ctmcore
-from ctm_pipeline import prepare
+from ctm_pipeline import open_results, prepare
+from ctm_pipeline.cluster import subtasks
 from ctm_pipeline.stages import publish
-from tests.pipeline.runs import BY_AGE, FOREST, analysis, computed, people, results_of
+from tests.pipeline.runs import BY_AGE, FOREST, analysis, computed, people, results_of, run_until
 
 BOOSTING = {"kind": "boosting", "max_iter": 40, "cv": 3, "grid": 12, "random_state": 1}
 ROWS = pd.DataFrame({"sex": np.repeat(["female", "male"], 3), "age": [30, 50, 70] * 2, "noise": 4})
@@ -190,3 +191,18 @@ def test_a_trees_tests_know_the_psus_of_a_survey(tmp_path, client):
         settings = analysis(tmp_path / "t.csv", data=data, model={"kind": "tree"}, cubes={})
         leaves.append(len(results_of(settings, tmp_path / name, client).tables["leaves"]))
     assert leaves[0] > leaves[1] == 1
+
+
+def test_trials_and_folds_on_other_workers_give_the_same_forest(
+    table, client, tmp_path, monkeypatch
+):
+    sent, connect = [], subtasks.worker_client
+    monkeypatch.setattr(subtasks, "WORTH_SENDING_SECONDS", 0)
+    monkeypatch.setattr(subtasks, "worker_client", lambda: sent.append(1) or connect())
+    model = {"n_estimators": 10, "center": True, "random_state": 1}
+    job = prepare(analysis(table, model=model), tmp_path)
+    run_until("report", job, client)
+    assert sent
+    here = job.estimator.fit(job.dataset.X, job.dataset.response, job.dataset.weights)
+    there = open_results(tmp_path).model
+    np.testing.assert_array_equal(there.predict(ROWS), here.predict(ROWS))
