@@ -28,11 +28,17 @@ class KaplanMeier:
 
     @classmethod
     def of(cls, response: Response, weights: np.ndarray) -> Self:
-        """The responses may be right-censored and left-truncated, and the weights are positive."""
+        """The responses may be right-censored and left-truncated, and the weights are positive.
+
+        If all who are at risk have the event while others have yet to enter, the curve would fall
+        to zero, which those others disprove. The follow-up then ends just before that event.
+        """
         had_event = ~np.isnan(response.values)
         times = np.where(had_event, response.values, response.lower)
         values, shares = np.unique(times[had_event]), weights / weights.sum()
-        first, stop = (np.searchsorted(values, t, "right") for t in (response.window[0], times))
+        # A rounded value stands for a whole step, and a row may enter anywhere within that.
+        entry = response.window[0] - response.step / 2
+        first, stop = (np.searchsorted(values, t, "right") for t in (entry, times))
 
         def beyond(positions: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
             return np.bincount(positions, weights, len(values) + 1)[::-1].cumsum()[::-1][1:]
@@ -42,6 +48,11 @@ class KaplanMeier:
         # Rows are counted, because rounded weights may not show that nobody is left.
         events = np.bincount(stop[had_event] - 1, None, len(values))
         hazards[events == beyond(stop, None) - beyond(first, None)] = 1
+        too_early = values[hazards == 1][:1] if response.kind == "continuous" else values[:0]
+        if len(too_early) and too_early[0] <= entry.max():
+            seen = np.minimum(times, np.nextafter(too_early[0], -np.inf))
+            upper = np.where(had_event & (times == seen), times, np.inf)
+            return cls.of(Response(seen, upper, entry), weights)
         survival = np.cumprod(np.append(1, 1 - hazards))
         masses, until = survival[:-1] * hazards, np.inf
         if survival[-1] > 0 and len(weights):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from ctmcore.base.errors import InputError
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
@@ -43,6 +44,11 @@ class ResponseBins:
     def of(cls, family: Family, response: Response, weights: np.ndarray, cuts: ArrayLike) -> Self:
         """Bins that are evenly spaced in normal scores, and that also end at each of the `cuts`."""
         curve = KaplanMeier.of(response[weights > 0], weights[weights > 0])
+        if response.known_ends[weights > 0].max() > curve.followed_until:
+            raise InputError(
+                f"All who are at risk at {curve.followed_until:.6g} have the event, before the "
+                "other rows enter. Keep the rows that outlast a later time, and enter them then."
+            )
         values, masses = curve.values[curve.masses > 0], curve.masses[curve.masses > 0]
         reach = special.ndtri(1 - 1 / (2 * len(weights)))
         shares = special.ndtr(np.linspace(-reach, reach, _BINS - 1))

@@ -134,7 +134,8 @@ class SampledCells:
             return np.where((ends < 0) | (ends > 1), sides * np.inf, found)
 
         ends = np.clip(shares(_WOODRUFF_TAIL), 0, steps.expect(np.isfinite(steps.points)))
-        rise = steps.invert(ends[1]) - steps.invert(ends[0])
+        with np.errstate(invalid="ignore"):  # In a cell without events, both ends are infinite.
+            rise = steps.invert(ends[1]) - steps.invert(ends[0])
         slope = rise / np.where(ends[1] > ends[0], ends[1] - ends[0], 1)
         if is_top.any():  # No row lies above, so the error shows only in the share strictly below.
             strictly = steps.points < value[steps.cell]

@@ -195,6 +195,25 @@ def test_nothing_is_claimed_beyond_the_follow_up():
     np.testing.assert_allclose(found[["value", "se"]].dropna(), complete[["value", "se"]])
 
 
+def test_an_early_death_that_leaves_nobody_at_risk_ends_the_follow_up():
+    # The first three are all there is until 70: one dies, one is lost, and then the last dies.
+    entry, time = np.append([60, 60, 60], np.full(40, 70)), np.r_[61, 62, 63, 71:111]
+    y = Response.right_censored(time, time != 62, entry)
+    found = estimate(None, None, y, quantiles=[0.5], thresholds=[62, 80])
+    np.testing.assert_allclose(found.value, [np.nan, 2 / 3, np.nan])
+    X = DATA[["x"]][:43]
+    model = TransformationModel(degree=1).fit(X, time)
+    with pytest.raises(InputError, match="at risk at 63 have the event"):
+        estimate(model, X, y, estimator="assisted", population=X, thresholds=[62])
+
+
+def test_rounded_values_may_be_truncated_within_their_lowest_step():
+    values = np.maximum(np.rint(DATA.y), 15)
+    wanted = {"quantiles": [0.5], "figures": "mean"}
+    found = table(y=Response.rounded(values, 1).truncated(lower=15), **wanted)
+    np.testing.assert_allclose(found[["value", "se"]], table(y=values, **wanted)[["value", "se"]])
+
+
 def test_counts_and_levels():
     counts = np.rint(DATA.y / 10).clip(1, 3)
     found = table(y=Response.count(counts), quantiles=[0.5, 0.99], thresholds=[1])
