@@ -9,6 +9,7 @@ from ctmcore.base.errors import InputError, refuse_rows
 from ctmcore.data.columns import as_numbers
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.kaplan_meier import KaplanMeier
 
 _CURVE_POINTS = 101
 _SCORED_TIMES = 50
@@ -118,10 +119,8 @@ def _scored_times(
 def _chance_uncensored(
     observed: np.ndarray, had_event: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct times, and the chance to be uncensored before the first and after each."""
-    steps, step = np.unique(observed, return_inverse=True)
-    censored = np.bincount(step, weights * ~had_event)
+    """The times of censoring, and the chance to be uncensored before the first and after each."""
     # An event comes before a censoring at the same time, so its row is no longer at risk of that.
-    later = np.append(np.bincount(step, weights)[::-1].cumsum()[::-1][1:], 0)
-    stays = np.divide(later, later + censored, out=np.ones(len(steps)), where=censored > 0)
-    return steps, np.append(1, stays.cumprod())
+    at_risk_until = np.where(had_event, np.nextafter(observed, -np.inf), observed)
+    curve = KaplanMeier.of(Response(at_risk_until, np.where(had_event, np.inf, observed)), weights)
+    return curve.values[: len(curve.hazards)], np.cumprod(np.append(1, 1 - curve.hazards))
