@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from scipy.stats import norm
 
 from ctmcore.base.errors import InputError
+from ctmcore.data.designs import checked_weights
 from ctmcore.data.response import Response
 from ctmcore.data.sample import effective_rows
 from ctmcore.distributions.distribution import Distribution
@@ -94,6 +95,7 @@ def diagnose(
     weights = np.ones(len(scores)) if sample_weight is None else np.asarray(sample_weight, float)
     if len(weights) != len(scores) or (by is not None and len(by) != len(scores)):
         raise InputError(f"sample_weight and by must have {len(scores):,} rows, like the scores")
+    checked_weights(weights)
     if not all(0 < level < 1 for level in levels):
         raise InputError(f"levels must lie between 0 and 1, not {list(levels)}")
     estimated = scores["log_score"].notna().to_numpy()

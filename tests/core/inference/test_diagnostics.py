@@ -79,6 +79,8 @@ def test_rows_without_an_estimate_are_counted_and_left_out():
     assert found.crps == diagnose(row_scores(whole[7:], Y[7:])).crps
     with pytest.raises(InputError, match="more trees"):
         diagnose(row_scores(replace(whole, theta=theta * np.nan), Y))
+    with pytest.raises(InputError, match=r"weight is negative or missing \(row 3,"):
+        diagnose(row_scores(whole, Y), np.where(np.arange(ROWS) == 3, np.nan, 1))
 
 
 def test_effective_rows():
