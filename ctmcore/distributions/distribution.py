@@ -11,8 +11,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 
-from ctmcore._kernels import spline as kernels
-from ctmcore._kernels.jit import as_input
 from ctmcore.base.errors import InputError, check_level, refuse_rows
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import RandomState, resolve_seed
@@ -175,9 +173,9 @@ class Distribution(Transformed):
         beyond |= below & (family.is_open_below or truncated[0])
         return self.flagged(beyond, Status.EXTRAPOLATED)
 
-    def average(self, weights: Any) -> "SplineMixture":
+    def average(self, weights: Any) -> Mixture:
         """Average the CDFs with each row of `weights` (cells × rows, dense or sparse)."""
-        return SplineMixture.of(self, sparse.csr_array(weights))
+        return Mixture.of(self, sparse.csr_array(weights))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Distribution"]) -> "Distribution":
@@ -212,25 +210,3 @@ class Distribution(Transformed):
     def _in_blocks(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
         starts = range(0, max(len(self), 1), _BLOCK_ROWS)
         return np.concatenate([function(slice(start, start + _BLOCK_ROWS)) for start in starts])
-
-
-class SplineMixture(Mixture[Distribution]):
-    """An average of fitted distributions, whose densities let Newton's method find quantiles."""
-
-    def pdf(self, v: Any) -> np.ndarray:
-        return self.average(self.parts.pdf(v))
-
-    def _invert(self, p: np.ndarray) -> np.ndarray:
-        parts, family = self.parts, self.family
-        components = kernels.Components(
-            int(family.link),
-            as_input(parts.theta),
-            as_input(np.zeros(len(parts)) if parts.location is None else parts.location),
-            as_input(self.shares.indptr, np.int64),
-            as_input(self.shares.indices, np.int64),
-            as_input(self.shares.data),
-        )
-        # Averaged quantiles only start the search.
-        t = np.ascontiguousarray(self.average(parts._working_quantiles(p[None, :])))
-        kernels.average_quantiles(family.spline, components, as_input(p), t)
-        return family.natural(t)

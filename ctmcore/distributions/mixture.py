@@ -1,23 +1,32 @@
 """Weighted averages of distributions. CDFs are averaged and then inverted, never quantiles."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ctmcore._kernels import spline as kernels
+from ctmcore._kernels.jit import as_input
 from ctmcore.base.errors import InputError
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.protocol import Distributions, probabilities
 
-Parts = TypeVar("Parts", bound=Distributions)
 
-_BITS = 64
+class Parts(Distributions, Protocol):
+    """What a mixture needs of a `Distribution`, whose own module imports this one."""
+
+    theta: np.ndarray
+    location: np.ndarray | None
+
+    def pdf(self, v: Any) -> np.ndarray: ...
+
+    def working_quantiles(self, p: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture(Generic[Parts]):
+class Mixture:
     """One averaged distribution for each cell. A cell without weight gives NaN.
 
     `shares` (cells × parts) holds each part's weight in each cell, and each of its rows sums to 1.
@@ -39,6 +48,11 @@ class Mixture(Generic[Parts]):
     def family(self) -> Family:
         return self.parts.family
 
+    @property
+    def location(self) -> np.ndarray | None:
+        """Each cell's average of the means that a centered model subtracts."""
+        return None if self.parts.location is None else self.average(self.parts.location)
+
     def __len__(self) -> int:
         return self.shares.shape[0]
 
@@ -56,6 +70,9 @@ class Mixture(Generic[Parts]):
 
     def sf(self, v: Any) -> np.ndarray:
         return np.minimum(self.average(self.parts.sf(v)), 1)
+
+    def pdf(self, v: Any) -> np.ndarray:
+        return self.average(self.parts.pdf(v))
 
     def mean(self) -> np.ndarray:
         return self.average(self.parts.mean())
@@ -76,24 +93,16 @@ class Mixture(Generic[Parts]):
         return averages
 
     def _invert(self, p: np.ndarray) -> np.ndarray:
-        """Invert any CDF by bisection. A cell's quantile lies between those of its parts."""
-        filled = np.flatnonzero(np.diff(self.shares.indptr))
-        cells, quantiles = self[filled], np.full((len(self), len(p)), np.nan)
-        of_parts = self.parts.quantile(p)[cells.shares.indices]
-        for column, (target, each) in enumerate(zip(p, of_parts.T, strict=True)):
-            least = np.minimum.reduceat(each, cells.shares.indptr[:-1])
-            most = np.maximum.reduceat(each, cells.shares.indptr[:-1])
-            # Halving the ranks of floats ends exactly on a value that has a probability of its own.
-            low, high = _ranks(least.view(np.int64)), _ranks(most.view(np.int64))
-            for _ in range(_BITS):
-                middle = (low >> 1) + (high >> 1) + (low & high & 1)
-                is_enough = cells.cdf_at(_ranks(middle).view(float)) >= target
-                low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
-                low = np.minimum(low, high)
-            quantiles[filled, column] = np.where(np.isnan(most), np.nan, _ranks(high).view(float))
-        return quantiles
-
-
-def _ranks(bits: np.ndarray) -> np.ndarray:
-    """The bits of floats as integers in the same order as the floats, and the reverse."""
-    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+        """Newton's method on each averaged CDF, starting from the average of the quantiles."""
+        parts, family = self.parts, self.family
+        components = kernels.Components(
+            int(family.link),
+            as_input(parts.theta),
+            as_input(np.zeros(len(parts)) if parts.location is None else parts.location),
+            as_input(self.shares.indptr, np.int64),
+            as_input(self.shares.indices, np.int64),
+            as_input(self.shares.data),
+        )
+        t = np.ascontiguousarray(self.average(parts.working_quantiles(p[None, :])))
+        kernels.average_quantiles(family.spline, components, as_input(p), t)
+        return family.natural(t)

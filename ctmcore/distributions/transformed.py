@@ -72,7 +72,8 @@ class Transformed:
             log_at_risk[:, spikes] = family.link.log_sf(before)
         return log_pdf, log_at_risk
 
-    def _working_quantiles(self, p: np.ndarray) -> np.ndarray:
+    def working_quantiles(self, p: np.ndarray) -> np.ndarray:
+        """Quantiles on the working scale. `p` has one row for all distributions, or one each."""
         z = as_input(np.broadcast_to(self.family.link.quantile(p), (len(self.theta), p.shape[1])))
         t = np.empty(z.shape)
         kernels.invert(self.family.spline, as_input(self.theta), z, t, *kernels.room_to_invert())
@@ -80,7 +81,7 @@ class Transformed:
 
     def _quantiles(self, p: np.ndarray) -> np.ndarray:
         if not self.family.levels:
-            return self.family.natural(self._working_quantiles(p))
+            return self.family.natural(self.working_quantiles(p))
         z = self.family.link.quantile(p)
         thresholds = self._cdf_scores(self._steps()[None, :-1])
         codes = sum((threshold[:, None] < z for threshold in thresholds.T), start=0.0)

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 
 from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import level_name
-from ctmcore.distributions.distribution import Distribution, SplineMixture
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.distributions.mixture import Mixture
 from ctmcore.plots import _style
 
 MAX_CURVES = 1_000
@@ -18,7 +19,7 @@ _MAX_MARKERS = 60
 
 
 def densities(
-    distribution: Distribution | SplineMixture,
+    distribution: Distribution | Mixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -38,7 +39,7 @@ def densities(
 
 
 def cdfs(
-    distribution: Distribution | SplineMixture,
+    distribution: Distribution | Mixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -52,7 +53,7 @@ def cdfs(
 
 
 def survival(
-    distribution: Distribution | SplineMixture,
+    distribution: Distribution | Mixture,
     *,
     names: Sequence[Any] | None = None,
     at: Any = None,
@@ -66,16 +67,16 @@ def survival(
     return ax
 
 
-def survival_times(distribution: Distribution | SplineMixture) -> np.ndarray:
+def survival_times(distribution: Distribution | Mixture) -> np.ndarray:
     """Times up to the end of the support, beyond which a survival curve is a guess."""
     family = distribution.family
     if family.discrete:
         return central_values(distribution)
-    start, end = family.natural(family.knots[[0, -1]])
+    start, end = _support(distribution)
     return np.linspace(min(0.0, start), end, _MAX_POINTS)
 
 
-def central_values(distribution: Distribution | SplineMixture, tail: float = 0.002) -> np.ndarray:
+def central_values(distribution: Distribution | Mixture, tail: float = 0.002) -> np.ndarray:
     """Response values (ordinal: codes) that span nearly all of every row's distribution."""
     family = distribution.family
     if family.levels:
@@ -84,7 +85,7 @@ def central_values(distribution: Distribution | SplineMixture, tail: float = 0.0
     if np.isnan(ends).all():
         raise InputError("No row has an estimate to draw")
     # A heavy tail must not squeeze everything else into a corner.
-    first, last = family.natural(family.knots[[0, -1]])
+    first, last = _support(distribution)
     quartiles = distribution.quantile([0.25, 0.75])
     reach = max((last - first) / 2, 2 * np.nanmax(np.diff(quartiles)))
     low = max(np.nanmin(ends), min(first, np.nanmin(quartiles)) - reach)
@@ -93,8 +94,16 @@ def central_values(distribution: Distribution | SplineMixture, tail: float = 0.0
     return np.unique(np.round(values)) if family.discrete else values
 
 
+def _support(distribution: Distribution | Mixture) -> np.ndarray:
+    """The range of responses in which h may bend. In a centered model it moves with each row."""
+    ends, location = distribution.family.knots[[0, -1]], distribution.location
+    if location is not None:
+        ends = ends + np.array([np.nanmin(location), np.nanmax(location)])
+    return distribution.family.natural(ends)
+
+
 def _draw(
-    distribution: Distribution | SplineMixture,
+    distribution: Distribution | Mixture,
     function: Callable[[Any], np.ndarray],
     names: Sequence[Any] | None,
     at: Any,

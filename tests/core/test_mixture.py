@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 from ctmcore import Response, TransformationModel
-from ctmcore.distributions.mixture import Mixture
 
 P = [0.02, 0.3, 0.5, 0.97]
 
 
 @pytest.mark.parametrize("kind", ["exact", "count", "floor"])
-def test_bisection_of_any_cdf_agrees_with_newtons_method_for_splines(kind):
+def test_a_quantile_is_the_least_value_at_which_the_averaged_cdf_reaches_p(kind):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 1))
     y = 2 * X[:, 0] + rng.normal(size=60)
@@ -18,9 +17,10 @@ def test_bisection_of_any_cdf_agrees_with_newtons_method_for_splines(kind):
         "floor": Response.left_censored(y, -1),
     }[kind]
     parts = TransformationModel(degree=2).fit(X, response).predict_distribution(X)
-    fast = parts.average(rng.random((3, 60)) * [[1], [0], [1]])
-    general = Mixture(parts, fast.shares).quantile(P)
-    np.testing.assert_allclose(general, fast.quantile(P), atol=1e-8 * (kind != "count"))
-    assert np.isnan(general[1]).all()
+    weights = rng.random(60)
+    found, of_nobody = parts.average([weights, 0 * weights]).quantile(P)
+    below, above = (np.average(parts.cdf(found + step), 0, weights) for step in (-1e-8, 1e-8))
+    assert np.all((below < P) & (above >= P))
+    assert np.isnan(of_nobody).all()
     if kind == "floor":
-        assert general[0, 0] == -1
+        assert found[0] == -1

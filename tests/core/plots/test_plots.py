@@ -127,6 +127,12 @@ def test_curves_are_the_distributions_own(model, ax, draw, method):
     np.testing.assert_allclose(ax.lines[-1].get_ydata(), expected.mean(axis=0))
 
 
+def test_survival_curves_of_a_centered_model_reach_its_times(data, ax):
+    fitted = BoostedCTM(n_iter=5, center=True).fit(*data).predict_distribution(data[0][:4])
+    for distribution in (fitted, fitted.average([[1, 1, 1, 1]])):
+        assert plots.survival(distribution, ax=ax).lines[-1].get_ydata()[-1] < 0.2
+
+
 def test_spikes_are_pins_that_add_up_with_the_density(data, ax):
     X, y = data
     y = np.where(np.abs(y - 13) < 0.5, 13, np.maximum(y, 11))
