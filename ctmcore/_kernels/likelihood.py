@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctmcore._kernels.jit import helper, inlined, kernel
-from ctmcore._kernels.lanes import LANES, clear, dot, fused, inner, load, plus, store, times, zeros
-from ctmcore._kernels.links import log_density, log_interval
+from ctmcore._kernels.lanes import LANES, clear, dot, fused, load, plus, store, times, zeros
+from ctmcore._kernels.links import NORMAL, log_density, log_interval
 from ctmcore._kernels.products import BATCH, Products, add_products
 
 EXACT, BETWEEN, ABOVE, BELOW = range(4)
@@ -72,24 +72,29 @@ def differentiate(
     design: Design, terms: Terms, count: int, coef: np.ndarray, row: int, table: np.ndarray
 ) -> None:
     """Fill the `table` for the first `count` terms at coef[row]."""
-    us, vs = table[:, PART], table[:, SLOPE]
-    for column in range(0, coef.shape[1], LANES):
-        point = load(coef, row, column)
-        for term in range(count):
-            atom = np.uint32(terms.atoms[term])
-            u = inner(load(design.first, atom, column), point)
-            v = inner(load(design.second, atom, column), point)
-            if column:
-                u, v = us[term] + u, vs[term] + v
-            us[term], vs[term] = u, v
+    if design.link == NORMAL:  # With this link a constant, the loop calls nothing for exact atoms.
+        _differentiate(NORMAL, design, terms, count, coef, row, table)
+    else:
+        _differentiate(design.link, design, terms, count, coef, row, table)
+
+
+@inlined
+def _differentiate(
+    link: int,
+    design: Design,
+    terms: Terms,
+    count: int,
+    coef: np.ndarray,
+    row: int,
+    table: np.ndarray,
+) -> None:
     for term in range(count):
         atom, out = np.uint32(terms.atoms[term]), table[term]
+        u, v = dot(design.first, atom, coef, row), dot(design.second, atom, coef, row)
         kind = design.kind[atom]
-        found = _derivatives_at(design.link, kind, out[PART], out[SLOPE])
+        out[WEIGHT], out[SLOPE] = terms.weights[term] * design.sign[atom], v if kind == EXACT else 1
+        found = _derivatives_at(link, kind, u, v)
         out[PART], out[D_U], out[D_V], out[D_UU], out[D_VV], out[D_UV] = found
-        out[WEIGHT] = terms.weights[term] * design.sign[atom]
-        if kind != EXACT:
-            out[SLOPE] = 1.0
 
 
 @helper
@@ -104,14 +109,14 @@ def log_likelihood(table: np.ndarray, count: int) -> float:
 def least_rise(before: np.ndarray, after: np.ndarray, count: int) -> float:
     """A close lower bound on the rise in log-likelihood between two tables, without logarithms.
 
-    log r is at least 2 (r − 1) / (r + 1) from 1 up, and (r − 1 / r) / 2 below 1.
+    With s = (r − 1) / (r + 1), log r is at least 2s from r = 1 up, and 2s / (1 − s²) below.
     """
     total = 0.0
     for term in range(count):
         old, new = before[term, SLOPE], after[term, SLOPE]
-        both = new + old
-        above, below = (2.0, both) if new >= old else (both, 2 * old * new)
-        rise = after[term, PART] - before[term, PART] + (new - old) * above / below
+        both, fall = new + old, min(new - old, 0.0)
+        of_slope = 2 * (new - old) * both / (both * both - fall * fall)
+        rise = after[term, PART] - before[term, PART] + of_slope
         total += after[term, WEIGHT] * rise
     return total
 
@@ -131,11 +136,14 @@ def sum_derivatives(
                 atom, at, k = np.uint32(atoms[term]), table[term], 2 * (np.intp(term) - start)
                 a, b = load(design.first, atom, column), load(design.second, atom, column)
                 d_uu, d_vv = -at[WEIGHT] * at[D_UU], -at[WEIGHT] * at[D_VV]
-                d_uv = -at[WEIGHT] * at[D_UV]
+                of_a, of_b = times(d_uu, a), times(d_vv, b)
+                if at[D_UV] != 0:
+                    d_uv = -at[WEIGHT] * at[D_UV]
+                    of_a, of_b = plus(of_a, times(d_uv, b)), plus(of_b, times(d_uv, a))
                 store(vectors, k, column, a)
                 store(vectors, k + 1, column, b)
-                store(factors, k, column, plus(times(d_uu, a), times(d_uv, b)))
-                store(factors, k + 1, column, plus(times(d_vv, b), times(d_uv, a)))
+                store(factors, k, column, of_a)
+                store(factors, k + 1, column, of_b)
                 factors[np.uintp(k), np.uintp(size)] = at[WEIGHT] * at[D_U]
                 factors[np.uintp(k + 1), np.uintp(size)] = at[WEIGHT] * at[D_V]
         add_products(batch, 2 * (stop - start))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctmcore._kernels.jit import helper, kernel
+from ctmcore._kernels.jit import inlined, kernel
 from ctmcore._kernels.newton import Neighborhoods
 from ctmcore._kernels.nodes import START, STOP
 
@@ -62,7 +62,7 @@ def accumulate(leaves: Leaves, targets: Targets, sums: np.ndarray, out: Neighbor
         out.indptr[query + 1] = count
 
 
-@helper
+@inlined
 def _add_pairs(mates: np.ndarray, weight: float, targets: Targets, sums: np.ndarray) -> None:
     for i in range(len(mates)):
         columns, shares = targets.columns[np.uint32(mates[i])], targets.shares[np.uint32(mates[i])]

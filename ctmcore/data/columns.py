@@ -23,7 +23,7 @@ def as_series(data: Any) -> pd.Series:
     data = as_pandas(data)
     if hasattr(data, "__array__") and not hasattr(data, "dtype"):
         data = np.asarray(data)
-    return pd.Series(data, copy=False)
+    return data if isinstance(data, pd.Series) else pd.Series(data, copy=False)
 
 
 def as_numbers(data: Any, name: str, length: int | None = None) -> np.ndarray:
@@ -36,10 +36,13 @@ def as_numbers(data: Any, name: str, length: int | None = None) -> np.ndarray:
         raise InputError(f"{name} must be one-dimensional: {error}") from error
     if series.dtype.kind in "Mmc":
         raise InputError(f"{name} must hold real numbers, not {series.dtype}")
-    numbers = pd.to_numeric(series, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    text = np.isnan(numbers) & series.notna().to_numpy()
-    if text.any():
-        raise RowError(f"{name} must hold numbers, but has {series[text].iloc[0]!r}", text)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
+        numbers = series.to_numpy(dtype=float, copy=True)
+    else:
+        numbers = pd.to_numeric(series, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        text = np.isnan(numbers) & series.notna().to_numpy()
+        if text.any():
+            raise RowError(f"{name} must hold numbers, but has {series[text].iloc[0]!r}", text)
     if length is not None and len(numbers) != length:
         raise InputError(f"{name} has {len(numbers):,} values, but there are {length:,} rows")
     return numbers

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import BSpline
 
-from ctmcore._kernels.jit import as_input
-from ctmcore._kernels.spline import Spline
+from ctmcore._kernels.spline import Spline, clamped_spline
 from ctmcore.base.errors import FitWarning, InputError, refuse_rows
 from ctmcore.base.limits import MAX_DEGREE
 from ctmcore.base.persistence import stored
@@ -111,8 +110,7 @@ class Family:
 
     @property
     def spline(self) -> Spline:
-        knots = np.pad(self.knots, self.degree, mode="edge")
-        return Spline(as_input(knots), int(self.degree), np.empty(self.degree + 1))
+        return clamped_spline(self.knots, int(self.degree))
 
     def basis(self, t: ArrayLike, derivative: bool = False) -> np.ndarray:
         """The basis, or its derivative, at finite points of the working scale: points × size."""
@@ -223,7 +221,8 @@ def _working(y: np.ndarray, log: bool, kind: Kind, scale: ResponseScale | None) 
 def _working_ends(
     lower: np.ndarray, upper: np.ndarray, log: bool, kind: Kind, scale: ResponseScale | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    low, high = _working(lower, log, kind, scale), _working(upper, log, kind, scale)
+    low = _working(lower, log, kind, scale)
+    high = low.copy() if np.array_equal(lower, upper) else _working(upper, log, kind, scale)
     if scale is not None:
         rows = (lower == upper) & np.isin(upper, [*scale.spikes, *scale.bounds])
         low[rows], high[rows] = scale.interval(upper[rows])

@@ -31,7 +31,7 @@ from ctmcore.estimators.forest_effects import ForestEffects
 from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.importance import importance_rows, importance_table, rows_for_importance
 from ctmcore.forest.plan import ForestPlan
-from ctmcore.forest.settings import ForestSettings
+from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.forest.tuning import untuned_plan
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.flat_trees import Forest
@@ -293,7 +293,7 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         return self.model_.plan
 
     def _check(self, sample: Sample) -> None:
-        self._arguments().checked_settings(sample, seed=0)
+        self._arguments().checked_settings(sample, Scales(sample), seed=0)
 
     def _arguments(self) -> ForestArguments:
         return ForestArguments(SimpleNamespace(**self.get_params(deep=False)))
@@ -307,7 +307,9 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         settings = with_changes(plan.settings, seed=seed)
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
         rounds = None if plan.centering is None else plan.centering.rounds
-        plan = untuned_plan(binned, settings, rounds, threaded(self.n_jobs))
+        plan = untuned_plan(
+            binned, settings, Scales(binned)(settings), rounds, threaded(self.n_jobs)
+        )
         # Refits are not shrunk, or a band would hide the variation that shrinkage may have lost.
         return FittedForest.grow(AdjustedPlan.of(plan) if settings.adjust else plan, self.n_jobs)
 

@@ -23,7 +23,7 @@ from ctmcore.fitting.likelihood import DEFAULT_PULL
 from ctmcore.forest.centering import why_not_centered
 from ctmcore.forest.plan import ForestPlan
 from ctmcore.forest.screening import restricted, screened_covariates
-from ctmcore.forest.settings import ForestSettings
+from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.forest.tuning import tuned_plan
 from ctmcore.trees.binned import BinnedSample, shift_terms
 from ctmcore.trees.bins import FOREST_BINS
@@ -49,11 +49,11 @@ class ForestArguments:
 
     given: SimpleNamespace
 
-    def checked_settings(self, sample: Sample, seed: int) -> ForestSettings:
+    def checked_settings(self, sample: Sample, scales: Scales, seed: int) -> ForestSettings:
         """The settings before any search. What the forest cannot use is refused here."""
         settings, response = self._settings(sample, seed), sample.response
         shape = settings.link, settings.degree, settings.support, settings.log
-        family = Family.for_response(response, *shape, scale=settings.scale(sample))
+        family = Family.for_response(response, *shape, scale=scales(settings))
         chosen_scores(family, shift_terms(sample, settings.shift), settings.split_on)
         if settings.center and (reason := why_not_centered(response, settings.log)):
             raise InputError(f"The response cannot be centered, because {reason}")
@@ -121,7 +121,8 @@ class ForestArguments:
         self, sample: Sample, chosen: Mapping[str, Any] | None = None, mapper: Mapper | None = None
     ) -> ForestPlan:
         """The plan, with each "auto" searched for, or else taken from `chosen`."""
-        settings = self.checked_settings(sample, resolve_seed(self.given.random_state))
+        scales = Scales(sample)
+        settings = self.checked_settings(sample, scales, resolve_seed(self.given.random_state))
         mapper = mapper or threaded(self.given.n_jobs)
         tunable = (*_PLAIN, "max_features", "marginal", "screen")
         free = {name for name in tunable if AUTO.accepts(getattr(self.given, name))}
@@ -136,12 +137,12 @@ class ForestArguments:
             k: tuple(v) if isinstance(v, list) else v for k, v in (chosen or {}).items()
         }
         if "screen" in free and not chosen:
-            recorded["screen"] = screened_covariates(sample, binned, settings, free, mapper)
+            recorded["screen"] = screened_covariates(sample, binned, scales, settings, free, mapper)
         if screen := recorded.get("screen"):
             settings = with_changes(settings, max_features=self._candidates(len(screen)))
         settings = with_changes(settings, **recorded)
         binned = restricted(binned, settings.screen) if settings.screen else binned
-        plan = tuned_plan(sample, binned, settings, free, mapper, search=not chosen)
+        plan = tuned_plan(sample, binned, scales, settings, free, mapper, search=not chosen)
         if settings.adjust:
             return tuned_for_effects(plan, () if chosen else free, self.given.n_jobs)
         return plan

@@ -12,13 +12,12 @@ from ctmcore.base.randomness import Purpose, bounded_rows, derived_seed, generat
 from ctmcore.base.threads import Mapper, blocks
 from ctmcore.data.sample import Sample, effective_rows
 from ctmcore.distributions.distribution import Distribution
-from ctmcore.distributions.scale import ResponseScale
 from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.forest.centering import Centering, CrossFit
 from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.plan import ForestPlan
 from ctmcore.forest.racing import Losses, row_scores
-from ctmcore.forest.settings import ForestSettings
+from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.flat_trees import Forest
 
@@ -48,11 +47,19 @@ class Pilot:
     and trees with large leaves are pruned from those with small ones. A centering model has only a
     few rounds until it is `completed`.
 
-    `rows` are the positions of the pilot's `sample` among all rows.
+    `rows` are the positions of the pilot's `sample` among all rows. The `scales` are those of all
+    rows, so that every trial has the same spikes. A log score counts a spike by its mass and any
+    other value by its density, so scores with other spikes could not be compared.
     """
 
     def __init__(
-        self, sample: Sample, binned: BinnedSample, seed: int, mapper: Mapper, most_rows: int
+        self,
+        sample: Sample,
+        binned: BinnedSample,
+        scales: Scales,
+        seed: int,
+        mapper: Mapper,
+        most_rows: int,
     ) -> None:
         rng = generator(seed, Purpose.PILOT)
         self.rows = bounded_rows(len(sample), most_rows, rng)
@@ -60,24 +67,13 @@ class Pilot:
         n_scored = min(max(len(sample) // 3, _FEWEST_SCORED), _MOST_SCORED)
         self.scored = rng.permutation(len(self.rows))[:n_scored]
         self._whole, self._mapper = binned, mapper
-        self._scales: dict[tuple[bool, bool], ResponseScale | None] = {}
+        self.scale = scales
         self._rough: dict[tuple[bool, bool], CrossFit] = {}
         self._complete: dict[tuple[bool, bool], Centering] = {}
         self._plans: dict[Any, ForestPlan] = {}
         self._trees: dict[Any, dict[int, Forest]] = {}
         self._noise: dict[Any, float] = {}
         self._scores: dict[Any, np.ndarray] = {}
-
-    def scale(self, settings: ForestSettings) -> ResponseScale | None:
-        """The scale of all rows, so that every trial has the spikes of the final forest.
-
-        A log score counts a spike by its mass and any other value by its density. Two log scores
-        can therefore be compared only if both models have the same spikes.
-        """
-        key = _scale_of(settings)
-        if key not in self._scales:
-            self._scales[key] = settings.scale(self._whole)
-        return self._scales[key]
 
     def rough(self, settings: ForestSettings) -> CrossFit:
         """The first rounds of the centering model, on the pilot's rows."""

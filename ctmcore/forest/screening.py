@@ -23,7 +23,7 @@ from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.pooling import pool_rows
 from ctmcore.forest.centering import why_not_centered
 from ctmcore.forest.pilot import Pilot
-from ctmcore.forest.settings import ForestSettings
+from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.growing import Grower, SplitRules, Units
 
@@ -38,6 +38,7 @@ _LEAF = 12
 def screened_covariates(
     sample: Sample,
     binned: BinnedSample,
+    scales: Scales,
     settings: ForestSettings,
     free: Collection[str],
     mapper: Mapper,
@@ -52,7 +53,7 @@ def screened_covariates(
         return False
     may_center = "center" in free and not why_not_centered(sample.response, settings.log)
     center = settings.center or (may_center and not settings.support)
-    everything = Pilot(sample, binned, settings.seed, mapper, _MOST_ROWS)
+    everything = Pilot(sample, binned, scales, settings.seed, mapper, _MOST_ROWS)
     rng = generator(settings.seed, Purpose.SCREENING)
 
     def trial(count: int) -> ForestSettings:
@@ -72,7 +73,9 @@ def screened_covariates(
         kept[~kept] = adjusted <= _FALSE_DISCOVERIES
         if kept.mean() > 0.5:  # So few useless covariates do little harm.
             return False
-        pilot = Pilot(sample, restricted(binned, names[kept]), settings.seed, mapper, _MOST_ROWS)
+        pilot = Pilot(
+            sample, restricted(binned, names[kept]), scales, settings.seed, mapper, _MOST_ROWS
+        )
         forest = pilot.forest(trial(kept.sum()))
         fitted = forest.out_of_bag(np.arange(len(pilot.rows)))
     if not kept.any():

@@ -1,6 +1,7 @@
 """What a forest is grown with."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 from ctmcore.base.persistence import stored
@@ -43,5 +44,12 @@ class ForestSettings:
     shrinkage: tuple[float, ...] | None = None
     split_degree: int | None = None
 
-    def scale(self, sample: Sample | BinnedSample) -> ResponseScale | None:
-        return learn_scale(sample.response, sample.weights, self.log, self.marginal, self.bounds)
+
+class Scales:
+    """The response's scale under any settings. Each is learned only once."""
+
+    def __init__(self, sample: Sample | BinnedSample) -> None:
+        self._learn = cache(partial(learn_scale, sample.response, sample.weights))
+
+    def __call__(self, settings: ForestSettings) -> ResponseScale | None:
+        return self._learn(settings.log, settings.marginal, settings.bounds)

@@ -10,11 +10,12 @@ import numpy as np
 from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.threads import Mapper
 from ctmcore.data.sample import Sample
+from ctmcore.distributions.scale import ResponseScale
 from ctmcore.forest.centering import Centering, why_not_centered
 from ctmcore.forest.pilot import SUBSAMPLE, Pilot
 from ctmcore.forest.plan import ForestPlan
 from ctmcore.forest.racing import FIRST_ROWS, Losses, race
-from ctmcore.forest.settings import ForestSettings
+from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.trees.binned import BinnedSample
 
 PILOT_ROWS = 10_000
@@ -34,6 +35,7 @@ _GAINS_TO_COME = 3
 def tuned_plan(
     sample: Sample,
     binned: BinnedSample,
+    scales: Scales,
     settings: ForestSettings,
     free: Collection[str],
     mapper: Mapper,
@@ -44,8 +46,8 @@ def tuned_plan(
     Without `search` those values stand, and the plan is the one that their choice would give.
     """
     if not free:
-        return untuned_plan(binned, settings, mapper=mapper)
-    pilot = Pilot(sample, binned, settings.seed, mapper, PILOT_ROWS)
+        return untuned_plan(binned, settings, scales(settings), mapper=mapper)
+    pilot = Pilot(sample, binned, scales, settings.seed, mapper, PILOT_ROWS)
     try:
         settings = _Search(pilot, sample, settings, free).best() if search else settings
     except InputError as error:  # With very rare events, the pilot may have drawn none.
@@ -56,10 +58,14 @@ def tuned_plan(
 
 
 def untuned_plan(
-    sample: BinnedSample, settings: ForestSettings, rounds: int | None = None, mapper: Mapper = map
+    sample: BinnedSample,
+    settings: ForestSettings,
+    scale: ResponseScale | None,
+    rounds: int | None = None,
+    mapper: Mapper = map,
 ) -> ForestPlan:
     """The plan for these very settings. Any centering is boosted for `rounds`, if given."""
-    scale, centering = settings.scale(sample), None
+    centering = None
     if settings.center:
         centering = Centering.fit(sample, settings.log, settings.seed, rounds, scale, mapper)
     return ForestPlan.build(sample, settings, centering, scale)

@@ -1,7 +1,7 @@
 """The one grower, for single trees, forests and the centering model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class Grower:
 
     def grow(self, rows: np.ndarray, seed: int) -> Forest:
         """A tree on these training rows, which may repeat."""
-        return self._with_rows(self._grow(rows, seed, record_tests=False)[0], len(rows))
+        return self._with_rows(self._grow(rows, seed, record_tests=False)[0], rows)
 
     def grow_splits(self, rows: np.ndarray, seed: int) -> Forest:
         """The tree without its rows, for a model that keeps its own values in the leaves."""
@@ -146,7 +146,7 @@ class Grower:
     def grow_with_tests(self, rows: np.ndarray) -> tuple[Forest, np.ndarray]:
         """Also nodes × covariates × (statistic, df, log p); df is 0 where nothing was tested."""
         tree, tests = self._grow(rows, 0, record_tests=True)
-        return self._with_rows(tree, len(rows)), tests[: len(tree.nodes)].copy()
+        return self._with_rows(tree, rows), tests[: len(tree.nodes)].copy()
 
     def _grow(self, rows: np.ndarray, seed: int, record_tests: bool) -> tuple[Forest, np.ndarray]:
         if len(rows) > self._capacity:
@@ -166,12 +166,12 @@ class Grower:
         no_rows = np.empty(0, np.int32), np.empty((1, 0), np.uint8)
         return Forest(nodes, level_sets, np.zeros(1, np.int32), *no_rows), tree.tests
 
-    def _with_rows(self, tree: Forest, n_rows: int) -> Forest:
+    def _with_rows(self, tree: Forest, rows: np.ndarray) -> Forest:
         """The tree that was just grown, with its rows."""
-        rows = self._tree.rows[:n_rows].copy()
-        in_bag = np.zeros((1, len(self._weights)), np.bool_)
-        in_bag[0, rows] = True
-        return replace(tree, rows=rows, in_bag=np.packbits(in_bag, axis=1))
+        in_bag = np.zeros(len(self._weights), np.bool_)
+        in_bag[rows] = True
+        by_leaf = self._tree.rows[: len(rows)].copy()
+        return Forest(tree.nodes, tree.level_sets, tree.roots, by_leaf, np.packbits(in_bag)[None])
 
     def _allocate(self, n_rows: int) -> None:
         covariates, size = self._covariates, len(self._start)
