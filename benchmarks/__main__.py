@@ -19,14 +19,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help=f"a folder with {'.csv, '.join(FILES)}.csv")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--most-rows", type=int, default=10**7, help="for speed and scaling")
+    parser.add_argument("--peer-trees", type=int, default=100, help="on the million rows")
     parser.add_argument("--plots", type=Path, default=Path("docs/images"))
     options = parser.parse_args()
     options.plots.mkdir(parents=True, exist_ok=True)
     ctmcore.warm_up()
     files = file_tasks(options.data)
     if "accuracy" in options.only:
-        results = [forests.accuracy(tasks) for tasks in (files, public_tasks()) if tasks]
-        figures.draw_accuracy(pd.concat(results), options.plots)
+        figures.draw_accuracy(forests.accuracy(files + public_tasks()), options.plots)
     if "spikes" in options.only:
         spikes.spikes()
     if "wide" in options.only:
@@ -35,7 +35,10 @@ def main() -> None:
         spikes.ordinal()
     if "speed" in options.only:
         large = synthetic_task(min(options.most_rows, 10**6))
-        tables = [forests.speed(files or public_tasks()), forests.speed([large])]
+        tables = [
+            forests.speed(files or public_tasks()),
+            forests.speed([large], peer_trees=options.peer_trees),
+        ]
         figures.draw_speed(pd.concat(tables), options.plots)
     if "scaling" in options.only:
         forests.scaling(options.most_rows)

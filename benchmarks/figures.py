@@ -10,6 +10,8 @@ _STYLES = {
     "ctmflow": ("#0072B2", "o"),
     "quantile-forest": ("#E69F00", "s"),
     "NGBoost": ("#777", "^"),
+    "CatBoost": ("#009E73", "D"),
+    "LightGBM": ("#CC79A7", "v"),
 }
 
 
@@ -26,7 +28,7 @@ def _dots(table: pd.DataFrame, label: str, ticks: list[float], path: Path) -> No
     ax.xaxis.set_minor_locator(NullLocator())
     ax.grid(color="#e5e5e5")
     ax.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, reverse=True)
+    figure.legend(loc="outside upper center", ncols=len(_STYLES), frameon=False, reverse=True)
     figure.savefig(path, dpi=120)
 
 

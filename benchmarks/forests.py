@@ -1,21 +1,40 @@
-"""The forest's accuracy, time and memory, beside quantile-forest and NGBoost."""
+"""The forest's accuracy, time and memory, beside quantile-forest and three boosted peers."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
 
 from benchmarks.measuring import geometric_mean, isolated, show
-from benchmarks.methods import PLAIN, SAME_WORK, Ctmflow, NGBoost, QuantileForest, evaluate
+from benchmarks.methods import (
+    PLAIN,
+    SAME_WORK,
+    CatBoost,
+    Ctmflow,
+    LightGBM,
+    Method,
+    NGBoost,
+    QuantileForest,
+    evaluate,
+)
 from benchmarks.tasks import Task, synthetic_task
 
+LARGE_ROWS = 10_000
+_TIMED_PEERS = ("quantile-forest", "CatBoost", "LightGBM")
 
-def compare(tasks: list[Task], methods: Mapping[str, Any]) -> pd.DataFrame:
+
+def _can_take(method: Method, task: Task) -> bool:
+    """NGBoost would take longer on the large tables than all other methods together."""
+    if not isinstance(method, NGBoost):
+        return True
+    return len(task.y) <= LARGE_ROWS and (method.family == "Normal" or task.y.min() > 0)
+
+
+def compare(tasks: list[Task], methods: Mapping[str, Method]) -> pd.DataFrame:
     results = {
         (task.name, name): isolated(evaluate, method, task)
         for task in tasks
         for name, method in methods.items()
-        if method != NGBoost("LogNormal") or task.y.min() > 0
+        if _can_take(method, task)
     }
     return pd.DataFrame(results).T.rename_axis(["data", "method"])
 
@@ -31,10 +50,12 @@ def accuracy(tasks: list[Task]) -> pd.DataFrame:
             "quantile-forest, leaf 25": QuantileForest({"min_samples_leaf": 25}),
             "NGBoost, normal": NGBoost("Normal"),
             "NGBoost, log-normal": NGBoost("LogNormal"),
+            "CatBoost": CatBoost(),
+            "LightGBM": LightGBM(),
         },
     )
     show("Every method", results)
-    ours, default = (results.xs(name, level="method") for name in ("ctmflow", "quantile-forest"))
+    ours, seconds = results.xs("ctmflow", level="method"), results.seconds.unstack(sort=False)
     best = results.drop(index="ctmflow", level="method").groupby("data", sort=False).min()
     table = pd.DataFrame(
         {
@@ -42,26 +63,35 @@ def accuracy(tasks: list[Task]) -> pd.DataFrame:
             "crps / best peer": ours.crps / best.crps,
             "log score - best peer": ours.log_score - best.log_score,
             "90% coverage": ours.coverage,
-            "seconds": ours.seconds,
-            "quantile-forest seconds": default.seconds,
         }
-    )
+    ).join(seconds[["ctmflow", *_TIMED_PEERS]].add_suffix(", seconds"))
     show("Defaults", table)
     print(f"CRPS / best peer, geometric mean: {geometric_mean(table['crps / best peer']):.4f}")
-    print(f"Total time / quantile-forest's: {ours.seconds.sum() / default.seconds.sum():.2f}")
+    large = seconds.loc[[task.name for task in tasks if len(task.y) > LARGE_ROWS]].sum()
+    for peer in _TIMED_PEERS:
+        print(
+            f"Time / that of {peer}: {geometric_mean(seconds.ctmflow / seconds[peer]):.2f} in the "
+            f"geometric mean, {large.ctmflow / large[peer]:.2f} in total above {LARGE_ROWS:,} rows"
+        )
     return results
 
 
-def speed(tasks: list[Task], trees: int = 100) -> pd.DataFrame:
-    """The same work in both forests: leaves of 25 and a third of the covariates."""
+def speed(tasks: list[Task], trees: int = 100, peer_trees: int = 100) -> pd.DataFrame:
+    """The same work in both forests: leaves of 25 and a third of the covariates.
+
+    If the peer grows fewer trees, its time is scaled up and its memory left out.
+    """
     results = compare(
         tasks,
         {
             "ctmflow": Ctmflow({"n_estimators": trees, **PLAIN}),
-            "quantile-forest": QuantileForest({"n_estimators": trees, **SAME_WORK}),
+            "quantile-forest": QuantileForest({"n_estimators": peer_trees, **SAME_WORK}),
         },
     )
     table = results[["seconds", "megabytes", "crps"]].unstack("method", sort=False)
+    if peer_trees != trees:
+        table["seconds", "quantile-forest"] *= trees / peer_trees
+        table["megabytes", "quantile-forest"] = float("nan")
     table["times as fast"] = table.seconds["quantile-forest"] / table.seconds["ctmflow"]
     show(f"The same work, {trees} trees", table)
     print(f"Times as fast, geometric mean: {geometric_mean(table['times as fast']):.2f}")
