@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ctmcore.base.formatting import first_few
+
 _ROWS_NAMED = 5
 
 
@@ -38,9 +40,7 @@ def _positions(rows: ArrayLike) -> np.ndarray:
 def describe_rows(rows: ArrayLike) -> str:
     """Name the first few rows of a mask or of a list of positions."""
     rows = _positions(rows)
-    named = ", ".join(map(str, rows[:_ROWS_NAMED]))
-    more = f" and {len(rows) - _ROWS_NAMED:,} more" if len(rows) > _ROWS_NAMED else ""
-    return f"row{'s' if len(rows) > 1 else ''} {named}{more}"
+    return f"row{'s' if len(rows) > 1 else ''} {first_few(rows, _ROWS_NAMED)}"
 
 
 def refuse_rows(bad: np.ndarray, problem: str) -> None:

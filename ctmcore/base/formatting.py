@@ -1,10 +1,19 @@
-"""Levels and p-values as text, the same in rules, plots, reports and the terminal."""
+"""Levels, lists and p-values as text, the same in rules, plots, reports and the terminal."""
 
 import math
+from collections.abc import Callable, Collection
+from itertools import islice
+from typing import Any
 
 
 def level_name(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def first_few(items: Collection[Any], most: int, name: Callable[[Any], str] = str) -> str:
+    """Such as "a, b, c and 12 more"."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(name, islice(items, most))) + more
 
 
 def short_number(value: float | str, is_share: bool = False) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ctmcore.base.persistence import stored
-from ctmcore.base.randomness import Purpose, generator
+from ctmcore.base.randomness import Purpose, deal_folds, generator
 from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.descent import Descent, still_falling
 from ctmcore.boosting.learners import Learners, smoothings
@@ -123,9 +123,8 @@ def _pooled(
     return totals, means, float(np.sum(weights * (target - means[pattern]) ** 2))
 
 
-def _folds(units: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's fold. The rows of a unit stay together."""
-    return generator(seed, Purpose.CENTERING).permutation(units.max() + 1)[units] % _FOLDS
+def _folds(clusters: np.ndarray, seed: int) -> np.ndarray:
+    return deal_folds(clusters, _FOLDS, generator(seed, Purpose.CENTERING))
 
 
 def _advance(

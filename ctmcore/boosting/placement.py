@@ -5,7 +5,8 @@ from scipy import special
 
 from ctmcore.base.errors import RowError
 from ctmcore.data.response import Response
-from ctmcore.distributions.family import to_working, working_points
+from ctmcore.distributions.family import working_points
+from ctmcore.distributions.scale import from_working, to_working
 
 ADVICE = 'loss="likelihood" takes every kind of response'
 
@@ -33,9 +34,8 @@ def spanning_points(response: Response, log: bool, size: int) -> np.ndarray:
         t = _spread(seen, size)
         low, high = np.quantile(everything, [_INNER_SHARE, 1 - _INNER_SHARE])
         t[[0, -1]] = min(t[0], low), max(t[-1], high)
-    if response.kind == "count":
-        return np.unique(np.round(np.expm1(t) if log else t))
-    return np.unique(np.exp(t) if log else t)
+    points = from_working(t, log, response.kind)
+    return np.unique(np.round(points) if response.kind == "count" else points)
 
 
 def deciding_points(response: Response, log: bool, size: int) -> np.ndarray:
@@ -43,12 +43,12 @@ def deciding_points(response: Response, log: bool, size: int) -> np.ndarray:
     seen = working_points(response, log)
     t = _spread(seen, size)
     if response.kind == "count":
-        return np.unique(np.round(np.expm1(t) if log else t))
+        return np.unique(np.round(from_working(t, log, response.kind)))
     if size > 2 and np.mean(seen <= t[0]) > 10 * _TAIL_SHARE and response.floor == -np.inf:
         # Without a point below them, values tied at the minimum would become a long left tail.
         t = _spread(seen, size - 1)
         t = np.r_[2 * t[0] - t[1], t]
-    points = np.exp(t) if log else t
+    points = from_working(t, log, response.kind)
     if response.step:
         # A bootstrap replicate may fill a step that is empty now.
         anchor = response.upper[np.argmax(response.upper - response.lower)]

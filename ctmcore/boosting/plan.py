@@ -9,7 +9,7 @@ import numpy as np
 
 from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.persistence import stored
-from ctmcore.base.randomness import Purpose, generator
+from ctmcore.base.randomness import Purpose, deal_folds, generator
 from ctmcore.boosting.bases import Design, TermBasis
 from ctmcore.boosting.descent import Descent, Risk, still_falling
 from ctmcore.boosting.grid import ResponseGrid
@@ -75,7 +75,7 @@ class BoostingPlan:
 
     @property
     def n_folds(self) -> int:
-        return min(self.settings.cv, int(self._units().max()) + 1)
+        return min(self.settings.cv, int(self._clusters().max()) + 1)
 
     @property
     def folds(self) -> range:
@@ -141,13 +141,12 @@ class BoostingPlan:
         location[~held_out] = others.location
         return replace(self, centered=replace(others, location=location))
 
-    def _units(self) -> np.ndarray:
+    def _clusters(self) -> np.ndarray:
         return np.arange(len(self.sample)) if self.sample.groups is None else self.sample.groups
 
     def _fold_of_rows(self) -> np.ndarray:
-        units = self._units()
-        order = generator(self.settings.seed, Purpose.FOLDS).permutation(units.max() + 1)
-        return order[units] % self.n_folds
+        rng = generator(self.settings.seed, Purpose.FOLDS)
+        return deal_folds(self._clusters(), self.n_folds, rng)
 
     def _first(self, rows: np.ndarray, patterns: Patterns) -> np.ndarray:
         """Each row's first grid point with Y <= v, after the mean that predictions use."""

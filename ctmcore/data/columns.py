@@ -1,6 +1,7 @@
 """Users' vectors as plain arrays of numbers or of level codes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,11 @@ def members_of(cells: np.ndarray, count: int) -> sparse.csr_array:
     """Marks the rows of each of `count` cells, given each row's cell or -1: cells × rows."""
     rows = np.flatnonzero(cells >= 0)
     return sparse.csr_array((np.ones(len(rows)), (cells[rows], rows)), shape=(count, len(cells)))
+
+
+def rows_of(members: sparse.csr_array) -> Iterator[np.ndarray]:
+    """The rows that `members` (cells × rows) marks, cell by cell."""
+    return (members.indices[start:stop] for start, stop in pairwise(members.indptr))
 
 
 def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

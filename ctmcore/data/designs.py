@@ -32,14 +32,16 @@ class Design(Units, Protocol):
 
     @property
     def degrees_of_freedom(self) -> float:
-        """Those of the whole survey."""
+        """The degrees of freedom of the whole survey."""
 
     def freedom(self, members: sparse.csr_array) -> NDArray[np.float64]:
         """The degrees of freedom of each cell."""
 
-    def psus(self, members: sparse.csr_array) -> NDArray[np.int64]: ...
+    def psus(self, members: sparse.csr_array) -> NDArray[np.int64]:
+        """How many resampled PSUs have rows in each cell."""
 
-    def squared_totals(self, shares: sparse.csr_array) -> NDArray[np.float64]: ...
+    def squared_totals(self, shares: sparse.csr_array) -> NDArray[np.float64]:
+        """For each row of `shares`, the sum of the squares of its weighted totals in the PSUs."""
 
     def subset(self, rows: ArrayLike) -> Self: ...
 
@@ -53,28 +55,29 @@ class Design(Units, Protocol):
         """The variance is the mean of this times a replicate's squared deviation."""
 
     def errors_of_totals(self, values: sparse.csr_array) -> Errors:
-        """Those of the weighted sum of each row of `values` (cells × rows)."""
+        """The sampling errors of the weighted sum of each row of `values` (cells × rows)."""
 
     def errors_of_ratios(self, numerators: Errors, denominators: Errors) -> Errors:
-        """Those of totals that are estimated as 0, divided by totals that are estimated as 1."""
+        """The errors of ratios of totals, from those of the totals.
+
+        The caller has centered each numerator to an estimate of 0, and scaled its denominator to 1.
+        """
 
     def inflation(self, members: sparse.csr_array) -> NDArray[np.float64]:
         """A factor on each cell's variance, for strata whose own variance cannot be seen."""
 
     def covariance_of_total(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """That of the column sums of `values`, which are weighted already and sum to zero."""
+        """The covariance of the column sums of `values`, which are weighted and sum to zero."""
 
 
 class ByUnits:
     """The methods of a `Design` that follow from its `units`."""
 
     def psus(self: Design, members: sparse.csr_array) -> NDArray[np.int64]:
-        """How many resampled PSUs have rows in each cell."""
         units = np.where(self.weights > 0, self.units, -1)
         return np.diff((members @ members_of(units, units.max() + 1).T.tocsr()).indptr)
 
     def squared_totals(self: Design, shares: sparse.csr_array) -> NDArray[np.float64]:
-        """For each row of `shares`, the sum of the squares of its weighted totals in the PSUs."""
         units, entries = np.where(self.is_certain, -1, self.units), shares.tocoo()
         width = units.max() + 2
         keys = entries.row.astype(np.int64) * width + units[entries.col] + 1
@@ -92,6 +95,11 @@ def psus_by_domain(design: Design, domains: NDArray[np.integer], count: int) -> 
 def everyone(design: Design) -> sparse.csr_array:
     """The members of one cell that holds every row of positive weight."""
     return members_of(np.where(design.weights > 0, 0, -1), 1)
+
+
+def whole_freedom(design: Design) -> float:
+    """The degrees of freedom for an estimate from all rows of positive weight; at least 1."""
+    return max(float(design.freedom(everyone(design))[0]), 1)
 
 
 def checked_weights(weights: ArrayLike) -> NDArray[np.float64]:

@@ -1,7 +1,6 @@
 """Replicate weights that come with a survey, in place of its strata and PSUs."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import sparse
 from ctmcore.base.errors import InputError, refuse_rows
 from ctmcore.base.limits import check_replicates
 from ctmcore.base.persistence import stored
+from ctmcore.data.columns import rows_of
 from ctmcore.data.designs import ByUnits, checked_weights
 from ctmcore.data.sampling_errors import Errors
 
@@ -88,8 +88,7 @@ class ReplicateWeights(ByUnits):
     def freedom(self, members: sparse.csr_array) -> NDArray[np.float64]:
         if self.is_freedom_given:
             return np.full(members.shape[0], float(self.degrees_of_freedom))
-        cells = (members.indices[start:stop] for start, stop in pairwise(members.indptr))
-        ranks = [_rank(self.columns, rows) if len(rows) else 0 for rows in cells]
+        ranks = [_rank(self.columns, rows) if len(rows) else 0 for rows in rows_of(members)]
         return np.maximum(np.array(ranks, dtype=float) - 1, 0)
 
     def count(self, replicates: int | None) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from ctmcore.base.errors import InputError, RowError, refuse_rows
+from ctmcore.base.formatting import first_few
 from ctmcore.base.limits import DEFAULT_REPLICATES, check_replicates
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, generator
@@ -235,9 +236,7 @@ def _codes(labels: ArrayLike, what: str) -> tuple[NDArray[np.int64], pd.Index]:
 
 
 def _describe_lonely(labels: pd.Index) -> str:
-    shown = ", ".join(str(label) for label in labels[:_STRATA_SHOWN])
-    if len(labels) > _STRATA_SHOWN:
-        shown += f" and {len(labels) - _STRATA_SHOWN} more"
+    shown = first_few(labels, _STRATA_SHOWN)
     subject = f"stratum {shown} has" if len(labels) == 1 else f"strata {shown} have"
     return (
         f"{subject} only one PSU, which gives no variance. If the rows are part of a larger "

@@ -11,8 +11,10 @@ import numpy as np
 from ctmcore.base.errors import InputError
 from ctmcore.base.limits import MAX_DEGREE
 from ctmcore.data.features import Features
+from ctmcore.data.sample import Sample
+from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
-from ctmcore.distributions.scaling import is_pair_of_bounds
+from ctmcore.distributions.scaling import is_pair_of_bounds, learn_scale
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,13 @@ def check(owner: str, given: Mapping[str, Any], allowed: Mapping[str, Allowed]) 
             raise InputError(
                 f"The {name!r} parameter of {owner} must be {allowed[name].words}, not {value!r}."
             )
+
+
+def given_family(given: Any, sample: Sample) -> Family:
+    """The family that an estimator's `FAMILY` and `SCALE` arguments ask for, if none is "auto"."""
+    response, log = sample.response, given.log
+    scale = learn_scale(response, sample.weights, log, given.marginal, given.bounds)
+    return Family.for_response(response, given.link, given.degree, given.support, log, scale=scale)
 
 
 def as_tuple(names: Any) -> tuple[Any, ...]:

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,11 +16,10 @@ from ctmcore.data.sample import Sample, rows_as_given
 from ctmcore.data.shift import ShiftTerms, refuse_large_design
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
-from ctmcore.distributions.scaling import learn_scale
 from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator, Traits
-from ctmcore.fitting.linear import FittedLinear, Strata
+from ctmcore.fitting.linear import FittedLinear, Strata, wald_table
 
 
 @stored("TransformationModel")
@@ -100,13 +98,8 @@ class TransformationModel(DistributionEstimator):
         """
         check_level(level)
         covariance = self.covariance()
-        coef = self.coef_
         se = np.sqrt(np.where(self.model_.unbounded, np.inf, np.diag(covariance)))
-        freedom = self.model_.degrees_of_freedom
-        margin = special.stdtrit(freedom, (1 + level) / 2) * se
-        columns = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
-        columns["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
-        return pd.DataFrame(columns, index=covariance.index)
+        return wald_table(covariance.index, self.coef_, se, self.model_.degrees_of_freedom, level)
 
     def covariance(self) -> pd.DataFrame:
         """The covariance matrix of the shift coefficients."""
@@ -114,13 +107,8 @@ class TransformationModel(DistributionEstimator):
         terms = pd.Index(self.model_.parameterization.shift.names, name="term")
         return pd.DataFrame(self.model_.covariance, index=terms, columns=terms)
 
-    def _family(self, sample: Sample) -> Family:
-        response, log = sample.response, self.log
-        scale = learn_scale(response, sample.weights, log, self.marginal, self.bounds)
-        return Family.for_response(response, self.link, self.degree, self.support, log, scale=scale)
-
     def _terms(self, sample: Sample) -> tuple[Family, ShiftTerms, Strata]:
-        family = self._family(sample)
+        family = arguments.given_family(self, sample)
         strata = Strata.learn(sample, arguments.column_names(sample.features, self.strata))
         others = [j for j in range(sample.values.shape[1]) if j not in strata.positions]
         shift = ShiftTerms.learn(sample.features, sample.values, others)
@@ -151,7 +139,7 @@ class TransformationModel(DistributionEstimator):
 
     def _refit(self, sample: Sample, replicate: int) -> FittedLinear:
         shift, strata = self.model_.parameterization.shift, self.model_.strata
-        return FittedLinear.estimate(sample, self._family(sample), shift, strata)
+        return FittedLinear.estimate(sample, arguments.given_family(self, sample), shift, strata)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -12,7 +12,6 @@ from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
-from ctmcore.distributions.scaling import learn_scale
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.trees import tree_tables
@@ -134,22 +133,19 @@ class TransformationTree(DistributionEstimator):
         check_is_fitted(self)
         return self.model_, self.features_
 
-    def _family(self, sample: Sample) -> Family:
-        response, log = sample.response, self.log
-        scale = learn_scale(response, sample.weights, log, self.marginal, self.bounds)
-        return Family.for_response(response, self.link, self.degree, self.support, log, scale=scale)
-
     def _check(self, sample: Sample) -> None:
         shift = shift_terms(sample, arguments.column_names(sample.features, self.shift))
-        chosen_scores(self._family(sample), shift, arguments.as_tuple(self.split_on))
+        family = arguments.given_family(self, sample)
+        chosen_scores(family, shift, arguments.as_tuple(self.split_on))
 
     def _fit(self, sample: Sample) -> FittedTree:
         shift = arguments.column_names(sample.features, self.shift)
-        return self._grow(BinnedSample.learn(sample, shift, TREE_BINS), self._family(sample))
+        binned = BinnedSample.learn(sample, shift, TREE_BINS)
+        return self._grow(binned, arguments.given_family(self, sample))
 
     def _refit(self, sample: Sample, replicate: int) -> FittedTree:
         binned = BinnedSample.encode(sample, self.model_.bins, self.model_.parameterization.shift)
-        return self._grow(binned, self._family(sample))
+        return self._grow(binned, arguments.given_family(self, sample))
 
     def _grow(self, sample: BinnedSample, family: Family) -> FittedTree:
         rules = SplitRules(

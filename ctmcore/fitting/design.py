@@ -53,16 +53,20 @@ def build_design(family: Family, atoms: Atoms, n_strata: int = 1) -> Design:
     place(first, has_lower, atoms.lower, derivative=False)
     place(second, has_upper & ~exact, atoms.upper, derivative=False)
     place(second, exact, atoms.upper, derivative=True)
-    bound = np.full(size, -np.inf)
-    bound[:n_baseline] = np.tile(np.append(-np.inf, _least_increments(family)), n_strata)
     return Design(
         int(family.link),
         as_input(kind, np.int8),
         as_input(atoms.sign),
         as_input(first),
         as_input(second),
-        as_input(bound),
+        as_input(lower_bounds(family, n_strata, atoms.shift.shape[1])),
     )
+
+
+def lower_bounds(family: Family, n_strata: int, n_shifts: int) -> np.ndarray:
+    """The least value of each coefficient. Only the increments have one."""
+    baseline = np.tile(np.append(-np.inf, _least_increments(family)), n_strata)
+    return np.append(baseline, np.full(n_shifts, -np.inf))
 
 
 def starting_point(family: Family, atoms: Atoms, n_strata: int = 1) -> np.ndarray:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg, special
 
 from ctmcore.base.errors import refuse_rows
 from ctmcore.base.persistence import stored
-from ctmcore.data.columns import distinct_rows
-from ctmcore.data.designs import Design, everyone
+from ctmcore.data.columns import distinct_rows, members_of
+from ctmcore.data.designs import Design, whole_freedom
 from ctmcore.data.sample import Sample
 from ctmcore.data.shift import ShiftTerms
 from ctmcore.distributions.distribution import Distribution, Status
@@ -169,8 +169,18 @@ def _levels_where(
 
 def _degrees_of_freedom(groups: np.ndarray | None, design: Design | None) -> float:
     if design is not None:
-        return max(float(design.freedom(everyone(design))[0]), 1)
+        return whole_freedom(design)
     return np.inf if groups is None else float(groups.max())
+
+
+def wald_table(
+    terms: Sequence[str], coef: np.ndarray, se: np.ndarray, freedom: float, level: float
+) -> pd.DataFrame:
+    """Coefficients with their standard errors, t intervals and p-values."""
+    margin = special.stdtrit(freedom, (1 + level) / 2) * se
+    columns = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
+    columns["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
+    return pd.DataFrame(columns, index=pd.Index(terms, name="term"))
 
 
 def inverse_information(information: np.ndarray, n_baseline: int) -> tuple[np.ndarray, np.ndarray]:
@@ -197,5 +207,5 @@ def _shift_covariance(
     if design is not None:
         return design.covariance_of_total(influence), unbounded
     if groups is not None:
-        influence = sparse.csr_array((np.ones(n_rows), (groups, np.arange(n_rows)))) @ influence
+        influence = members_of(groups, groups.max() + 1) @ influence
     return influence.T @ influence * len(influence) / max(len(influence) - 1, 1), unbounded

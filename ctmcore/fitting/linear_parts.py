@@ -13,7 +13,7 @@ from ctmcore.data.rows import Training
 from ctmcore.data.shift import ShiftTerms
 from ctmcore.distributions.family import TAIL_SHARE, Family, working_points
 from ctmcore.fitting import solver
-from ctmcore.fitting.design import LEAST_INCREMENT
+from ctmcore.fitting.design import lower_bounds
 from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.linear import Strata
 from ctmcore.fitting.pooling import pool_rows
@@ -59,10 +59,7 @@ class LinearTerms:
 
     @property
     def bounds(self) -> np.ndarray:
-        """The least value of each coefficient; see `design`."""
-        is_increment = np.arange(self.n_baseline) % self.family.size > 0
-        free = np.full(len(self.shift.names), -np.inf)
-        return np.append(np.where(is_increment, LEAST_INCREMENT, -np.inf), free)
+        return lower_bounds(self.family, len(self.strata), len(self.shift.names))
 
     @property
     def rows_at_once(self) -> int:

@@ -55,8 +55,7 @@ class Seedbed:
 
     def grow(self, trees: range) -> PooledTrees:
         forest, likelihood = self.plan.grow(trees), self.plan.likelihood
-        atoms = _atom_table(likelihood)
-        leaves = np.where(forest.is_leaf, np.arange(len(forest.nodes)), -1)[None, :]
+        atoms, leaves = _atom_table(likelihood), forest.own_leaves
         by_leaf_size = self.plan.settings.weighting == "leaf_size"
         # Each partition's weights have a mean of 1, and must go back to the scale that all share.
         shares = likelihood.shares * self.mean_weight

@@ -210,7 +210,7 @@ def _tidy(table: Any, area: str, value: str) -> tuple[pd.DataFrame, str, list[st
         if not drawn[value].dims:
             raise InputError("The cube has no axis of areas.")
         rows = drawn.to_dataframe().reset_index()
-        own = (each for each in STATISTICS.values() if value.startswith(each.variable))
+        own = (each for each in STATISTICS.values() if f"{value}_".startswith(f"{each.variable}_"))
         statistic = next(own, None) if cube is table else STATISTICS.get(str(table.name))
         if statistic is not None:
             rows = rows.assign(figure=statistic.name, at=rows.get(statistic.dim, np.nan))

@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.path import Path
 
 from ctmcore.base.errors import InputError, suggestion
+from ctmcore.base.formatting import first_few
 
 MAX_AREAS = 100_000
 
@@ -126,9 +127,7 @@ def _unpadded(name: str) -> str:
 
 
 def _some(names: Iterable[str], most: int) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+    return first_few(dict.fromkeys(names), most, repr)
 
 
 def _read_file(path: str, layer: str | None) -> Any:

@@ -57,6 +57,11 @@ class Forest:
         return self.nodes[:, LEFT] == np.arange(len(self.nodes))
 
     @property
+    def own_leaves(self) -> np.ndarray:
+        """The `leaves` of one query for each node, with which `weights` sums up each leaf."""
+        return np.where(self.is_leaf, np.arange(len(self.nodes)), -1)[None, :]
+
+    @property
     def sizes(self) -> np.ndarray:
         """The number of in-bag rows in each node."""
         return self.nodes[:, STOP] - self.nodes[:, START]
@@ -137,8 +142,7 @@ class Forest:
         """As `weights`, for leaves with more rows than there are columns: each is summed once."""
         made_from, by_node = _LEAF_SUMS.get(self, (None, None))
         if made_from is not shares:
-            every = np.where(self.is_leaf, np.arange(len(self.nodes)), -1)[None, :]
-            by_node = self.weights(every, columns, shares, n_columns, by_leaf_size)
+            by_node = self.weights(self.own_leaves, columns, shares, n_columns, by_leaf_size)
             _LEAF_SUMS[self] = shares, by_node
         return self.reached(leaves) @ by_node
 

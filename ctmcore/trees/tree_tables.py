@@ -5,7 +5,7 @@ import pandas as pd
 
 from ctmcore._kernels.nodes import CUT, FEATURE, LEFT, LEVEL_SET, MISSING_RIGHT, RULE
 from ctmcore.base.errors import InputError
-from ctmcore.base.formatting import p_statement
+from ctmcore.base.formatting import first_few, p_statement
 from ctmcore.data.features import Features
 from ctmcore.distributions.distribution import Status
 from ctmcore.trees.tree import FittedTree
@@ -139,5 +139,4 @@ def _condition(
 def _among(name: str, levels: np.ndarray) -> str:
     if len(levels) == 1:
         return f"{name} = {levels[0]}"
-    more = f" and {len(levels) - _LEVELS_NAMED} more" if len(levels) > _LEVELS_NAMED else ""
-    return f"{name} in {{{', '.join(map(str, levels[:_LEVELS_NAMED]))}{more}}}"
+    return f"{name} in {{{first_few(levels, _LEVELS_NAMED)}}}"
