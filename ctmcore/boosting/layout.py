@@ -78,7 +78,8 @@ def thin_levels(
 ) -> dict[int, np.ndarray]:
     """For each factor or binary covariate, the values whose responses the grid cannot tell apart.
 
-    Levels with neighbors lean on them, and need no spread of their own.
+    `first` is each row's first grid point with Y <= v. A level that has neighbors in a graph is
+    never listed, since it borrows its spread from them.
     """
     thin = {}
     for margin in (margin for term in terms for margin in term.margins):

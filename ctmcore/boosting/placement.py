@@ -1,4 +1,8 @@
-"""Where the grid's points go."""
+"""Where the grid's points go.
+
+A row decides the point v if its response shows whether Y <= v. An interval that holds v does not.
+Every loss but the likelihood needs points that all rows decide.
+"""
 
 import numpy as np
 from scipy import special

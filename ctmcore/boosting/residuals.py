@@ -52,7 +52,7 @@ def why_no_residuals(response: Response, family: Family) -> str:
 
 
 def residuals(response: Response, outer: Family | None, location: np.ndarray | float) -> Response:
-    """What the grid sees of these responses. Without an `outer` family, that is they themselves."""
+    """The responses on the `outer` family's working scale, less `location`; else as they are."""
     if outer is None:
         return response
     lower, upper = (end - location for end in outer.working_ends(*response.bounds))

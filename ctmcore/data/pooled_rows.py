@@ -25,8 +25,8 @@ class Groups:
     """Sums over the rows that share a row of `keys`. A row's rise is its response minus `low`.
 
     `weights` and `rises` have a column for the sampling weights and one for each replicate:
-    the sums of w, and of w times the rise. `squares` holds the sums of w² times 1, the rise, and
-    its square.
+    the sums of the weight w, and of w times the rise. `squares` holds the sums of w² times 1, the
+    rise, and its square. A group's ends are its least and greatest response, `low` and `high`.
     """
 
     keys: np.ndarray
@@ -96,9 +96,10 @@ class Groups:
         return np.append(lower, np.zeros(len(self.wide)))
 
     def roots(self) -> sparse.csr_array:
-        """Ends × ends, such that the squares of `v @ roots` add up to the rows' (w v)².
+        """A matrix (ends × ends) that recovers the rows' sum of squares from values at the ends.
 
-        For each group this is the Cholesky factor of the rows' squared shares of its two ends.
+        Let v be given at the ends, and be linear between them. The squares of `v @ roots` then add
+        up to the sum of (w v)² over the rows. Each group has its own Cholesky factor in the matrix.
         """
         (ones, rises, rises_squared), wide = self.squares.T, self.wide
         uppers = rises_squared[wide] / self._spans**2

@@ -98,7 +98,10 @@ def _is_reached(response: Response, limits: np.ndarray) -> np.ndarray:
 def _bounded_scale(
     response: Response, log: bool, limits: np.ndarray, is_declared: np.ndarray
 ) -> ResponseScale:
-    """y or log y itself, bent toward each limit: from a quartile on, if the limit was declared."""
+    """y or log y itself, bent so that it runs to infinity at each limit that no row lies on.
+
+    The bend starts at the nearer quartile if the limit was declared, else at the outermost row.
+    """
     ends = np.concatenate([*response.bounds, *response.window])
     ends = ends[(ends > max(limits[0], 0 if log else -np.inf)) & (ends < limits[1])]
     values = limits
@@ -115,6 +118,7 @@ def _bounded_scale(
 def _marginal_scale(
     response: Response, weights: np.ndarray, log: bool, limits: np.ndarray, is_declared: np.ndarray
 ) -> ResponseScale:
+    """The response's own normal scores. A spike at the lowest or highest value becomes a limit."""
     spikes = find_spikes(response, weights)
     if len(spikes.values):
         limits = np.where(spikes.piles & ~is_declared, spikes.values[[0, -1]], limits)

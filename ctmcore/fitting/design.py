@@ -1,7 +1,7 @@
 """The bases evaluated at the responses, in the solver's coefficients.
 
-Those are, for each stratum, the first θ and its increments, so that monotonicity is a set of lower
-bounds; then the shift coefficients.
+For each stratum, the solver has the first θ and then the increment from each θ to the next. That h
+increases is then a lower bound on each increment. The shift coefficients come last.
 """
 
 from typing import NamedTuple

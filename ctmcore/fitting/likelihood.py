@@ -22,7 +22,7 @@ from ctmcore.fitting.solver import Fit
 DEFAULT_PULL = 0.002
 _PRIOR_ROWS = 256
 _PRIOR_ATOMS = 400
-# A neighborhood is flagged if it varies less than this, relative to all the rows.
+# A neighborhood is flagged if it varies less than this share of what all the rows do.
 _LEAST_VARIETY = 0.1
 _LEAST_SHIFT_VARIANCE = 0.02
 _TAIL_MASS = 1e-4
@@ -33,9 +33,10 @@ _NEVER_THIN = 3
 @stored("Parameterization")
 @dataclass(frozen=True, eq=False)
 class Parameterization:
-    """What coefficients mean. Responses were seen from `seen[0]` to `seen[1]` (working scale).
+    """What turns the solver's coefficients into distributions.
 
-    `truncated` says whether there was truncation from below, and from above.
+    `seen` holds the least and the greatest training response, on the working scale. `truncated`
+    says whether there was truncation from below, and from above.
     """
 
     family: Family
@@ -68,7 +69,11 @@ class Parameterization:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Pooled rows with their sampling weights."""
+    """The training rows, merged into the atoms of a `pool`, with their sampling `weights`.
+
+    An atom is one term of the likelihood; see `pooling`. A local fit stops once a step promises to
+    raise its mean log-likelihood by less than `local_tolerance`.
+    """
 
     family: Family
     shift: ShiftTerms
@@ -156,8 +161,9 @@ class Likelihood:
 
     @cached_property
     def _prior(self) -> np.ndarray:
-        """All rows or, where they make too many atoms for each fit to carry, a spread of them.
+        """The atom weights that every local fit is pulled toward.
 
+        They are those of all rows or, if that takes too many atoms, of an even sample of the rows.
         Their truncation is left out: a fit could otherwise gain without end by moving nearly all
         probability to where nothing could be seen.
         """
@@ -185,6 +191,11 @@ class Likelihood:
         return mean, np.sqrt(np.average((h - mean) ** 2, weights=self.atom_weights))
 
     def _variety(self, weights: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """Each neighborhood's total weight, and its variety.
+
+        The variety is the share of the weight that differs from the commonest response. All rows
+        that are censored on one side count as one response.
+        """
         design = self.design
         side = np.select([design.sign < 0, design.kind == ABOVE, design.kind == BELOW], [-1, 1, 2])
         # A neighborhood that is all on a bound, such as people who earn nothing, is no fault.
@@ -210,6 +221,7 @@ class Likelihood:
         return min(float(overall), 0.5)
 
     def _constant_shift(self, shares: sparse.csr_array, least: float) -> np.ndarray:
+        """In which neighborhoods a shift term has under the share `least` of its whole variance."""
         atoms = self.pool.atoms
         if not atoms.shift.shape[1]:
             return np.zeros(shares.shape[0], dtype=bool)

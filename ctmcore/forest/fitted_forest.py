@@ -1,4 +1,4 @@
-"""A whole forest in one process: the block functions of `forest`, mapped over threads."""
+"""A whole forest in one process: the block functions of `plan`, mapped over threads."""
 
 import operator
 from collections.abc import Callable, Sequence

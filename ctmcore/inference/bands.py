@@ -80,10 +80,12 @@ class Replicate:
 class Bands:
     """Estimates with their standard errors and confidence limits, all of one shape.
 
-    `se` is the root mean square of replicate minus estimate, so it includes bias. Where there is
-    no band, `se` and the limits are NaN and `status` holds the `BandStatus` that says why. Where a
-    band is open, its limit on that side is infinite, and so is `se`.
-    `replicates` counts those that gave figures, `failed` the others, and `failures` their reasons.
+    Where there is no band, the limits are NaN and `status` holds the `BandStatus` that says why.
+    Where a band is open, its limit on that side is infinite.
+
+    After a bootstrap, `se` is the root mean square of replicate minus estimate, so it includes
+    bias. It is NaN without a band, and infinite with an open one. `replicates` counts those that
+    gave figures, `failed` the others, and `failures` their reasons. Without refits, all are 0.
     """
 
     value: Floats
@@ -205,7 +207,11 @@ def make_bands(
 
 
 class _Spread:
-    """Running sums of squared deviations from the estimate, on its own and on the band's scale."""
+    """Running sums of squared deviations from the estimate, on its own and on the band's scale.
+
+    A replicate strays if it is farther from the estimate than the whole range of the responses.
+    Such replicates are counted on each side, and stay out of the sums.
+    """
 
     def __init__(self, figure: Figure, degrees_of_freedom: float) -> None:
         self.figure, self.degrees_of_freedom = figure, degrees_of_freedom
@@ -272,14 +278,18 @@ class _Spread:
         lower, upper = self.figure.scale.limits(self.figure.value, margins)
         if self.figure.direct is None:
             return lower, upper
+        # Replicates do not show a model's bias, so the band also covers the direct estimate's.
         direct = np.where(np.isnan(self.figure.direct), self.figure.value, self.figure.direct)
         direct_lower, direct_upper = self.figure.scale.limits(direct, margins)
         return np.minimum(lower, direct_lower), np.maximum(upper, direct_upper)
 
 
 class _Maxima:
-    """How often a replicate's largest standardized deviation along an axis stays under each of a
-    ladder of critical values, from the pointwise one up to Bonferroni's."""
+    """Finds how wide a band must be to hold a whole line of figures along an axis at once.
+
+    It tries a list of critical values, from the pointwise one up to Bonferroni's. For each, it
+    counts the replicates whose largest standardized deviation along the line stays below it.
+    """
 
     def __init__(self, spread: _Spread, axis: int, level: float) -> None:
         self.spread, self.axis, self.level = spread, axis, level

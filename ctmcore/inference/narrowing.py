@@ -1,7 +1,10 @@
-"""Exact quantiles from pooled rows: groups are split, pass by pass, wherever a figure looks.
+"""Exact quantiles of a table that is too large for one process.
 
-`pooled_rows` says what is exact about a group. Here a cell is a combination of positions on a
-table's axes, so that each cell of the table, margins included, is made of whole such cells.
+Its rows are pooled in groups of nearly equal responses; see `pooled_rows`. A figure is exact unless
+it reads the CDF at a value inside a group. Each such reading, called a look, is noted while the
+figures are computed. The next pass over the table splits those groups, until no look falls in one.
+
+Here a cell is a combination of positions on the axes, so a margin is made of several cells.
 """
 
 from collections.abc import Iterable, Iterator

@@ -109,7 +109,11 @@ class Forest:
         n_columns: int,
         by_leaf_size: bool = True,
     ) -> sparse.csr_array:
-        """Queries × columns: each leaf-mate i adds shares[i] to columns[i], summed over trees."""
+        """The forest weights: queries × columns, summed over the trees.
+
+        Each in-bag row i in a query's leaf adds shares[i] to the columns[i], such as its atoms.
+        With `by_leaf_size`, that is divided by the number of rows in the leaf.
+        """
         n_queries = leaves.shape[1]
         sizes = (self.nodes[leaves, STOP] - self.nodes[leaves, START]) * (leaves >= 0)
         most = int(np.minimum(sizes.sum(axis=0) * columns.shape[1], n_columns).sum()) + 1

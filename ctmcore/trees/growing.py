@@ -71,7 +71,10 @@ class SplitRules:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """Rows that share a score: each row's unit, and each unit's observed and truncation atom."""
+    """A unit is a set of rows with the same terms in the likelihood, and so with the same score.
+
+    `of_row` is each row's unit. Each unit has an `observed` atom, and a `truncation` atom or −1.
+    """
 
     of_row: np.ndarray
     observed: np.ndarray
