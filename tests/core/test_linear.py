@@ -70,7 +70,7 @@ def test_a_subpopulation_of_a_survey_gets_linearized_errors(lonely_psu):
     np.testing.assert_allclose(summary.se, se, rtol=1e-6)
     # The subpopulation's rows lie in 12 of the 13 PSUs, and in all 5 strata.
     np.testing.assert_allclose(summary.upper - summary.coef, stats.t.ppf(0.975, 7) * se, rtol=1e-6)
-    np.testing.assert_allclose(summary.p_value, 2 * stats.t.sf(abs(summary.coef / summary.se), 8))
+    np.testing.assert_allclose(summary.p_value, 2 * stats.t.sf(abs(summary.coef / summary.se), 7))
 
 
 def test_strata_without_shift_terms_are_separate_fits():
