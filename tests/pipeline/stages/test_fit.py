@@ -7,7 +7,9 @@ import pytest
 import ctmcore
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.cluster import subtasks
+from ctm_pipeline.jobs.repeat import compare, prepare_rerun
 from ctm_pipeline.stages import publish
+from ctmcore import SurveyDesign
 from tests.pipeline.runs import BY_AGE, FOREST, analysis, computed, people, results_of, run_until
 
 BOOSTING = {"kind": "boosting", "max_iter": 40, "cv": 3, "grid": 12, "random_state": 1}
@@ -206,3 +208,19 @@ def test_trials_and_folds_on_other_workers_give_the_same_forest(
     here = job.estimator.fit(job.dataset.X, job.dataset.response, job.dataset.weights)
     there = open_results(tmp_path).model
     np.testing.assert_array_equal(there.predict(ROWS), here.predict(ROWS))
+
+
+def test_average_effects_follow_the_design_and_rerun(client, tmp_path):
+    frame = people().assign(stratum=np.arange(400) // 100, psu=np.arange(400) // 20)
+    frame.loc[:4, "w"] = 0
+    frame.to_csv(tmp_path / "t.csv")
+    model = FOREST | {"shift": "sex", "n_estimators": 10}
+    data, bootstrap = {"strata": "stratum", "psu": "psu"}, {"kind": "survey", "replicates": 2}
+    settings = analysis(tmp_path / "t.csv", data=data, model=model, bootstrap=bootstrap)
+    results = results_of(settings, tmp_path / "run", client)
+    design = SurveyDesign.of(frame.w, frame.stratum, frame.psu).subset(frame.w > 0)
+    expected = results.model.average_effect(design=design)
+    np.testing.assert_allclose(results.tables["average_effects"], expected)
+    assert results.cubes["by_age"]["effect_lower"].notnull().all()
+    run_until("report", prepare_rerun(tmp_path / "run", tmp_path / "again"), client)
+    assert compare(tmp_path / "run", tmp_path / "again").identical
