@@ -17,8 +17,11 @@ from ctmcore.distributions.protocol import Distributions, probabilities
 class Parts(Distributions, Protocol):
     """What a mixture needs of a `Distribution`, whose own module imports this one."""
 
-    theta: np.ndarray
-    location: np.ndarray | None
+    @property
+    def theta(self) -> np.ndarray: ...
+
+    @property
+    def location(self) -> np.ndarray | None: ...
 
     def pdf(self, v: Any) -> np.ndarray: ...
 

@@ -35,8 +35,11 @@ _CALIBRATION_PASSES = 20
 # Where a covariate rules out a treatment, the best slope is infinite.
 _STEEPEST_CALIBRATION = 3
 
-Linearized = Callable[[np.ndarray | None], tuple[np.ndarray, np.ndarray | float]]
-"""From the last predictions, if any, to each row's next target and its precision."""
+Reweighting = Callable[[np.ndarray | None], tuple[np.ndarray, np.ndarray | float]]
+"""One pass of iteratively reweighted least squares.
+
+From the last predictions, if any, it gives each row's next target and that target's precision.
+"""
 
 
 @stored("Propensity")
@@ -58,9 +61,11 @@ class Propensity:
     def fit(cls, sample: BinnedSample, term: np.ndarray, seed: int) -> Self:
         low, high = float(term.min()), float(term.max())
         is_binary = low < high and np.isin(term, (low, high)).all()
-        linearized = _logistic(term == high, sample.weights) if is_binary else lambda _: (term, 1.0)
-        model = _boosted(sample, linearized, seed)
-        line = _calibration(model.location, linearized, sample.weights)
+        reweighting = (
+            _logistic(term == high, sample.weights) if is_binary else lambda _: (term, 1.0)
+        )
+        model = _boosted(sample, reweighting, seed)
+        line = _calibration(model.location, reweighting, sample.weights)
         return cls(model, (low, high) if is_binary else None, *line)
 
     def expected(self, prediction: np.ndarray) -> np.ndarray:
@@ -128,24 +133,26 @@ def adjusted_terms(shift: np.ndarray, adjustments: np.ndarray) -> np.ndarray:
     return np.hstack([shift - adjustments[:, :-1], adjustments[:, -1:]])
 
 
-def _logistic(is_high: np.ndarray, weights: np.ndarray) -> Linearized:
+def _logistic(is_high: np.ndarray, weights: np.ndarray) -> Reweighting:
     """Logistic regression, as a series of least-squares problems."""
     share = np.average(is_high, weights=weights)
 
-    def linearized(log_odds: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def reweighting(log_odds: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         log_odds = np.full(len(is_high), special.logit(share)) if log_odds is None else log_odds
         chance = special.expit(log_odds)
         variance = np.maximum(chance * (1 - chance), _LEAST_VARIANCE * share * (1 - share))
         return log_odds + (is_high - chance) / variance, variance
 
-    return linearized
+    return reweighting
 
 
-def _calibration(x: np.ndarray, linearized: Linearized, weights: np.ndarray) -> tuple[float, float]:
+def _calibration(
+    x: np.ndarray, reweighting: Reweighting, weights: np.ndarray
+) -> tuple[float, float]:
     """The intercept and the slope of a regression on `x` alone."""
     fitted = None
     for _ in range(_CALIBRATION_PASSES):
-        target, precision = linearized(fitted)
+        target, precision = reweighting(fitted)
         shares = weights * precision / np.sum(weights * precision)
         mean = np.sum(shares * x)
         slope = np.sum(shares * (x - mean) * target) / (np.sum(shares * (x - mean) ** 2) or 1)
@@ -162,7 +169,7 @@ def _prognostic_score(plan: ForestPlan, sample: BinnedSample, expected: np.ndarr
     the `expected` treatments, so that no effect takes up a part of the covariates' shift.
     """
 
-    def linearized(score: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def reweighting(score: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         known = expected if score is None else np.column_stack([expected, score])
         known = known - known.mean(axis=0)
         columns = np.hstack([sample.shift_matrix, known])
@@ -172,14 +179,14 @@ def _prognostic_score(plan: ForestPlan, sample: BinnedSample, expected: np.ndarr
         residuals = fit.residuals.clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
         return _weighted_sum(known, coef[-known.shape[1] :]) + residuals / information, information
 
-    return _boosted(sample, linearized, plan.settings.seed)
+    return _boosted(sample, reweighting, plan.settings.seed)
 
 
-def _boosted(sample: BinnedSample, linearized: Linearized, seed: int) -> Centering:
+def _boosted(sample: BinnedSample, reweighting: Reweighting, seed: int) -> Centering:
     """Reweighted least squares: two quick passes, one that finds the rounds, and the last one."""
 
     def after(model: Centering | None, rounds: int | None) -> Centering:
-        target, precision = linearized(None if model is None else model.location)
+        target, precision = reweighting(None if model is None else model.location)
         weights = sample.weights * precision
         weighted = replace(sample, weights=weights / weights.mean())
         return Centering.of_target(weighted, lambda rows: target[rows], seed, rounds, _SHAPE)

@@ -9,12 +9,12 @@ weights.
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from ctmcore.data.designs import Design, everyone
+from ctmcore.data.designs import Design, whole_freedom
 from ctmcore.effects.plan import AdjustedPlan
 from ctmcore.effects.row_scores import RowScores, scaled_inverse
 from ctmcore.effects.tuning import EffectScores, EffectTrial
+from ctmcore.fitting.linear import wald_table
 
 # A row hardly could have had a treatment if its chance is below this share of the average chance.
 _LEAST_CHANCE = 0.1
@@ -40,12 +40,8 @@ def average_effects(
     errors = np.nan_to_num(by_row - coef) / (1 - leverage.clip(0, _MOST_LEVERAGE))
     errors = (errors - np.average(errors, axis=0, weights=weights)) * weights[:, None] / len(plan)
     se = np.where(np.isnan(coef), np.nan, np.sqrt(np.diag(design.covariance_of_total(errors))))
-    freedom = max(design.freedom(everyone(design))[0], 1)
-    margin = special.stdtrit(freedom, (1 + level) / 2) * se
-    table = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
-    table["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
-    table["poor_overlap"] = np.average(is_unlikely, axis=0, weights=weights)
-    return pd.DataFrame(table, index=pd.Index(shift.names, name="term"))
+    table = wald_table(shift.names, coef, se, whole_freedom(design), level)
+    return table.assign(poor_overlap=np.average(is_unlikely, axis=0, weights=weights))
 
 
 def _corrected_effects(

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from ctmcore.base.randomness import Purpose, generator
-from ctmcore.data.designs import Design, everyone
+from ctmcore.data.designs import Design, whole_freedom
 from ctmcore.effects.plan import AdjustedPlan
 from ctmcore.effects.tuning import EffectScores
 
@@ -39,7 +39,7 @@ def heterogeneity_tests(plan: AdjustedPlan, design: Design) -> pd.DataFrame:
     scores, is_bounded = EffectScores.of(plan), ~fit.is_unbounded[plan.effect_positions]
     # The fit has used up whatever part of a pattern goes with its own scores.
     fitted = linalg.orth(np.sqrt(weights) * fit.scores / (fit.scores.std(axis=0) + _TINY), 1e-8)
-    freedom = max(design.freedom(everyone(design))[0], 1)
+    freedom = whole_freedom(design)
     rng = generator(plan.settings.seed, Purpose.HETEROGENEITY)
     terms, results = plan.sample.shift.names, []
     for name, patterns in _patterns(plan):

@@ -137,9 +137,8 @@ def _out_of_bag_deviations(
     values = np.hstack([scores.influence, scores.information])
     totals, by_leaf_size = np.zeros_like(values), settings.weighting == "leaf_size"
     for shard in FittedForest.grow(trial, n_jobs).shards:
-        every = np.where(shard.is_leaf, np.arange(len(shard.nodes)), -1)[None, :]
         in_leaf = shard.weights(
-            every, rows[:, None], plan.weights[:, None], len(plan), by_leaf_size
+            shard.own_leaves, rows[:, None], plan.weights[:, None], len(plan), by_leaf_size
         )
         totals += shard.reached(shard.leaves(plan.sample.codes, rows)) @ (in_leaf @ values)
     influence, information = np.hsplit(totals, 2)
