@@ -1,6 +1,7 @@
-"""Levels, lists and p-values as text, the same in rules, plots, reports and the terminal."""
+"""Levels, lists, counts and p-values as text, the same in messages, plots and reports."""
 
 import math
+import re
 from collections.abc import Callable, Collection
 from itertools import islice
 from typing import Any
@@ -14,6 +15,16 @@ def first_few(items: Collection[Any], most: int, name: Callable[[Any], str] = st
     """Such as "a, b, c and 12 more"."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(name, islice(items, most))) + more
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def agreeing(count: int, words: str) -> str:
+    """The words with each pair such as "is|are" reduced to the form that goes with `count`."""
+    return re.sub(r"(\w+)\|(\w+)", r"\1" if count == 1 else r"\2", words)
 
 
 def short_number(value: float | str, is_share: bool = False) -> str:

@@ -15,7 +15,7 @@ from ctm_pipeline.cubes.readable import readable
 from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
 from ctm_pipeline.store.place import Place
-from ctmcore.base.formatting import level_name, p_value, short_number
+from ctmcore.base.formatting import counted, level_name, p_value, short_number
 from ctmcore.figures.statistics import STATISTICS, Exceedance, Quantile, Statistic
 
 MAX_ROWS = 18
@@ -45,7 +45,7 @@ def describe_rows(data: dict[str, Any]) -> list[list[str]]:
     """The rows used and left out, from a data summary as run.json holds it."""
     lines = [["rows", f"{data['rows_used']:,} used of {data['rows_read']:,}"]]
     lines += [["left out", f"{count:,}: {reason}"] for reason, count in data["left_out"].items()]
-    lines += [["censored", f"{data['censored']:,} rows"]] if data["censored"] else []
+    lines += [["censored", counted(data["censored"], "row")]] if data["censored"] else []
     return lines + [["note", note] for note in data["notes"]]
 
 

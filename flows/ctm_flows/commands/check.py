@@ -8,8 +8,10 @@ from ctm_flows.table import Table
 from ctm_flows.terminal import say, show
 from ctm_pipeline import prepare
 from ctm_pipeline.cluster.clusters import worker_count
+from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.jobs.estimate import estimate
 from ctm_pipeline.jobs.job import Job
+from ctmcore.base.formatting import counted
 
 
 def check(arguments: Namespace) -> None:
@@ -29,7 +31,7 @@ def check(arguments: Namespace) -> None:
         ["memory", f"about {memory}"],
         ["disk", f"about {_size(cost.disk)}"],
     ]
-    title = f"Estimate for {workers:,} worker{'s' * (workers > 1)}"
+    title = f"Estimate for {counted(workers, 'worker')}"
     show(Table(title, lines, note="A rough guide from the sizes alone, for a run from the start."))
 
 
@@ -40,12 +42,16 @@ def _contents(job: Job) -> list[list[str]]:
         ["response", f"{data.response.name} ({data.response.kind})"],
         ["covariates", ", ".join(job.dataset.X) or "none"],
         ["model", job.analysis.model.kind],
-        *(
-            ["cube", f"{name}: {cube.size:,} cells, from {cube.queries:,} predictions"]
-            for name, cube in job.cubes.items()
-        ),
+        *(["cube", f"{name}: {_size_of(cube)}"] for name, cube in job.cubes.items()),
         ["stages", ", ".join(job.stage_names)],
     ]
+
+
+def _size_of(cube: Cube) -> str:
+    source = counted(cube.queries, "prediction")
+    if not cube.spec.is_modeled:
+        source = f"the {cube.spec.estimator} estimator"
+    return f"{counted(cube.size, 'cell')}, from {source}"
 
 
 def _duration(seconds: float) -> str:

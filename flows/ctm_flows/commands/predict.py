@@ -16,6 +16,7 @@ from ctm_pipeline.cluster.checks import ready_workers
 from ctm_pipeline.cluster.clusters import connect
 from ctm_pipeline.jobs.prediction import prepare_prediction
 from ctm_pipeline.tables.reading import Reading
+from ctmcore.base.formatting import counted
 
 
 def predict(arguments: Namespace) -> None:
@@ -41,4 +42,4 @@ def predict(arguments: Namespace) -> None:
         say(f"{count:,} flagged: {reason}", "yellow")
     for warning in summary.warnings:
         say(warning, "yellow")
-    say(f"Wrote {summary.rows:,} rows to {summary.location}")
+    say(f"Wrote {counted(summary.rows, 'row')} to {summary.location}")

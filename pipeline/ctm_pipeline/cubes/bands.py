@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.base.variables import BAND_MEANINGS
+from ctm_pipeline.cubes.labels import of_the_cells
 from ctmcore.inference import Bands, BandStatus
 
 
@@ -45,7 +46,7 @@ def missing_bands(path: str, group: xr.Dataset) -> Iterator[str]:
     status = group["band_status"].values
     kind, name = path.split("/", 1)
     for code in BandStatus:
-        count = np.count_nonzero(status == code)
+        count = int(np.count_nonzero(status == code))
         if count and code not in (BandStatus.OK, BandStatus.NO_ESTIMATE):
             subject = f"{kind[:-1].capitalize()} {name}"
-            yield f"{subject}: {count:,} of {status.size:,} cells have {code.reason}."
+            yield f"{subject}: {of_the_cells(count, status.size, f'has|have {code.reason}')}."

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ctm_pipeline.base.variables import BAND_MEANINGS, DIRECT, MEANINGS
 from ctm_pipeline.cubes.readable import readable
-from ctmcore.base.formatting import level_name, short_number
+from ctmcore.base.formatting import counted, level_name, short_number
 from ctmcore.figures.statistics import Statistic, statistics_among
 from ctmcore.inference import Bands
 
@@ -69,8 +69,9 @@ def disagreement(name: str, cube: xr.Dataset) -> Iterator[str]:
     """The warning for a cube with flagged cells."""
     if count := np.count_nonzero(cube.get("differs", False)):
         yield (
-            f"Cube {name}: in {count:,} of {cube['differs'].size:,} cells the model differs from "
-            f"the data by more than chance: {_named([g for g in gaps(cube) if g.is_flagged])}. "
+            f"Cube {name}: in {count:,} of {counted(cube['differs'].size, 'cell')} the model "
+            "differs from the data by more than chance: "
+            f"{_named([gap for gap in gaps(cube) if gap.is_flagged])}. "
             'Use estimator = "direct" for such cells, or improve the model.'
         )
 

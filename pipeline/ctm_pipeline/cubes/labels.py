@@ -12,6 +12,7 @@ from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.resampling import has_design
+from ctmcore.base.formatting import agreeing, counted
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import FLAGS
 from ctmcore.figures.request import Arrays
@@ -26,12 +27,13 @@ THIN = "the effective sample size is below {:g}"
 _NOTABLE_SHARE = 0.05
 _TRAILING = {"extrapolated": "quantile", "flagged": "flag"}
 _FLAG_WORDS = {
-    "not_converged": "rest on fits that did not converge",
-    "too_little_data": "rest on fits with too little data",
-    "extrapolated": "rest on fits that extrapolate, to covariates outside the data or with much "
-    "probability beyond the observed responses",
-    "effect_unidentified": "rest on fits in which a shift term does not vary",
-    "flat_tail": "rest on fits with a flat tail, whose outer quantiles and mean are unreliable",
+    "not_converged": "rests|rest on fits that did not converge",
+    "too_little_data": "rests|rest on fits with too little data",
+    "extrapolated": "rests|rest on fits that extrapolate, to covariates outside the data or with "
+    "much probability beyond the observed responses",
+    "effect_unidentified": "rests|rest on fits in which a shift term does not vary",
+    "flat_tail": "rests|rest on fits with a flat tail, whose outer quantiles and mean are "
+    "unreliable",
 }
 
 
@@ -100,20 +102,28 @@ def with_levels(cube: xr.Dataset, levels: tuple) -> xr.Dataset:
 
 def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:
     """What a reader of this cube should be told."""
-    counts = _model_counts(cube) if "fits" in cube else {}
+    doubts = _model_doubts(cube) if "fits" in cube else {}
     if "rows" in cube:
         is_empty, has_estimate = cube["rows"] == 0, cube["value"].notnull().any("quantile")
-        counts["hold no rows, and so have no estimate"] = np.count_nonzero(is_empty & ~has_estimate)
-        counts["hold no sampled rows, and so rest on the model alone"] = np.count_nonzero(
+        doubts["holds|hold no rows, and so has|have no estimate"] = is_empty & ~has_estimate
+        doubts["holds|hold no sampled rows, and so rests|rest on the model alone"] = (
             is_empty & has_estimate
         )
         if "direct_weight" not in cube:  # Small areas are expected to be thin.
-            counts["are thin, with few effective rows"] = np.count_nonzero(cube["thin"] & ~is_empty)
-    for words, count in counts.items():
-        if count:
-            yield f"Cube {name}: {count:,} of {cube['value'][..., 0].size:,} cells {words}."
+            doubts["is|are thin, with few effective rows"] = cube["thin"] & ~is_empty
+    for words, applies in doubts.items():
+        if count := int(applies.sum()):
+            yield f"Cube {name}: {of_the_cells(count, applies.size, words)}."
     if outside := cube.attrs.get("rows_in_no_cell"):
-        yield f"Cube {name}: {outside:,} rows lie in no cell; a value is missing or off its axis."
+        yield (
+            f"Cube {name}: {counted(outside, 'row')} {agreeing(outside, 'lies|lie')} in no cell; "
+            "a value is missing or off its axis."
+        )
+
+
+def of_the_cells(count: int, cells: int, words: str) -> str:
+    """Such as "1 of 12 cells is thin", from the words "is|are thin"."""
+    return f"{count:,} of {counted(cells, 'cell')} {agreeing(count, words)}"
 
 
 def domain_sizes(cube: Cube, survey: Survey | None, analysis: Analysis, dataset: Dataset) -> Arrays:
@@ -142,17 +152,16 @@ def notable_flags(cube: xr.Dataset) -> xr.DataArray:
     return cube["flagged"] > _NOTABLE_SHARE * cube["fits"]
 
 
-def _model_counts(cube: xr.Dataset) -> dict[str, Any]:
-    """The number of cells with each doubt about the fits behind them, by its wording."""
-    is_notable = notable_flags(cube)
-    counts = {
-        words: np.count_nonzero(is_notable.sel(flag=flag)) for flag, words in _FLAG_WORDS.items()
-    }
-    beyond = np.count_nonzero(cube["extrapolated"].any("quantile"))
-    counts["have a quantile beyond the observed responses, which is an extrapolation"] = beyond
+def _model_doubts(cube: xr.Dataset) -> dict[str, Any]:
+    """For each doubt about the fits, by its wording, a mask of the cells that it applies to."""
+    is_notable, is_beyond = notable_flags(cube), cube["extrapolated"].any("quantile")
+    doubts: dict[str, Any] = {words: is_notable.sel(flag=f) for f, words in _FLAG_WORDS.items()}
+    doubts["has|have a quantile beyond the observed responses, which is an extrapolation"] = (
+        is_beyond
+    )
     if "mean" in cube:
-        counts["have a tail too heavy for a finite mean"] = np.count_nonzero(np.isinf(cube["mean"]))
-    return counts
+        doubts["has|have a tail too heavy for a finite mean"] = np.isinf(cube["mean"])
+    return doubts
 
 
 def _rows_in_no_cell(cube: Cube, rows: np.ndarray, dataset: Dataset) -> int:

@@ -11,6 +11,7 @@ from ctm_pipeline.analysis.response import ResponseSpec
 from ctm_pipeline.base.section import nearest_or_choices
 from ctm_pipeline.tables import ColumnInfo, Request, Values
 from ctmcore.base.errors import InputError, RowError, describe_rows
+from ctmcore.base.formatting import counted
 from ctmcore.data.response import Response
 
 _EVENT = (1, True, "yes", "Yes", "YES")
@@ -94,7 +95,7 @@ def censoring_notes(
     info = infos[spec.event]
     events = {info.level(value) for value in spec.event_values}
     counts = zip(info.levels, level_counts[spec.event], strict=True)
-    codes = [f"{code} ({count:,} rows)" for code, count in counts if count and code not in events]
+    codes = [f"{code} ({counted(n, 'row')})" for code, n in counts if n and code not in events]
     note = f"In column {spec.event!r}, these count as censored: {', '.join(codes[:_CODES_SHOWN])}."
     return [note] if len(codes) > 1 else []
 

@@ -14,6 +14,7 @@ from ctm_pipeline.dataset.outcome import naming_rows
 from ctm_pipeline.dataset.selection import empty_rows, in_subpopulation
 from ctm_pipeline.tables import ColumnInfo, Request, Table, Values, open_table
 from ctmcore.base.errors import refuse_rows
+from ctmcore.base.formatting import agreeing, counted
 from ctmcore.figures.census import CensusBlock, checked_counts
 
 Keys = Callable[[pd.DataFrame], pd.DataFrame]
@@ -54,12 +55,13 @@ class PopulationTable:
         file = self.table.file.name
         yield from (f"{file}: {note}" for note in self.table.notes)
         left_out = {
-            "have no value in any column used": self.rows_empty,
-            "lie outside the subpopulation": self.rows_outside,
+            "has|have no value in any column used": self.rows_empty,
+            "lies|lie outside the subpopulation": self.rows_outside,
         }
         for reason, count in left_out.items():
             if count:
-                yield f"{count:,} rows of {file} {reason}, and are left out."
+                words = agreeing(count, f"{reason}, and is|are left out")
+                yield f"{counted(count, 'row')} of {file} {words}."
         for name in self.data.subpopulation:
             if name not in self.requests:
                 yield f"{file} has no column {name!r}, so it is taken to be the subpopulation."

@@ -9,6 +9,7 @@ import numpy as np
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.tables import Table
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import agreeing, counted
 
 # Every replicate estimates the size of the same population, so none is this many times another.
 _IMPLAUSIBLE_RATIO = 10
@@ -33,8 +34,9 @@ def replicate_columns(table: Table, data: DataSpec, taken: Sequence[str]) -> tup
     ]
     if data.replicate_weights and len(names) < 2:
         raise InputError(
-            f"[data] replicate_weights: matches {len(names)} columns of {table.file.name} that "
-            "are not otherwise in use; at least 2 are needed."
+            f"[data] replicate_weights: matches {counted(len(names), 'column')} of "
+            f"{table.file.name} that {agreeing(len(names), 'is|are')} not otherwise in use; at "
+            "least 2 are needed."
         )
     return tuple(names.values())
 

@@ -16,6 +16,7 @@ from ctm_pipeline.store.place import Place
 from ctm_pipeline.store.record import Record
 from ctm_pipeline.tables import checksum
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import agreeing, counted
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,8 @@ def _difference(old: np.ndarray, new: np.ndarray) -> str | None:
     differs = np.asarray((old != new) & ~(pd.isna(old) & pd.isna(new)))
     if not differs.any():
         return None
-    count = f"{np.count_nonzero(differs):,} of {old.size:,} values differ"
+    number = int(np.count_nonzero(differs))
+    count = f"{number:,} of {counted(old.size, 'value')} {agreeing(number, 'differs|differ')}"
     if old.dtype.kind != "f" or new.dtype.kind != "f":
         return count
     return f"{count}, by up to {np.abs(old[differs] - new[differs]).max():.3g}"

@@ -22,6 +22,7 @@ from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block, Folder
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctmcore.base.formatting import counted
 from ctmcore.data.rows import Training
 from ctmcore.forest.partitioned import PartitionedPlan, Seedbed
 
@@ -71,8 +72,9 @@ def _trees(inputs: Inputs, tasks: Tasks) -> Outputs:
     trees = made.settings["n_estimators"]
     unused = (whole.count - trees) * whole.rows // whole.count
     caution = (
-        f"There are {whole.count:,} partitions but only {trees:,} trees, so about {unused:,} of "
-        f"the {whole.rows:,} rows are in no tree. Grow at least one tree for each partition."
+        f"There are {whole.count:,} partitions but only {counted(trees, 'tree')}, so about "
+        f"{unused:,} of the {whole.rows:,} rows are in no tree. Grow at least one tree for each "
+        "partition."
     )
     return made | Outputs(warnings=[caution] if unused > 0 else [])
 

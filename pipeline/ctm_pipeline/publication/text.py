@@ -12,10 +12,11 @@ from ctm_pipeline.publication.rules import Reason
 from ctm_pipeline.publication.screening import Tally
 from ctm_pipeline.report import about, cubes, trust
 from ctm_pipeline.report.page import render_page
-from ctm_pipeline.report.parts import Bullets, Part, Section, Table, Text, counted, percent
+from ctm_pipeline.report.parts import Bullets, Part, Section, Table, Text, percent
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.report.verdict import verdict
 from ctm_pipeline.results.reliability import rests_on_model
+from ctmcore.base.formatting import counted
 
 _REASONS = {
     Reason.FEW_ROWS: "Too few rows",

@@ -6,7 +6,7 @@ from functools import partial
 
 from ctm_pipeline.report import about, cubes, model, trust
 from ctm_pipeline.report.page import render_page
-from ctm_pipeline.report.parts import Banner, Section, counted
+from ctm_pipeline.report.parts import Banner, Section
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.report.verdict import verdict
 from ctm_pipeline.results.results import Results, open_results
@@ -14,6 +14,7 @@ from ctm_pipeline.store.delivery import Delivery, keep_beside
 from ctm_pipeline.store.directory import REPORT, RunDirectory
 from ctm_pipeline.store.place import Place
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import counted
 
 __all__ = ["render_report", "write_report"]
 

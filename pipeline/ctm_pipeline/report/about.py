@@ -9,7 +9,6 @@ from ctm_pipeline.report.parts import (
     Section,
     Table,
     Text,
-    counted,
     formatter,
     listing,
     percent,
@@ -17,7 +16,7 @@ from ctm_pipeline.report.parts import (
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
 from ctm_pipeline.tables.reading import spell
-from ctmcore.base.formatting import level_name
+from ctmcore.base.formatting import agreeing, counted, level_name
 from ctmcore.inference.area_effects import DRAWS
 
 _MOST_LEVELS_NAMED = 20
@@ -90,7 +89,8 @@ def design(study: Study) -> Iterator[str]:
     if units:
         yield f"The design has {listing(units)}."
     if study.is_survival:
-        yield f"{counted(summary.rows_used - summary.censored, 'event')} were observed."
+        events = summary.rows_used - summary.censored
+        yield f"{counted(events, 'event')} {agreeing(events, 'was|were')} observed."
 
 
 def _condition(name: str, condition: Range | tuple) -> str:

@@ -18,14 +18,13 @@ from ctm_pipeline.report.parts import (
     Part,
     Table,
     Text,
-    counted,
     number,
     percent,
     picture,
 )
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.tables.files import file_name
-from ctmcore.base.formatting import level_name
+from ctmcore.base.formatting import counted, level_name
 from ctmcore.figures.census import Gap
 from ctmcore.figures.populations import MARGIN
 

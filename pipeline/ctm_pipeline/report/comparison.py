@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import xarray as xr
 
 from ctm_pipeline.cubes.comparison import gaps
-from ctm_pipeline.report.parts import Cell, Part, Table, Text, counted, typeset
+from ctm_pipeline.report.parts import Cell, Part, Table, Text, typeset
+from ctmcore.base.formatting import counted
 
 _FEWEST_SHOWN, _MOST_SHOWN = 5, 12
 

@@ -14,7 +14,6 @@ from ctm_pipeline.report.parts import (
     Section,
     Table,
     Text,
-    counted,
     formatter,
     listing,
     percent,
@@ -23,7 +22,7 @@ from ctm_pipeline.report.parts import (
 )
 from ctm_pipeline.report.study import Study
 from ctmcore import plots
-from ctmcore.base.formatting import level_name
+from ctmcore.base.formatting import counted, level_name
 
 # The report is drawn by the driver, which must not have to hold a large model.
 _MOST_LEAF_ENTRIES = 20_000_000

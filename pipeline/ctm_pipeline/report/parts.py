@@ -165,10 +165,6 @@ def listing(words: Iterable[str], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def spread(size: int, most: int) -> list[int]:
     """At most `most` positions from the first to the last, evenly spaced if a stride allows it."""
     for count in range(min(size, most), max(most // 2, 2), -1):

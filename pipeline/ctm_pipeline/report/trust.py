@@ -13,7 +13,6 @@ from ctm_pipeline.report.parts import (
     Section,
     Table,
     Text,
-    counted,
     listing,
     number,
     percent,
@@ -22,6 +21,7 @@ from ctm_pipeline.report.parts import (
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.report.worms import worm_pictures
 from ctmcore import plots
+from ctmcore.base.formatting import counted
 from ctmcore.inference import effective_rows
 
 # A miss counts if it is large enough to matter, and beyond chance as well.

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ctm_pipeline.base.variables import STATUS, Status
-from ctm_pipeline.report.parts import Banner, counted, listing
+from ctm_pipeline.report.parts import Banner, listing
 from ctm_pipeline.report.study import Study
 from ctm_pipeline.report.trust import Calibration
 from ctm_pipeline.results.reliability import (
@@ -15,6 +15,7 @@ from ctm_pipeline.results.reliability import (
     numbers_of,
     rests_on_model,
 )
+from ctmcore.base.formatting import agreeing, counted
 from ctmcore.figures.statistics import statistics_among
 
 # Most tables have a few weak figures at their edges. Those are marked, and spoil no others.
@@ -38,7 +39,7 @@ def verdict(study: Study, fit: Calibration, link: str = "") -> Banner:
     if weak:
         sentences.append(
             f"{weak:,} of the {counted(shown, 'figure')} in the tables "
-            f"{'is' if weak == 1 else 'are'} marked as imprecise or uncertain."
+            f"{agreeing(weak, 'is|are')} marked as imprecise or uncertain."
         )
     elif shown and not unmeasured:
         sentences.append("Every figure in the tables is precise enough to quote.")

@@ -16,6 +16,7 @@ from ctm_pipeline.models.scores import score_rows
 from ctm_pipeline.stages.worms import worm_groups
 from ctm_pipeline.store.blocks import Block
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import agreeing
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
 from ctmcore.distributions.distribution import Status
 from ctmcore.inference import Diagnostics, diagnose
@@ -72,11 +73,9 @@ def diagnostics(inputs: Inputs, tasks: Tasks) -> Outputs:
         method=method, held_out=unit if held_out else "nothing", rows_limit=spec.rows
     )
 
-    if found.rows_without_estimate:
-        cautions.append(
-            f"{found.rows_without_estimate:,} of {len(rows):,} rows were never out of bag, and "
-            "are left out of the scores. Grow more trees."
-        )
+    if unscored := found.rows_without_estimate:
+        words = agreeing(unscored, "was|were never out of bag, and is|are left out of the scores")
+        cautions.append(f"{unscored:,} of {len(rows):,} rows {words}. Grow more trees.")
     if failed := np.count_nonzero(fitted["status"].to_numpy() & Status.NOT_CONVERGED):
         cautions.append(f"The fits for {failed:,} of {len(rows):,} rows checked did not converge.")
     groups = {"diagnostics": group, **_by_group(found.coverage_by_group)}

@@ -16,6 +16,7 @@ from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.labels import labelled
 from ctm_pipeline.stages.labor import ClusterLabor
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import counted
 from ctmcore.figures.request import Arrays, Key
 from ctmcore.inference import Bands, BandStatus
 from ctmcore.inference.cell_estimators import CellEstimator, Direct, Survey
@@ -44,8 +45,9 @@ def estimated(inputs: Inputs, tasks: Tasks, cube: Cube, survey: Survey, sizes: A
     ):
         outside = ", or the population may have no units there" * bool(cube.spec.population)
         warnings.append(
-            f"Cube {cube.name}: in {count:,} cells the rows do not give every figure. It may lie "
-            f"beyond the follow-up, or be a ratio to an amount that is not positive{outside}."
+            f"Cube {cube.name}: in {counted(int(count), 'cell')} the rows do not give every "
+            "figure. A figure may lie beyond the follow-up, or be a ratio to an amount that is not "
+            f"positive{outside}."
         )
     return Outputs(groups=groups, warnings=warnings)
 

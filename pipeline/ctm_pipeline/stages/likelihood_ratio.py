@@ -12,6 +12,7 @@ from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel
+from ctmcore.base.formatting import agreeing
 from ctmcore.inference import Comparison, LikelihoodRatioTest, null_statistic
 
 
@@ -46,7 +47,7 @@ def likelihood_ratio(inputs: Inputs, tasks: Tasks) -> Outputs:
     if test.failed:
         cautions.append(
             f"{test.failed:,} of {spec.replicates:,} replicates of the likelihood-ratio test "
-            "failed and were left out."
+            f"failed and {agreeing(test.failed, 'was|were')} left out."
         )
     if inputs.analysis.data.psu:
         cautions.append(

@@ -15,6 +15,7 @@ from ctm_pipeline.tables.precision import Storage
 from ctm_pipeline.tables.reading import Column, Kind, Reading
 from ctm_pipeline.tables.source import Declared
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import counted
 
 
 def toml_text(text: str) -> str:
@@ -123,7 +124,7 @@ class Context:
     def note_missing(self, counts: Counter[str]) -> None:
         is_partial = self.is_excerpt or self.request.known
         found = [
-            repr(text) if is_partial else f"{text!r} in {n:,} row{'s' * (n > 1)}"
+            repr(text) if is_partial else f"{text!r} in {counted(n, 'row')}"
             for text, n in counts.items()
             if n
         ]

@@ -15,6 +15,7 @@ import pyarrow.csv
 from ctm_pipeline.tables.header import ROWS_SEARCHED, count_filled, count_matches, find_header
 from ctm_pipeline.tables.source import Cells, Source
 from ctmcore.base.errors import InputError
+from ctmcore.base.formatting import agreeing, counted
 
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 4 << 20
@@ -121,8 +122,9 @@ class DelimitedSource(Source):
         swallowed = lines - self._layout.header_lines - count - len(odd.skipped)
         if swallowed > 0:
             self.notes.append(
-                f"{swallowed:,} lines of {self.file.name} lie inside quoted values. If no value "
-                'should span lines, a stray " has swallowed those rows.'
+                f"{counted(swallowed, 'line')} of {self.file.name} "
+                f"{agreeing(swallowed, 'lies|lie')} inside quoted values. If no value should span "
+                'lines, a stray " has swallowed those rows.'
             )
 
     def _count_lines(self) -> int:
@@ -172,7 +174,7 @@ class DelimitedSource(Source):
 
     def _ragged_error(self, row: int, width: int) -> InputError:
         return InputError(
-            f"{self.file.name}, row {row:,}: has {width} value{'s' * (width > 1)}, where the "
+            f"{self.file.name}, row {row:,}: has {counted(width, 'value')}, where the "
             f'header has {len(self.names)}. Look for a stray {self.delimiter!r} or " in that row, '
             "or set `delimiter` and `header_row` in [data]."
         )

@@ -86,7 +86,7 @@ def test_the_model_alone_is_averaged_over_the_census(results):
     shares = results.model.predict_distribution(POPULATION[["x", "place"]]).sf([11])[:, 0]
     expected = [*pd.Series(shares).groupby(POPULATION.area).mean(), shares.mean()]
     np.testing.assert_allclose(results.cubes["model"]["exceedance"][:, 0], expected)
-    assert "Cube model: 1 of 13 cells hold no sampled rows, and so rest on the model alone." in (
+    assert "Cube model: 1 of 13 cells holds no sampled rows, and so rests on the model alone." in (
         results.warnings
     )
 

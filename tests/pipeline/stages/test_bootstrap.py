@@ -106,7 +106,7 @@ def test_cells_in_one_psu_or_empty_say_why_they_have_no_interval(survey_csv, cli
     assert np.isfinite(found.value[1, 0, 0])
     assert "PSU" in found.reason[1, 0].item()
     assert results.contrasts["areas"]["gap"].band_status[0] == BandStatus.ONE_PSU
-    assert any("areas: 1 of 4 cells have no interval" in text for text in results.warnings)
+    assert any("areas: 1 of 4 cells has no interval" in text for text in results.warnings)
 
 
 def test_fays_replicates_give_a_forest_the_bands_of_half_samples(survey_csv, client, tmp_path):

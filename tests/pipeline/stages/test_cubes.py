@@ -62,7 +62,7 @@ def test_at_fixes_a_covariate_and_a_cell_outside_the_data_is_flagged(results):
     cube = results.cubes["fixed"]
     assert cube.attrs["at"]["noise"] == 7
     assert cube["flagged"].sel(flag="extrapolated").values.tolist() == [0, 1]
-    assert any("fixed: 1 of 2 cells rest on fits that extra" in text for text in results.warnings)
+    assert any("fixed: 1 of 2 cells rests on fits that ex" in text for text in results.warnings)
 
 
 def test_a_partial_cube_averages_the_cdfs_of_rows_moved_to_the_cell(results, model):
