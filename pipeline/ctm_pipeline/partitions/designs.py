@@ -37,7 +37,7 @@ class WholeDesign:
         template = of_sample.subset(np.empty(0, np.intp))
         if isinstance(template, ReplicateWeights):
             patterns = len(np.unique(of_sample.units))
-            return _Replicates(template, patterns if patterns <= _MOST_PATTERNS else 1)
+            return WholeReplicates(template, patterns if patterns <= _MOST_PATTERNS else 1)
         assert isinstance(template, SurveyDesign)
         if whole.columns.data.psu:
             return WholeDesign(template, len(whole.clusters))
@@ -53,7 +53,7 @@ class WholeDesign:
         return self.on(partition).replicate(number, seed)
 
     def units(self, partition: Partition) -> np.ndarray:
-        """Rows may be pooled only if they have the same one of these."""
+        """A key for each row. Pooling merges only rows that have the same key."""
         return partition.units
 
     def weights(self, partition: Partition) -> np.ndarray:
@@ -79,7 +79,9 @@ class WholeDesign:
         return float(design.freedom(members_of(np.zeros(len(used), np.intp), 1))[0])
 
 
-class _Replicates(WholeDesign):
+class WholeReplicates(WholeDesign):
+    """Replicate weights. The rows whose weights go down in the same replicates form a PSU."""
+
     def on(self, partition: Partition) -> Design:
         return self.template.for_rows(partition.weights, partition.replicate_weights)
 
@@ -90,9 +92,15 @@ class _Replicates(WholeDesign):
     def units(self, partition: Partition) -> np.ndarray:
         if self.unit_count == 1:
             return np.zeros(len(partition.numbers), np.int64)
-        return combined(
-            lowering(partition.weights, partition.replicate_weights, self.template.fay).T
-        )
+        return combined(self._lowering(partition).T)
+
+    def psus(self, partition: Partition) -> np.ndarray:
+        """A key for each row's PSU. A row that no replicate lowers is a PSU of its own."""
+        lowered, own = self._lowering(partition), -partition.numbers.astype(np.int64)
+        return np.where(lowered.any(axis=1), combined(lowered.T), own)
+
+    def _lowering(self, partition: Partition) -> np.ndarray:
+        return lowering(partition.weights, partition.replicate_weights, self.template.fay)
 
     def weights(self, partition: Partition) -> np.ndarray:
         return np.column_stack([partition.weights, partition.replicate_weights])

@@ -89,6 +89,14 @@ class Cells:
         lowest, highest = (self.support[end].values[:, None] for end in ("lowest", "highest"))
         return (lowest <= values) & (values <= highest)
 
+    def straddles(self, horizon: float) -> np.ndarray:
+        """Whether enough of the cell's rows lie below the horizon, and enough reach it.
+
+        Only the rows below set a restricted mean apart from the horizon, and only those above set
+        it apart from the mean.
+        """
+        return self.is_inner(np.array(horizon)) & (self.support["lowest"].values[:, None] < horizon)
+
 
 @dataclass(eq=False)
 class Figure:
@@ -171,6 +179,8 @@ def _own_reasons(
     elif statistic.name in _SHARES_OF_ROWS and not rests_on_model(estimator):
         share = next(name for name in _SHARES_OF_ROWS[statistic.name] if name in cube)
         _add(reasons, is_in_tail(cells.flat(cube[share + ending])), Reason.TAIL)
+    elif statistic.name == "restricted_mean" and not rests_on_model(estimator):
+        _add(reasons, ~cells.straddles(cube.attrs["cube"]["horizon"]), Reason.TAIL)
     cv = cells.flat(variation(results, cube, statistic, ending))
     _add(reasons, cv > rules.max_cv, Reason.IMPRECISE)
     return reasons

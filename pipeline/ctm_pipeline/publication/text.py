@@ -5,6 +5,7 @@ the data stay out, since they name rare levels, extremes and the cells that are 
 """
 
 import math
+from functools import partial
 
 import pandas as pd
 
@@ -52,7 +53,7 @@ def render_publication(study: Study, tallies: dict[str, Tally]) -> str:
 def facts(study: Study) -> list[str]:
     weighted = "weighted" if study.analysis.data.weights else "unweighted"
     date = (study.record.finished or study.record.started)[:10]
-    return [f"About {_roughly(study)} rows, {weighted}", date]
+    return [f"About {_rounded(study, study.summary.rows_used):,} rows, {weighted}", date]
 
 
 def withheld_table(tallies: dict[str, Tally]) -> pd.DataFrame:
@@ -87,8 +88,9 @@ def rules(study: Study) -> list[str]:
         f"A cell is withheld if it has fewer than {counted(rules.min_rows, 'row')}, or if they "
         f"come from fewer than {counted(rules.min_psus, 'primary sampling unit')}.{exception}",
         f"A quantile is withheld if fewer than {counted(rules.rows_beyond_quantile, 'row')} of its "
-        "cell lie beyond it, and so is a share with that few rows on one side. An interval is "
-        "withheld if it would give away such a figure. The quantiles of groups are rounded.",
+        "cell lie beyond it, and so is a share or a restricted mean with that few rows on one "
+        "side. An interval is withheld if it would give away such a figure. The quantiles of "
+        "groups are rounded.",
         f"A figure is marked * if its standard error is over {percent(rules.flag_cv)} of its size, "
         "or if its basis is otherwise weak. It is withheld if the standard error is over "
         f"{percent(rules.max_cv)} of its size.",
@@ -100,7 +102,8 @@ def rules(study: Study) -> list[str]:
 def methods(study: Study) -> list[str]:
     """Paragraphs. The model is described only if a figure depends on it."""
     estimators = {cube.attrs["estimator"] for cube in study.cubes.values()}
-    paragraphs = [" ".join([f"About {_roughly(study)} rows were analyzed.", *about.design(study)])]
+    rows = f"About {_rounded(study, study.summary.rows_used):,} rows were analyzed."
+    paragraphs = [" ".join([rows, *about.design(study, partial(_rounded, study))])]
     paragraphs += about.model_paragraphs(study) if estimators != {"direct"} else []
     paragraphs += about.interval_paragraphs(study)
     if any(map(rests_on_model, estimators)):
@@ -109,8 +112,7 @@ def methods(study: Study) -> list[str]:
     return [*paragraphs, f"Computed with ctmflow {study.record.versions['ctmflow']}."]
 
 
-def _roughly(study: Study) -> str:
+def _rounded(study: Study, rows: float) -> int:
     """The exact number, less the published cells' rows, would give those of a withheld cell."""
-    rows, least = study.summary.rows_used, study.analysis.publish.min_rows
-    step = 10 ** math.ceil(math.log10(2 * least))
-    return f"{max(round(rows / step), 1) * step:,}"
+    step = 10 ** math.ceil(math.log10(2 * study.analysis.publish.min_rows))
+    return max(round(rows / step), 1) * step

@@ -1,6 +1,6 @@
 """What was analyzed, how, and what is needed to repeat it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ctm_pipeline.analysis.data import Range
 from ctm_pipeline.models.kinds import model_of
@@ -74,23 +74,25 @@ def data(study: Study) -> list[Section]:
     return [Section("", parts)]
 
 
-def design(study: Study) -> Iterator[str]:
+def design(study: Study, coarsen: Callable[[float], int] | None = None) -> Iterator[str]:
+    """A publication has to `coarsen` the sizes that could equal its exact number of rows."""
     spec, summary = study.analysis.data, study.summary
+    about, whole = ("about ", coarsen) if coarsen else ("", round)
     if spec.subpopulation:
         conditions = (_condition(name, each) for name, each in spec.subpopulation.items())
         yield f"The subpopulation is: {'; '.join(conditions)}."
     if spec.weights:
         yield (
             f"The sampling weights in the column “{spec.weights}” leave an effective sample "
-            f"size of {summary.effective_rows:,.0f} (Kish's, before clustering)."
+            f"size of {about}{whole(summary.effective_rows):,} (Kish's, before clustering)."
         )
     units = [counted(summary.strata, "stratum", "strata")] if summary.strata else []
     units += [counted(summary.psus, "primary sampling unit")] if summary.psus else []
     if units:
         yield f"The design has {listing(units)}."
     if study.is_survival:
-        events = summary.rows_used - summary.censored
-        yield f"{counted(events, 'event')} {agreeing(events, 'was|were')} observed."
+        events = whole(summary.rows_used - summary.censored)
+        yield f"{about.title()}{counted(events, 'event')} {agreeing(events, 'was|were')} observed."
 
 
 def _condition(name: str, condition: Range | tuple) -> str:

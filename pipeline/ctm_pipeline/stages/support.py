@@ -12,7 +12,7 @@ from ctm_pipeline.cubes.support import MAX_ATOMS, Witnesses, dividing_axes, supp
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.resampling import uses_replicates
 from ctm_pipeline.models.partitioned import stored_partitions, whole_of
-from ctm_pipeline.partitions.designs import WholeDesign
+from ctm_pipeline.partitions.designs import WholeDesign, WholeReplicates
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctmcore.data.designs import Design
 
@@ -37,7 +37,7 @@ def support_of(inputs: Inputs, tasks: Tasks, design: Design | None) -> Outputs:
 def _units(dataset: Dataset, design: Design | None) -> np.ndarray:
     if (clusters := dataset.design.clusters()) is not None:
         return clusters[dataset.design.analyzed]
-    own = -dataset.rows
+    own = -dataset.rows.astype(np.int64)
     return own if design is None else np.where(design.units < 0, own, design.units)
 
 
@@ -63,7 +63,7 @@ def _of_partition(
         for axis in axes
     ]
     units = partition.units if columns.data.psu else partition.numbers
-    if design is not None and design.unit_count > 1:
-        units = design.units(partition)
+    if isinstance(design, WholeReplicates):
+        units = design.psus(partition)
     counts = np.ones(len(units), np.int64)
     return Witnesses(positions, partition.response().known_ends, units, counts).fewest(rules)

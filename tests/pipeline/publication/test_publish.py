@@ -9,6 +9,7 @@ import pytest
 
 from ctm_pipeline import open_results, publish
 from ctm_pipeline.cubes import support
+from ctm_pipeline.partitions import designs
 from ctm_pipeline.publication.screening import screen
 from ctmcore import InputError
 from tests.maps import squares
@@ -110,6 +111,33 @@ def test_a_census_does_not_publish_the_gap_of_its_one_poor_person(analyzed):
     results = analyzed({"all": cube}, FRAME.assign(whole=1.0), data={"fpc": "whole"})
     assert results.cubes["all"]["poverty_gap_se"] == 0
     assert screen(results).cubes["all"]["poverty_gap_status"] == "confidential"
+
+
+@pytest.mark.parametrize("horizon", [10_000, 25_000, 90_000])
+def test_a_restricted_mean_needs_rows_on_both_sides_of_its_horizon(analyzed, horizon):
+    """It differs from the horizon by the lowest income, or from the mean by the highest."""
+    cube = DIRECT | {"figures": ["restricted_mean"], "horizon": horizon}
+    status = screen(analyzed({"all": cube})).cubes["all"]["restricted_mean_status"]
+    assert status == ("published" if horizon == 25_000 else "confidential")
+
+
+def test_the_method_does_not_give_the_exact_number_of_rows(analyzed, tmp_path):
+    """With equal weights and no censoring, it is the effective size and the number of events."""
+    frame = FRAME[:1_187].assign(w=5.0, died=1)
+    data = {"response": {"kind": "right_censored", "time": "y", "event": "died"}}
+    publish(analyzed({"a": AGES}, frame, data=data).location, tmp_path / "out")
+    for file in ("report.html", "tables.xlsx"):
+        assert "1187" not in text_of(tmp_path / "out" / file).replace(",", "")
+
+
+def test_replicate_weights_show_the_psus_of_partitions_however_many(analyzed, monkeypatch):
+    monkeypatch.setattr(designs, "_MOST_PATTERNS", 5)
+    replicates = {f"r{n}": FRAME.w * (FRAME.psu != n) * 42 / 41 for n in range(42)}
+    data = {"psu": None, "replicate_weights": list(replicates), "partition_rows": 500}
+    bootstrap = {"kind": "replicate_weights", "method": "jackknife"}
+    results = analyzed({"a": REGIONS}, FRAME.assign(**replicates), data=data, bootstrap=bootstrap)
+    assert results.record.data["partitions"] > 1
+    assert screen(results).cubes["a"]["mean_status"].sel(region="Hamlet") == "confidential"
 
 
 def test_thin_small_areas_can_be_released_without_their_rows(analyzed, tmp_path, notices):
