@@ -60,7 +60,7 @@ class Censuses:
         assert spec.population is not None
         keys = keys_of(spec, dataset)
         held = () if spec.is_modeled else CellEstimator.named(spec.estimator).held(keys)
-        ranges = [repr(axis) for axis in spec.over.values() if isinstance(axis, Breaks)]
+        ranges = {name: repr(axis) for name, axis in spec.over.items() if isinstance(axis, Breaks)}
         key = content_key(spec.population.model_dump(mode="json"), list(keys), ranges, held)
         if key not in self._tallies:
             self._tallies[key] = self._read(spec, dataset, held)

@@ -15,6 +15,7 @@ from ctm_pipeline.store.blocks import content_key
 from ctmcore.figures.populations import BLOCK_QUERIES as BLOCK_QUERIES
 from ctmcore.figures.populations import Averages
 from ctmcore.figures.request import Request
+from ctmcore.figures.statistics import Statistic
 from ctmcore.inference.targets import Projection, Standardization
 
 Figures = dict[tuple[str, str], np.ndarray]
@@ -60,6 +61,12 @@ class Cube:
     def population(self) -> Averages:
         assert self.averages is not None, "Only a modeled cube has rows to predict"
         return self.averages
+
+    @property
+    def comparable(self) -> tuple[Statistic, ...]:
+        """The figures that direct estimates can check. A census has its own sizes and totals."""
+        statistics = self.request.statistics
+        return tuple(each for each in statistics if not (each.is_additive and self.spec.population))
 
     def path(self, contrast: str = "") -> str:
         """Where in results.zarr the cube lies, or one of its contrasts."""

@@ -162,7 +162,9 @@ def _figures(
         response, design, members = survey.response, survey.design, survey.members
     figures = band_figures(cube.request, values, family, response, design, members)
     dimension = next((axis.name for axis in cube.axes if axis.column == along), along)
+    comparable = {statistic.variable for statistic in cube.comparable}
     for (group, name), figure in figures.items():
         dims = groups[cube.path(group)][name].dims
         axis = dims.index(dimension) if dimension in dims else None
-        yield (cube.path(group), name), replace(figure, axis=axis)
+        direct = figure.direct if name in comparable else None
+        yield (cube.path(group), name), replace(figure, axis=axis, direct=direct)

@@ -14,6 +14,7 @@ from ctm_pipeline.cubes.bands import missing_bands, with_bands
 from ctm_pipeline.cubes.comparison import disagreement, with_direct, with_flags
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.labels import labelled
+from ctm_pipeline.dataset.resampling import uses_replicates
 from ctm_pipeline.stages.labor import ClusterLabor
 from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import counted
@@ -92,10 +93,7 @@ def checked(made: Mapping[str, xr.Dataset], cube: Cube, survey: Survey, level: f
     groups = {path: with_direct(made[path], bands) for path, bands in by_path.items()}
     if cube.standardization is not None:  # Its figures are meant to differ from the direct ones.
         return Outputs(groups=groups)
-    own, request = groups[cube.path()], cube.request
-    if cube.spec.population:  # Its sizes need not be the sums of the sampling weights.
-        tested = tuple(each for each in request.statistics if not each.is_additive)
-        request = replace(request, statistics=tested)
+    own, request = groups[cube.path()], replace(cube.request, statistics=cube.comparable)
     values = {name: own[name].values for name in by_path[cube.path()]}
     flags = disagreements(values, survey, request, ~own["thin"].values)
     groups[cube.path()] = with_flags(own, flags)
@@ -124,9 +122,9 @@ def _along(inputs: Inputs, cube: Cube) -> int | str | None:
 def _intervals(inputs: Inputs, kind: str | None) -> dict[str, Any]:
     """How the intervals were found. Without a `kind` of their own, they follow from the design."""
     spec = inputs.analysis.bootstrap
-    is_replicated = spec is not None and spec.kind == "replicate_weights"
+    of_design = "replicate_weights" if uses_replicates(inputs.analysis) else "linearization"
     return {
-        "kind": kind or ("replicate_weights" if is_replicated else "linearization"),
+        "kind": kind or of_design,
         "level": inputs.analysis.level,
         "simultaneous": spec.simultaneous if spec else None,
     }

@@ -144,6 +144,29 @@ def test_bands_of_a_projection_come_from_refits(folder, client, tmp_path):
     assert (found["mean_se"] < 0.8 * found["mean_direct_se"]).all()
 
 
+def test_the_band_of_a_projected_total_ignores_the_sum_of_the_weights(folder, client, tmp_path):
+    """The weights here add up to a thousandth of the census, and so does the direct total."""
+    SAMPLE.assign(w=SAMPLE.w / 1_000).to_csv(tmp_path / "sample.csv", index=False)
+    cube = all_cubes(folder)["model"] | {"over": {"place": "levels"}, "figures": ["total"]}
+    bootstrap = {"kind": "survey", "replicates": 8}
+    given = settings(tmp_path, {"c": cube}, model=LINEAR, bootstrap=bootstrap)
+    found = results_of(given, tmp_path / "run", client).cubes["c"]
+    assert (found["total_lower"] > 0.9 * found["total"]).all()
+
+
+def test_cubes_that_cut_different_columns_alike_each_get_their_own_tally(folder):
+    data, cut = {"covariates": ["place"]}, {"breaks": [0, 1, 2]}
+    for name, table in {"sample.csv": SAMPLE, "all.csv": POPULATION}.items():
+        numbers = {"a": np.arange(len(table)) % 3, "b": np.arange(len(table)) % 3}
+        (folder / "cut").mkdir(exist_ok=True)
+        table.assign(**numbers).to_csv(folder / "cut" / name, index=False)
+    cube = {"kind": "domain", "population": str(folder / "cut" / "all.csv")}
+    cubes = {"a": {"a": cut, "b": [1]}, "b": {"a": [1], "b": cut}}
+    cubes = {name: cube | {"over": over} for name, over in cubes.items()}
+    found = prepare(settings(folder / "cut", cubes, data)).cubes["b"]
+    assert found.census.about["population_units"].tolist() == [[0, 1_200]]
+
+
 def resolved(folder, population, name="table.csv", data=(), **keys):
     population.to_csv(folder / name, index=False)
     cube = AREAS | {"estimator": "small_area", "population": str(folder / name)} | keys
