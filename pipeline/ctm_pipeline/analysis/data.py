@@ -97,6 +97,11 @@ class DataSpec(Reading):
         return column
 
     @property
+    def has_design_columns(self) -> bool:
+        """Whether columns describe the sampling, other than those of weights."""
+        return bool(self.strata or self.psu or self.fpc or self.calibrated_on)
+
+    @property
     def named_columns(self) -> tuple[str, ...]:
         """The columns to read, apart from the replicate weights, which may be patterns."""
         design = filter(None, (self.weights, self.strata, self.psu, self.fpc, *self.calibrated_on))

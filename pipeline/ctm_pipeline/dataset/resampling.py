@@ -15,13 +15,15 @@ from ctmcore.inference import Design, ReplicateWeights, SurveyDesign, design_for
 _TRAILING_AXES = ("quantile", "threshold")
 
 
-def check_bootstrap(analysis: Analysis) -> None:
-    """Raise an InputError for a [bootstrap] that is wrong whatever the data file holds."""
+def check_bootstrap(analysis: Analysis, has_coefficients: bool) -> None:
+    """Raise an InputError for a [bootstrap] that is wrong whatever the data file holds.
+
+    If the model `has_coefficients`, replicate weights are of use even without a cube.
+    """
     spec = analysis.bootstrap
     if spec is None:
         return
-    serves_coefficients = uses_replicates(analysis) and not analysis.model.traits.varying_effects
-    if not analysis.cubes and not serves_coefficients:
+    if not analysis.cubes and not (has_coefficients and uses_replicates(analysis)):
         raise InputError("[bootstrap] gives bands to cubes, but there is none. Add a [cubes.NAME].")
     axes = dict.fromkeys(column for cube in analysis.cubes.values() for column in cube.over)
     if spec.simultaneous is not None and spec.simultaneous not in [*axes, *_TRAILING_AXES]:
@@ -48,10 +50,7 @@ def uses_replicates(analysis: Analysis) -> bool:
 
 def has_design(analysis: Analysis) -> bool:
     """Whether more is known of the sampling than each row's weight."""
-    data = analysis.data
-    return bool(
-        data.strata or data.psu or data.fpc or data.calibrated_on or uses_replicates(analysis)
-    )
+    return analysis.data.has_design_columns or uses_replicates(analysis)
 
 
 def refit_design(analysis: Analysis, dataset: Dataset, estimator: Any) -> Design | None:
@@ -84,12 +83,10 @@ def domain_design(analysis: Analysis, dataset: Dataset) -> Design | None:
 
 def coefficient_design(analysis: Analysis, dataset: Dataset) -> Design | None:
     """The design behind the standard errors of coefficients, if the data have one."""
-    data = analysis.data
     if uses_replicates(analysis) and analysis.conventions > 1:
         return _chosen_design(analysis, dataset)
     # Not the lonely_psu of [bootstrap], so that adding a survey bootstrap never changes the fit.
-    is_known = data.strata or data.psu or data.fpc or data.calibrated_on
-    return _cautious_design(analysis, dataset) if is_known else None
+    return _cautious_design(analysis, dataset) if analysis.data.has_design_columns else None
 
 
 def design_cautions(analysis: Analysis, design: Design) -> Iterator[str]:

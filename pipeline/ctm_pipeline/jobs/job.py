@@ -151,7 +151,7 @@ def prepare(
     # The quick checks come before the data are read.
     estimator = analysis.model.estimator()
     estimator.check_settings()
-    check_bootstrap(analysis)
+    check_bootstrap(analysis, model_of(analysis).has_coefficients(analysis))
     if out is not None:
         _usable(out)
 

@@ -47,6 +47,9 @@ class Forest(Model):
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "trees": _trees}
 
+    def has_coefficients(self, analysis: Analysis) -> bool:
+        return bool(analysis.model.arguments.get("shift"))
+
     def why_whole(self, analysis: Analysis) -> str:
         # Partitions add up their leaves on a grid of responses, which these do not fit onto.
         if analysis.model.arguments.get("shift"):
@@ -61,7 +64,7 @@ class Forest(Model):
         stages: dict[str, Stage] = {}
         if any(cube.store_weights for cube in analysis.cubes.values()):
             stages["weights"] = partial(forest_stages.weights, self._sharded)
-        if analysis.model.arguments.get("shift"):
+        if self.has_coefficients(analysis):
             stages["effects"] = forest_stages.effects
         if analysis.importance.enabled:
             stages["importance"] = partial(forest_stages.importance, self._sharded)

@@ -26,6 +26,9 @@ class Linear(Model):
     def check(self, analysis: Analysis, dataset: Dataset) -> None:
         coefficient_design(analysis, dataset)
 
+    def has_coefficients(self, analysis: Analysis) -> bool:
+        return True
+
     def determinants(self, analysis: Analysis) -> dict[str, Any]:
         spec = analysis.bootstrap if uses_replicates(analysis) else None
         keys = {"method", "fay", "scale", "degrees_of_freedom"}

@@ -40,6 +40,10 @@ class Model:
     def check(self, analysis: Analysis, dataset: Dataset) -> None:
         """Raise an InputError for what only this kind cannot use, before any work starts."""
 
+    def has_coefficients(self, analysis: Analysis) -> bool:
+        """Whether the run gives a table of effects whose standard errors follow the design."""
+        return False
+
     def determinants(self, analysis: Analysis) -> dict[str, Any]:
         """The settings outside [data] and [model] that the stored fit depends on."""
         return {}

@@ -8,6 +8,8 @@ import ctmcore
 from ctm_pipeline import open_results, prepare
 from ctm_pipeline.cluster import subtasks
 from ctm_pipeline.jobs.repeat import compare, prepare_rerun
+from ctm_pipeline.report import effects
+from ctm_pipeline.report.study import Study
 from ctm_pipeline.stages import publish
 from ctmcore import SurveyDesign
 from tests.pipeline.runs import BY_AGE, FOREST, analysis, computed, people, results_of, run_until
@@ -128,6 +130,21 @@ def test_the_effect_of_a_shift_term_reaches_the_cube(table, client, tmp_path):
     averages, tests = (results.tables[name] for name in ("average_effects", "heterogeneity"))
     pd.testing.assert_frame_equal(averages, results.model.average_effect(), check_index_type=False)
     assert tests["p_value"].min() == averages["heterogeneity_p_value"].item()
+
+
+def test_average_effects_take_replicate_weights_without_a_cube(client, tmp_path):
+    frame = people()
+    replicates = {f"r{n}": frame.w * (frame.index % 8 != n) * 8 / 7 for n in range(8)}
+    frame.assign(**replicates).to_csv(tmp_path / "t.csv", index=False)
+    settings = analysis(
+        tmp_path / "t.csv",
+        data={"replicate_weights": list(replicates)},
+        model=FOREST | {"shift": ["sex"], "adjust": False, "random_state": 1},
+        cubes={},
+        bootstrap={"kind": "replicate_weights", "method": "jackknife"},
+    )
+    averages = next(effects.sections(Study(results_of(settings, tmp_path / "run", client))))
+    assert "Standard errors come from the replicate weights." in averages.parts[1].caption
 
 
 @pytest.fixture
