@@ -19,9 +19,6 @@ class Rows(Protocol):
     def partitions(self) -> Iterator["Training"]:
         """Every row once, a partition at a time."""
 
-    def take(self, positions: np.ndarray) -> "Training":
-        """The rows at some positions."""
-
 
 @dataclass(frozen=True, eq=False)
 class Training:

@@ -11,6 +11,7 @@ import xarray as xr
 from ctm_flows.table import Table
 from ctm_pipeline.base.variables import DIRECT
 from ctm_pipeline.cubes.comparison import doubt
+from ctm_pipeline.cubes.labels import lacks_rows
 from ctm_pipeline.cubes.readable import readable
 from ctm_pipeline.results.results import Results
 from ctm_pipeline.store.directory import MODEL, RECORD, REPORT, RESULTS
@@ -112,7 +113,7 @@ def cube_table(name: str, cube: xr.Dataset) -> Table:
         notes.append(f"Direct: from the cell's own rows, with its {interval}.")
     notes += [note for mark, note in _MARKS.items() if mark in marks]
     notes += filter(None, [doubt(cube)])
-    estimator = cube.attrs.get("estimator", "model")
+    estimator = cube.attrs["estimator"]
     return Table(
         f"{name}: {cube.attrs['response']}, {cube.attrs['kind']} cube"
         + f", {estimator} estimates" * (estimator != "model"),
@@ -171,6 +172,5 @@ def _figure(cell: xr.Dataset, statistic: type[Statistic]) -> str:
         return shown
     if cell.get(f"{variable}_differs", False):
         shown = f"!{shown}"
-    # A small-area estimate does not need many rows of its own.
-    doubts = ["thin"] * ("direct_weight" not in cell) + ["extrapolated"] * (variable == "value")
-    return f"*{shown}" if any(cell.get(each, False) for each in doubts) else shown
+    is_extrapolated = variable == "value" and cell.get("extrapolated", False)
+    return f"*{shown}" if lacks_rows(cell) or is_extrapolated else shown

@@ -28,7 +28,6 @@ def load(tmp_path):
 def test_fpc_and_calibration_cover_the_rows_outside_the_subpopulation(load):
     data = load(fpc="size", calibrated_on=["sex", "region"], subpopulation={"sex": "f"})
     assert len(data) == 6
-    assert data.design.rows.tolist() == list(range(2, 14))
     assert data.design.fpc.tolist() == [10] * 6 + [20] * 6
     assert data.design.weights.tolist() == list(range(50, 62))
     assert data.design.calibrated_on.sex.tolist() == ["f", "m"] * 6
@@ -65,7 +64,7 @@ def test_only_rows_without_weight_may_lack_a_calibration_value(load):
 def test_an_axis_that_is_no_covariate_leaves_the_fit_as_it_is(load):
     data = load(over=["sex", "x", "stratum"], subpopulation={"x": {"min": 1}})
     assert data.fingerprint == load(subpopulation={"x": {"min": 1}}).fingerprint
-    assert list(data.frame) == ["x", "sex", "stratum"]
+    assert (list(data.X), list(data.domains)) == (["x"], ["sex", "stratum"])
     assert data.domains.sex.tolist() == [["f", "m"][row % 2] for row in ROW if row % 5]
     assert data.columns["sex"].levels == ("f", "m")
     other = load({"sex": ["m", "f"] * 6}, over=["sex"], subpopulation={"x": {"min": 1}})

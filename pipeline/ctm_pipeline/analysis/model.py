@@ -9,7 +9,7 @@ from pydantic import ConfigDict, field_validator, model_validator
 
 import ctmcore
 from ctm_pipeline.analysis.terms import Term
-from ctm_pipeline.base.section import Section, nearest_or_choices
+from ctm_pipeline.base.section import Section, known_kind, nearest_or_choices
 from ctm_pipeline.tables.reading import as_list
 from ctmcore.base.errors import InputError
 
@@ -39,11 +39,7 @@ class ModelSpec(Section):
     @field_validator("kind", mode="before")
     @classmethod
     def _check_kind(cls, kind: Any) -> Any:
-        if not isinstance(kind, str) or kind not in _ESTIMATORS:
-            raise ValueError(
-                f"{kind!r} is not a kind of model. {nearest_or_choices(str(kind), _ESTIMATORS)}"
-            )
-        return kind
+        return known_kind(kind, _ESTIMATORS, "model")
 
     @model_validator(mode="before")
     @classmethod

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from ctm_pipeline.base.section import Section, nearest_or_choices
+from ctm_pipeline.base.section import Section, known_kind
 from ctm_pipeline.tables.reading import Values, check_distinct
 
 ResponseKind = Literal[
@@ -57,11 +57,7 @@ class ResponseSpec(Section):
     @field_validator("kind", mode="before")
     @classmethod
     def _check_kind(cls, kind: Any) -> Any:
-        if not isinstance(kind, str) or kind not in _KEYS:
-            raise ValueError(
-                f"{kind!r} is not a kind of response. {nearest_or_choices(str(kind), _KEYS)}"
-            )
-        return kind
+        return known_kind(kind, _KEYS, "response")
 
     @model_validator(mode="after")
     def _check_keys_suit_kind(self) -> Self:

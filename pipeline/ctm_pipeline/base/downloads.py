@@ -8,6 +8,7 @@ import fsspec
 
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.base.notices import notify
+from ctm_pipeline.base.retries import retrying
 from ctmcore.base.errors import InputError
 
 T = TypeVar("T")
@@ -28,23 +29,29 @@ def read_url(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) ->
     A failure that may pass is tried again, and ends in a StorageError. FileNotFoundError is an
     answer, which the caller puts into words.
     """
-    delays = iter(RETRY_DELAYS)
-    while True:
-        try:
-            return action(*fsspec.url_to_fs(url, use_listings_cache=False, **_options(url)))
-        except FileNotFoundError:
-            raise
-        except Exception as error:  # Each storage library has exceptions of its own.
-            cause = str(error) or type(error).__name__
-            if _is_bad_input(error):
-                raise InputError(f"Cannot read {url}: {cause}") from error
-            if (delay := next(delays, None)) is None:
-                raise StorageError(
-                    f"Could not read {url} in {len(RETRY_DELAYS) + 1} attempts: {cause}"
-                ) from error
-            delay = max(delay, _asked_delay(error))
-            notify(f"Could not read {url} ({cause}). Trying again in {delay:g} s.")
-            time.sleep(delay)
+
+    def attempt() -> T:
+        return action(*fsspec.url_to_fs(url, use_listings_cache=False, **_options(url)))
+
+    def wait(delay: float, error: Exception) -> None:
+        delay = max(delay, _asked_delay(error))
+        notify(f"Could not read {url} ({_cause(error)}). Trying again in {delay:g} s.")
+        time.sleep(delay)
+
+    try:
+        return retrying(attempt, RETRY_DELAYS, _may_pass, wait)
+    except FileNotFoundError:
+        raise
+    except Exception as error:  # Each storage library has exceptions of its own.
+        if not _may_pass(error):
+            raise InputError(f"Cannot read {url}: {_cause(error)}") from error
+        raise StorageError(
+            f"Could not read {url} in {len(RETRY_DELAYS) + 1} attempts: {_cause(error)}"
+        ) from error
+
+
+def _cause(error: Exception) -> str:
+    return str(error) or type(error).__name__
 
 
 def _options(url: str) -> dict[str, Any]:
@@ -56,10 +63,10 @@ def _options(url: str) -> dict[str, Any]:
     return {"timeout": ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)}
 
 
-def _is_bad_input(error: Exception) -> bool:
+def _may_pass(error: Exception) -> bool:
     if isinstance(status := getattr(error, "status", None), int):
-        return 400 <= status < 500 and status not in _PASSING_STATUSES
-    return isinstance(error, _BAD_INPUT)
+        return status in _PASSING_STATUSES or not 400 <= status < 500
+    return not isinstance(error, _BAD_INPUT)
 
 
 def _asked_delay(error: Exception) -> int:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlsplit
@@ -31,6 +31,14 @@ def nearest_or_choices(name: str, choices: Iterable[str]) -> str:
     if len(listed) > _CHOICES_SHOWN:
         listed[_CHOICES_SHOWN:] = [f"and {len(listed) - _CHOICES_SHOWN} more"]
     return f"The choices are {', '.join(listed)}." if listed else "There are no choices here."
+
+
+def known_kind(kind: Any, kinds: Collection[str], of_what: str) -> str:
+    """A validator for `kind` that suggests the nearest choice, which pydantic's own would not."""
+    if not isinstance(kind, str) or kind not in kinds:
+        hint = nearest_or_choices(str(kind), kinds)
+        raise ValueError(f"{kind!r} is not a kind of {of_what}. {hint}")
+    return kind
 
 
 class Section(BaseModel):

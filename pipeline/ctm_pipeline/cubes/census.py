@@ -15,7 +15,7 @@ from ctm_pipeline.cubes.axes import Axis, any_column
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.population import open_population
 from ctm_pipeline.store.blocks import content_key
-from ctm_pipeline.tables.levels import natural_order
+from ctm_pipeline.tables.levels import extended
 from ctmcore.base.errors import InputError
 from ctmcore.data.features import Features
 from ctmcore.figures.census import Census
@@ -106,9 +106,7 @@ def with_levels_of(dataset: Dataset, values: Mapping[str, list[Any]]) -> Dataset
     X, domains, infos = dataset.X, dataset.domains, dict(dataset.columns)
     for column, found in values.items():
         if is_factor(data := any_column(column, dataset)):
-            own = list(data.cat.categories)
-            levels = [*own, *natural_order(set(found) - set(own))]
-            levels = natural_order(set(levels)) if own == natural_order(set(own)) else levels
+            levels = extended(list(data.cat.categories), found)
             infos[column] = infos[column].model_copy(update={"levels": tuple(levels)})
             widened = {column: data.cat.set_categories(levels)}
             X, domains = (

@@ -109,8 +109,7 @@ def cautions(name: str, cube: xr.Dataset) -> Iterator[str]:
         doubts["holds|hold no sampled rows, and so rests|rest on the model alone"] = (
             is_empty & has_estimate
         )
-        if "direct_weight" not in cube:  # Small areas are expected to be thin.
-            doubts["is|are thin, with few effective rows"] = cube["thin"] & ~is_empty
+        doubts["is|are thin, with few effective rows"] = lacks_rows(cube) & ~is_empty
     for words, applies in doubts.items():
         if count := int(applies.sum()):
             yield f"Cube {name}: {of_the_cells(count, applies.size, words)}."
@@ -145,6 +144,12 @@ def domain_sizes(cube: Cube, survey: Survey | None, analysis: Analysis, dataset:
         )
     sizes = {name: array.reshape(cube.request.shape) for name, array in sizes.items()}
     return sizes | _doubts(cube, sizes["rows"] == 0, sizes["effective_rows"] < cube.spec.min_rows)
+
+
+def lacks_rows(cube: xr.Dataset) -> xr.DataArray:
+    """Whether each cell is too thin for its estimator. Small areas are expected to be thin."""
+    needs_rows = "thin" in cube and "direct_weight" not in cube
+    return cube["thin"] if needs_rows else xr.DataArray(False)
 
 
 def notable_flags(cube: xr.Dataset) -> xr.DataArray:

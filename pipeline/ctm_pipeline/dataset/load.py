@@ -7,20 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
-from ctm_pipeline.dataset.checks import (
-    check_covariate,
-    check_for_total,
-    check_has_values,
-)
+from ctm_pipeline.dataset.checks import check_covariate, check_for_total, check_has_values
 from ctm_pipeline.dataset.layout import Layout
-from ctm_pipeline.dataset.outcome import (
-    censoring_notes,
-)
+from ctm_pipeline.dataset.outcome import censoring_notes
 from ctm_pipeline.dataset.replicates import check_replicates
 from ctm_pipeline.dataset.rows import Dataset, DataSummary
 from ctm_pipeline.dataset.survey import calibration_notes, survey_columns
 from ctm_pipeline.tables import Table, Values, checksum, open_table
-from ctm_pipeline.tables.levels import natural_order, used_levels
+from ctm_pipeline.tables.levels import extended, used_levels
 from ctmcore.base.errors import InputError
 from ctmcore.data.response import Response
 from ctmcore.data.sample import effective_rows
@@ -131,10 +125,7 @@ def _with_levels(column: Values, nodes: set[str]) -> Values:
     info = column.info
     if not isinstance(column.data, pd.Categorical) or nodes <= set(info.levels):
         return column
-    added = natural_order(nodes - set(info.levels))
-    levels = [*info.levels, *added]
-    if list(info.levels) == natural_order(set(info.levels)):
-        levels = natural_order(set(levels))
+    levels = extended(info.levels, nodes)
     return Values(
         column.data.set_categories(levels), info.model_copy(update={"levels": tuple(levels)})
     )

@@ -69,11 +69,6 @@ class Dataset:
         return self.summary.columns
 
     @property
-    def frame(self) -> pd.DataFrame:
-        """The covariates and, beside them, the columns of `domains`."""
-        return pd.concat([self.X, self.domains], axis=1)
-
-    @property
     def row_weights(self) -> np.ndarray:
         """The sampling weights or, without any, ones."""
         return np.ones(len(self)) if self.weights is None else self.weights
@@ -88,8 +83,8 @@ class Dataset:
         return _digest(self._parts())
 
     def column_fingerprint(self, names: Iterable[str]) -> str:
-        """SHA-256 of these columns of `frame`. The fit's `fingerprint` leaves out `domains`."""
-        return _digest(_frame_parts(self.frame[list(names)]))
+        """SHA-256 of these columns of `domains`, which the fit's `fingerprint` leaves out."""
+        return _digest(_frame_parts(self.domains[list(names)]))
 
     def _parts(self) -> Iterator[object]:
         y, design = self.response, self.design

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from ctm_pipeline.dataset.rows import Dataset
@@ -30,9 +29,6 @@ class StoredRows:
 
     def partitions(self) -> Iterator[Training]:
         yield self.load()
-
-    def take(self, positions: np.ndarray) -> Training:
-        return self.load().take(positions)
 
     def load(self) -> Training:
         """The rows, read once by each process."""

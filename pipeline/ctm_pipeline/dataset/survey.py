@@ -4,7 +4,7 @@ The rows of the design are those that have a stratum and a PSU, whether they are
 A subpopulation needs them all for its standard errors.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,6 @@ class SurveyColumns:
     replicate_weights: np.ndarray | None
     """Analyzed rows × replicates. A weight may be negative."""
     replicate_names: tuple[str, ...]
-    rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
-    """The numbers of the rows in the file."""
     weights: np.ndarray | None = None
     """Sampling weights. A row that is not analyzed and has no usable weight gets zero."""
     fpc: np.ndarray | None = None
@@ -89,7 +87,6 @@ def survey_columns(
         analyzed[in_design],
         matrix if replicates else None,
         replicates,
-        rows,
         weights,
         columns[data.fpc].data[in_design] if data.fpc else None,
         pd.DataFrame(calibration, copy=False) if calibration else None,

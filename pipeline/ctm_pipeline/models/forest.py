@@ -11,7 +11,6 @@ from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.subtasks import map_from_task
 from ctm_pipeline.cluster.tasks import Tasks
 from ctm_pipeline.cluster.workers import Workers
-from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.models import forest_stages
 from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.forest_partitions import ForestOnPartitions
@@ -27,6 +26,7 @@ from ctm_pipeline.models.tree import Tree
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
 from ctm_pipeline.tables.reading import as_list
+from ctmcore.figures.populations import BLOCK_QUERIES
 from ctmcore.forest.centering import CENTERING_ROWS
 from ctmcore.forest.importance import rows_for_importance
 from ctmcore.forest.plan import trees_per_shard

@@ -8,10 +8,10 @@ from distributed import Future
 
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cluster.tasks import Arguments, Tasks
-from ctm_pipeline.cubes.cube import BLOCK_QUERIES
 from ctm_pipeline.store.blocks import Block
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
+from ctmcore.figures.populations import BLOCK_QUERIES
 from ctmcore.inference import row_scores
 
 

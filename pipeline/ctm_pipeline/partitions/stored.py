@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,11 +13,9 @@ from ctm_pipeline.dataset.outcome import build_response
 from ctm_pipeline.partitions.columns import ANALYZED, digest
 from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, taken
 from ctm_pipeline.partitions.whole import WholeTable
-from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.blocks import Block, decoded, encoded
 from ctm_pipeline.store.place import Place
 from ctm_pipeline.tables import Values
-from ctmcore import loading
-from ctmcore.base import persistence
 from ctmcore.data.response import Response
 from ctmcore.data.rows import Training
 
@@ -84,9 +81,6 @@ class StoredPartition:
     def partitions(self) -> Iterator[Training]:
         yield self.read().training()
 
-    def take(self, positions: np.ndarray) -> Training:
-        return self.read().training().take(positions)
-
 
 @dataclass(frozen=True)
 class Dealt:
@@ -112,7 +106,7 @@ class Dealt:
                 piece.append(taken(arrays, order[start:stop]))
         content, ends = io.BytesIO(), [0]
         for piece in pieces:
-            ends.append(ends[-1] + content.write(_encoded(joined(piece))))
+            ends.append(ends[-1] + content.write(encoded(joined(piece))))
             piece.clear()
         place.write(content.getvalue())
         return cls(place, ends, total)
@@ -123,14 +117,4 @@ class Dealt:
 
 def gathered(spans: Sequence[tuple[Place, int, int]]) -> Arrays:
     """A partition's rows, from its piece of every dealt file."""
-    return joined(list(_pieces(spans)))
-
-
-def _pieces(spans: Sequence[tuple[Place, int, int]]) -> Iterator[Arrays]:
-    return (loading.read(io.BytesIO(place.read(start, stop))) for place, start, stop in spans)
-
-
-def _encoded(value: Any) -> bytes:
-    content = io.BytesIO()
-    persistence.write(value, content)
-    return content.getvalue()
+    return joined([decoded(place.read(start, stop)) for place, start, stop in spans])

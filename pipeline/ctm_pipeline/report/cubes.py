@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from ctm_pipeline.cubes.labels import lacks_rows
 from ctm_pipeline.report import areas
 from ctm_pipeline.report.comparison import against_the_data
 from ctm_pipeline.report.cube_maps import maps
@@ -93,14 +94,14 @@ def _meaning(study: Study, cube: xr.Dataset) -> str:
     ]
     if cube.attrs["kind"] == "domain":
         is_inferred = data.weights or cube.attrs["cube"].get("population")
-        is_inferred = is_inferred or cube.attrs.get("estimator") == "small_area"
+        is_inferred = is_inferred or cube.attrs["estimator"] == "small_area"
         who = "the population in" if is_inferred else "the rows in"
         groups = "each group" if axes else "the analysis"
         caveat = " Groups are not adjusted for the ways in which they differ." if axes else ""
-        if estimator := ESTIMATORS.get(cube.attrs.get("estimator", "")):
+        if estimator := ESTIMATORS.get(cube.attrs["estimator"]):
             return f"The distribution of {who} {groups}, estimated {estimator.meaning}.{caveat}"
         return f"The fitted distribution of {who} {groups}.{caveat}"
-    if cube.attrs.get("estimator", "model") != "model":
+    if cube.attrs["estimator"] != "model":
         kept = listing(study.label(n) for n in data.covariates if n != axes[0]) or "covariates"
         return (
             f"The distribution if everyone{' in each group' * (len(axes) > 1)} had each level of "
@@ -134,9 +135,7 @@ def _headline(study: Study, cube: xr.Dataset) -> str:
     """Where the middle quantile is lowest and highest, among the cells that can be relied on."""
     if study.is_ordinal or "value" not in cube:
         return ""
-    is_usable = ~cube.get("extrapolated", xr.DataArray(False))
-    if "thin" in cube and "direct_weight" not in cube:  # Small areas do not need many rows.
-        is_usable = is_usable & ~cube["thin"]
+    is_usable = ~(cube.get("extrapolated", False) | lacks_rows(cube))
     usable = cube["value"].where(is_usable)
     probabilities = cube["quantile"].values
     nearest_first = np.argsort(np.abs(probabilities - 0.5), kind="stable")

@@ -24,8 +24,6 @@ from ctm_pipeline.report.study import Study
 from ctmcore import plots
 from ctmcore.base.formatting import counted, level_name
 
-# The report is drawn by the driver, which must not have to hold a large model.
-_MOST_LEAF_ENTRIES = 20_000_000
 _MOST_CURVES = 6
 _MOST_LEAVES_DRAWN = 12
 _MOST_ROWS = 60
@@ -37,10 +35,7 @@ def sections(study: Study) -> Iterator[Section]:
     yield from effects.sections(study)
     if "leaves" in tables:
         yield _tree(study, tables["leaves"])
-    elif (
-        study.summary.rows_used * study.record.model.settings.get("n_estimators", 1)
-        <= _MOST_LEAF_ENTRIES
-    ):
+    elif not study.results.has_large_model:  # One process would have to read all of it.
         yield _distributions(study)
     if "spikes" in tables:
         yield _spikes(study, tables["spikes"])

@@ -30,7 +30,7 @@ def verdict(study: Study, fit: Calibration, link: str = "") -> Banner:
         return Banner("sound" if fit.is_sound else "doubtful", about_fit, fit.sentence, link)
 
     faults = list(_faults(study))
-    estimators = (cube.attrs.get("estimator", "model") for cube in study.cubes.values())
+    estimators = (cube.attrs["estimator"] for cube in study.cubes.values())
     uses_model = any(map(rests_on_model, estimators))
     shown, weak, unmeasured = np.sum([_counts(cube) for cube in study.cubes.values()], axis=0)
     is_sound = not faults and weak <= _MOST_WEAK * shown and (fit.is_sound or not uses_model)
@@ -81,6 +81,7 @@ def _counts(cube: xr.Dataset) -> np.ndarray:
     for statistic in statistics_among(cube.data_vars):
         name = statistic.variable
         value = numbers_of(cube, name)
+        # A publication has no positions for ordinal quantiles, and blanks the withheld levels.
         is_shown = value.notnull() & (value != "" if value.dtype.kind == "O" else True)
         is_weak = (cube[name + STATUS] == Status.CAUTION.value) | is_doubtful(cube, statistic)
         shown = int(is_shown.sum())

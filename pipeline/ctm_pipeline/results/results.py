@@ -65,12 +65,12 @@ class Results:
 
     @property
     def cubes(self) -> dict[str, xr.Dataset]:
-        return self._with_aliases("cubes")
+        return self._for_readers("cubes")
 
     @property
     def contrasts(self) -> dict[str, dict[str, xr.Dataset]]:
         """By the name of the cube, then of the contrast."""
-        found = {name: self._with_aliases(f"contrasts/{name}") for name in self._below("cubes")}
+        found = {name: self._for_readers(f"contrasts/{name}") for name in self._below("cubes")}
         return {name: own for name, own in found.items() if own}
 
     @property
@@ -93,13 +93,18 @@ class Results:
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        """`coefficients` of a linear model, `leaves` and `nodes` of a tree, or `risk_path`."""
+        """The model's own tables, such as `coefficients` or `leaves`, and `worms`."""
         return {name: as_table(group) for name, group in self._below("tables").items()}
 
     @cached_property
     def model(self) -> Any:
         """The fitted estimator."""
         return self._model.read()
+
+    @property
+    def has_large_model(self) -> bool:
+        """Whether the model was too large for one file, and is stored as shards."""
+        return bool(self._model.shards)
 
     def weights(self, cube: str) -> xr.DataArray:
         """A cube's weights of rows, sparse: the rows it predicted × the analyzed rows."""
@@ -124,11 +129,12 @@ class Results:
         labels |= {name: group[name].variable for name in ("share", "file_row")}
         return weights.assign_coords(labels)
 
-    def _with_aliases(self, parent: str) -> dict[str, xr.Dataset]:
+    def _for_readers(self, parent: str) -> dict[str, xr.Dataset]:
+        """Cubes with their aliases. Those of release 0.1.0 do not name their estimator."""
         return {
             name: cube.assign(
                 {b: cube[a] for a, b in ALIASES.items() if a in cube and b not in cube}
-            )
+            ).assign_attrs(estimator=cube.attrs.get("estimator", "model"))
             for name, cube in self._below(parent).items()
         }
 

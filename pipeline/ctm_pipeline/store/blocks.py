@@ -18,11 +18,22 @@ def content_key(*determinants: Any) -> str:
     return hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()
 
 
-def write_value(place: Place, value: Any) -> str:
-    """Write a value in the format of saved models, and return the file's checksum."""
+def encoded(value: Any) -> bytes:
+    """A value in the format of saved models."""
     buffer = io.BytesIO()
     persistence.write(value, buffer)
-    content = buffer.getvalue()
+    return buffer.getvalue()
+
+
+def decoded(content: bytes) -> Any:
+    from ctmcore import loading  # It imports the models, which `ctm status` can do without.
+
+    return loading.read(io.BytesIO(content))
+
+
+def write_value(place: Place, value: Any) -> str:
+    """Write a value to a file, and return the file's checksum."""
+    content = encoded(value)
     place.write(content)
     return hashlib.sha256(content).hexdigest()
 
@@ -45,11 +56,7 @@ class Block:
         self.marker.write(write_value(self.place, value).encode())
 
     def load(self) -> Any:
-        from ctmcore.loading import (
-            read,  # It imports the models, which `ctm status` can do without.
-        )
-
-        return read(io.BytesIO(self.read()))
+        return decoded(self.read())
 
     def read(self) -> bytes:
         try:

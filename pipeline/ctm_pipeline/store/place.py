@@ -5,7 +5,6 @@ import hashlib
 import os
 import posixpath
 import shutil
-import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.base.retries import retrying
 from ctm_pipeline.base.section import is_url, resolve_location
 from ctmcore.base.errors import InputError
 
@@ -85,26 +85,25 @@ class Place:
         return self == other
 
     def _retrying(self, verb: str, action: Callable[[], T]) -> T:
-        """Do `action`, again after a passing failure. FileNotFoundError is an answer, not one."""
-        delays = iter(RETRY_DELAYS)
+        """Do `action`. A failure other than a missing file ends in a StorageError."""
         # The clients of object stores raise their own types, which we cannot import.
         failures = OSError if self.is_local else Exception
-        while True:
-            try:
-                return action()
-            except FileNotFoundError:
-                raise
-            except failures as error:
-                code = getattr(error, "errno", None)
-                if code in _FULL:
-                    raise StorageError(
-                        f"There is no space left to {verb} {self}. Finished blocks are kept: "
-                        "free some space and run the same command again."
-                    ) from error
-                lasting = isinstance(error, _LASTING) or code == errno.EROFS
-                if lasting or (delay := next(delays, None)) is None:
-                    raise StorageError(f"Could not {verb} {self}: {error}") from error
-                time.sleep(delay)
+
+        def may_pass(error: Exception) -> bool:
+            is_refused = getattr(error, "errno", None) in (*_FULL, errno.EROFS)
+            return isinstance(error, failures) and not (is_refused or isinstance(error, _LASTING))
+
+        try:
+            return retrying(action, RETRY_DELAYS, may_pass)
+        except FileNotFoundError:
+            raise
+        except failures as error:
+            if getattr(error, "errno", None) in _FULL:
+                raise StorageError(
+                    f"There is no space left to {verb} {self}. Finished blocks are kept: "
+                    "free some space and run the same command again."
+                ) from error
+            raise StorageError(f"Could not {verb} {self}: {error}") from error
 
     def exists(self) -> bool:
         return self._kind() is not None

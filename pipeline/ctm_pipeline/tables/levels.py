@@ -53,6 +53,13 @@ def natural_order(levels: set[str]) -> list[str]:
     return sorted(levels, key=lambda level: (numbers[level], level))
 
 
+def extended(levels: Sequence[str], more: Iterable[str]) -> list[str]:
+    """The levels with `more`. Sorted levels stay sorted; otherwise the new ones come last."""
+    if list(levels) == natural_order(set(levels)):
+        return natural_order({*levels, *more})
+    return [*levels, *natural_order(set(more) - set(levels))]
+
+
 def joint_order(orders: Iterable[Sequence[int]], items: Collection[int]) -> list[int] | None:
     """The one order of `items` that agrees with all `orders`; None if there are none or several.
 
