@@ -5,7 +5,7 @@ import pytest
 from ctm_pipeline import predict
 from ctm_pipeline.jobs import prediction
 from ctm_pipeline.jobs.prediction import prepare_prediction
-from ctm_pipeline.stages import publish
+from ctm_pipeline.stages import finish
 from ctm_pipeline.tables import writer
 from ctmcore.base.errors import InputError
 from tests.pipeline.runs import analysis, people, results_of
@@ -15,7 +15,7 @@ from tests.pipeline.runs import analysis, people, results_of
 def results(request, people_csv, client, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "shards":
-            patch.setattr(publish, "LARGEST_MODEL_FILE", 0)
+            patch.setattr(finish, "LARGEST_MODEL_FILE", 0)
         return results_of(analysis(people_csv, cubes={}), tmp_path_factory.mktemp("run"), client)
 
 

@@ -15,7 +15,7 @@ from distributed import Client
 from ctm_pipeline.base.errors import RunError
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.tasks import Tasks
-from ctm_pipeline.stages.publish import publish
+from ctm_pipeline.stages.finish import write_results
 from ctm_pipeline.stages.schedule import stages_of
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.store.lock import Lock
@@ -39,7 +39,7 @@ class _Attempt:
         self.tasks = Tasks(directory.fit_folder(record.model.key))
 
     def steps(self) -> list["Step"]:
-        closing = dict(zip(CLOSING_STAGES, (self._publish, self._report), strict=True))
+        closing = dict(zip(CLOSING_STAGES, (self._results, self._report), strict=True))
         stages = {**stages_of(self.inputs.analysis, self.inputs.dataset), **closing}
         return [Step(name, stage, self) for name, stage in stages.items()]
 
@@ -49,13 +49,13 @@ class _Attempt:
         self.record.model.settings, self.record.warnings = dict(made.settings), list(made.warnings)
 
     def save(self) -> None:
-        """Once the results are published, their record is final."""
+        """Once the results are in place, their record is final."""
         if not self.record.complete:
             self.lock.confirm()
             self.directory.attempt_place().write(self.record.to_bytes())
 
-    def _publish(self, inputs: Inputs, tasks: Tasks) -> Outputs:
-        publish(inputs, tasks, self.directory, self.lock, self.record)
+    def _results(self, inputs: Inputs, tasks: Tasks) -> Outputs:
+        write_results(inputs, tasks, self.directory, self.lock, self.record)
         return Outputs()
 
     def _report(self, inputs: Inputs, tasks: Tasks) -> Outputs:

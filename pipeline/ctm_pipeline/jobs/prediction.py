@@ -140,7 +140,7 @@ def prepare_prediction(
         for block in read_new_rows(table, data, summary, keep, _BLOCK_ROWS, reading, checksum):
             yield _as_trained(block, summary, unseen)
 
-    model, kind = StoredModel.published(directory), model_of(analysis)
+    model, kind = StoredModel.of_run(directory), model_of(analysis)
     estimator = None if kind.takes_any_missing else model.read()
     rows, notes = 0, dict[str, None]()
     for block in blocks():

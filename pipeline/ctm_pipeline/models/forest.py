@@ -71,7 +71,7 @@ class Forest(Model):
         return stages
 
     def predictor(self, model: StoredModel, workers: Workers) -> Predictor:
-        # A small forest is published as one file, which the workers then hold whole.
+        # A small forest is stored as one file, which the workers then hold whole.
         return (ForestPredictor if model.shards else Predictor)(workers, model)
 
     def held_out(self, inputs: Inputs, tasks: Tasks, rows: np.ndarray) -> tuple[str, list[Block]]:

@@ -32,8 +32,8 @@ class Results:
         self.stale = directory.staleness()
         standing = directory.standing()
         self.record = standing.complete_record()
-        self._files = standing.published(RESULTS)
-        self._model = StoredModel.published(standing)
+        self._files = standing.files_of(RESULTS)
+        self._model = StoredModel.of_run(standing)
         if self.stale:
             notify(self.stale)
         root = json.loads(self._files[f"{RESULTS}/zarr.json"].read())

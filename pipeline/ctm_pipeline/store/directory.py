@@ -146,7 +146,7 @@ class RunDirectory:
         record = self.record()
         if record and not record.complete:
             raise InputError(f"The run in {self} is not complete. Run the analysis to finish it.")
-        if record is None or not self.published(RECORD)[RECORD].is_sound():
+        if record is None or not self.files_of(RECORD)[RECORD].is_sound():
             raise DamagedBlock(
                 f"{self.root / RECORD} is missing or damaged. Run the analysis again to repair it."
             )
@@ -221,7 +221,7 @@ class RunDirectory:
                     return False
         return True
 
-    def published(self, part: str) -> dict[str, Block]:
+    def files_of(self, part: str) -> dict[str, Block]:
         """The files of the standing model or results, by their paths in the directory."""
         checksums = self.checksums()
         if checksums is None:

@@ -17,13 +17,13 @@ class StoredModel:
     shards: tuple[Block, ...] = ()
 
     @classmethod
-    def published(cls, directory: RunDirectory) -> "StoredModel":
-        files = directory.published(MODEL)
+    def of_run(cls, directory: RunDirectory) -> "StoredModel":
+        files = directory.files_of(MODEL)
         block = files.pop(MODEL, None) or files.pop(f"{MODEL}/plan")
         return cls(block, tuple(files[name] for name in sorted(files)))
 
     def files(self) -> dict[str, Block]:
-        """The blocks, by the names under which they are published as they are."""
+        """The blocks, by the paths that their copies get in the run directory."""
         if not self.shards:
             return {MODEL: self.block}
         return {f"{MODEL}/{block.place.name}": block for block in (self.block, *self.shards)}

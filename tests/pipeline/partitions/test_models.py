@@ -9,7 +9,7 @@ import pytest
 import ctmcore
 from ctm_pipeline import predict, prepare
 from ctm_pipeline.jobs.estimate import estimate
-from ctm_pipeline.stages import publish
+from ctm_pipeline.stages import finish
 from ctmcore import loading
 from tests.pipeline.partitions.conftest import SMALL_FOREST
 from tests.pipeline.runs import computed, results_of
@@ -22,7 +22,7 @@ JACKKNIFE = {"kind": "replicate_weights", "method": "jackknife"}
 @pytest.fixture(scope="module")
 def forest(settings, client, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(publish, "LARGEST_MODEL_FILE", 0)
+        patch.setattr(finish, "LARGEST_MODEL_FILE", 0)
         analysis = settings(cubes=BY_X, importance={"enabled": True})
         return results_of(analysis, tmp_path_factory.mktemp("forest"), client)
 

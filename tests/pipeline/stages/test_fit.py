@@ -10,7 +10,7 @@ from ctm_pipeline.cluster import subtasks
 from ctm_pipeline.jobs.repeat import compare, prepare_rerun
 from ctm_pipeline.report import effects
 from ctm_pipeline.report.study import Study
-from ctm_pipeline.stages import publish
+from ctm_pipeline.stages import finish
 from ctmcore import SurveyDesign
 from tests.pipeline.runs import BY_AGE, FOREST, analysis, computed, people, results_of, run_until
 
@@ -61,7 +61,7 @@ def test_a_forest_with_its_defaults_is_the_one_that_python_grows(table, client, 
 
 
 def test_a_large_forest_is_a_directory_of_shards(table, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "LARGEST_MODEL_FILE", 0)
+    monkeypatch.setattr(finish, "LARGEST_MODEL_FILE", 0)
     results = results_of(analysis(table, cubes=CUBES), tmp_path, client)
     assert (tmp_path / "model.ctm/shard-00001").is_file()
     assert_cube_is_from(ctmcore.load(tmp_path / "model.ctm"), results)

@@ -20,10 +20,10 @@ from ctm_pipeline.store.stored_model import StoredModel
 from ctm_pipeline.store.swap import settle, swap_in
 
 LARGEST_MODEL_FILE = 128 * 2**20
-"""A larger model is published as its shards, so that no process has to hold it."""
+"""A larger model is stored as its shards, so that no process has to hold it."""
 
 
-def publish(
+def write_results(
     inputs: Inputs, tasks: Tasks, directory: RunDirectory, lock: Lock, record: Record
 ) -> None:
     """Write the results, and mark the attempt's `record` as complete."""
@@ -52,7 +52,7 @@ def _stage_model(
     standing = directory.record()
     is_same = standing and standing.complete and standing.model.key == record.model.key
     if is_same and not directory.problems(MODEL):
-        return {name: str(file.listed) for name, file in directory.published(MODEL).items()}
+        return {name: str(file.listed) for name, file in directory.files_of(MODEL).items()}
 
     files = model.files()
     if len(files) > 1 and model.size_of_shards() <= LARGEST_MODEL_FILE:
