@@ -33,10 +33,10 @@ class CensusFacts:
 
 @dataclass(frozen=True, eq=False)
 class Cube:
-    """`population` holds what the model predicts for the cube, and `request` what is read off.
+    """`request` says which figures are wanted. A modeled cube has `averages`, the rows to predict.
 
     In a domain cube, `members` (cells × rows of the data) marks the rows of each cell. `columns`
-    is a digest of those of its axes that are no covariates, and so are not part of the fit.
+    is a digest of the data in the axes that are not covariates, which the fit's key leaves out.
 
     An estimator that leans on the model also needs each row's `keys`, which are its values on the
     axes, and any `standardization` or `projection`.
@@ -59,6 +59,7 @@ class Cube:
 
     @property
     def population(self) -> Averages:
+        """The `averages` of a cube that is known to be modeled."""
         assert self.averages is not None, "Only a modeled cube has rows to predict"
         return self.averages
 

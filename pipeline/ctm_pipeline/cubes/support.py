@@ -1,7 +1,8 @@
 """What each cell of each cube rests on. With it, `ctm publish` needs no data file.
 
 An atom is a group of rows that no cube tells apart. Every cell is a union of atoms, so atoms show
-which cells add up to which others, also where two cubes use different columns.
+which cells add up to which others, also where two cubes use different columns. These atoms have
+nothing to do with those of a likelihood.
 """
 
 from collections.abc import Collection, Sequence
@@ -29,9 +30,10 @@ _QUARTILES_APART = 1.349
 
 @dataclass(frozen=True, eq=False)
 class Witnesses:
-    """Rows that stand for `counts` rows each, and show all that the rules ask about those.
+    """The few rows of each atom that the rules need: its extremes, and rows from several PSUs.
 
-    `positions` holds the rows' positions on each axis, and `units` their PSUs.
+    `positions` holds the rows' positions on each axis, and `units` their PSUs. Within an atom,
+    `counts` adds up to the number of rows that the atom has in the data.
     """
 
     positions: list[np.ndarray]

@@ -47,7 +47,7 @@ def prepare_rerun(
     settings["data"].setdefault("partition_rows", max(original.record.data["rows_read"], 100))
     if data is not None:
         settings["data"]["path"] = str(data)
-    settings["importance"].setdefault("rows", 10_000)  # What every run took before it had a choice.
+    settings["importance"].setdefault("rows", 10_000)  # Release 0.1.0 always took these.
     settings.setdefault("conventions", 1)
     # Arguments that the original's release lacked take the values that act as that release did.
     added = original.analysis.model.added_arguments

@@ -1,4 +1,7 @@
-"""A forest on partitions: the plan comes from the sample, and each shard grows on one partition."""
+"""A forest on partitions: the plan comes from the sample, and each shard grows on one partition.
+
+A seedbed is a partition that has been encoded, binned and scored, so that trees can grow on it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -109,7 +109,7 @@ def spike_table(family: Family) -> dict[str, pd.DataFrame]:
 
 
 def settled(inputs: Inputs, but: str = "") -> Any:
-    """The unfitted estimator, with a rerun's recorded choices in place of "auto"."""
+    """The unfitted estimator. In a rerun, each "auto" except `but` takes its recorded value."""
     chosen = {name: value for name, value in inputs.chosen.items() if name != but}
     return clone(inputs.estimator).set_params(**chosen)
 

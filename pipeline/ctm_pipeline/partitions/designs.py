@@ -1,4 +1,7 @@
-"""The survey design of a whole table, as it applies to one partition or to pooled rows."""
+"""The survey design of a whole table, as it applies to one partition or to pooled rows.
+
+`ctmcore.data.pooled_rows` explains pooling, which replaces a group of rows by its two ends.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -25,7 +28,8 @@ _MOST_PATTERNS = 1_000
 class WholeDesign:
     """`template` is the design without its rows, so a `WholeDesign` can be a task's argument.
 
-    This class is for PSUs, which are numbered alike in every partition.
+    This class serves a design with PSUs, which are numbered alike in every partition. Its
+    subclasses serve replicate weights, and designs in which each row is a PSU.
     """
 
     template: Any
@@ -61,7 +65,7 @@ class WholeDesign:
         return partition.weights[:, None]
 
     def pooled(self, groups: Groups, units: np.ndarray) -> Design:
-        """The design of the groups' ends."""
+        """The design of the pooled rows. `units` holds each group's key from `units`."""
         return replace(self.template, weights=groups.end_weights[:, 0], psu=units[groups.of_ends])
 
     def moments(self, partition: Partition, values: np.ndarray) -> tuple[np.ndarray, ...]:

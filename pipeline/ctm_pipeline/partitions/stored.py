@@ -29,7 +29,7 @@ class Partition:
 
     @property
     def numbers(self) -> np.ndarray:
-        """Those of the rows in the file."""
+        """The rows' numbers in the file."""
         return self.arrays[ROW]
 
     @property

@@ -22,7 +22,7 @@ class Readers(Protocol):
 
 @dataclass(frozen=True)
 class Stretches:
-    """The `tables` are the stretches. A format that cannot be read in part is a single one."""
+    """Each of the `tables` reads one stretch. There is only one if the format has no parts."""
 
     tables: list[Table]
     map: Callable[..., Iterator[Any]] = map

@@ -25,7 +25,8 @@ class NeedsWholeTable(Exception):
 class Tally:
     """The counts of some consecutive rows. Clusters go by the keys of `Columns.clusters`.
 
-    `responses` are a few numbers that stand for all, in the check for a last row of totals.
+    `responses` is a short stand-in for the responses, which is all that the check for a last row
+    of totals needs. `weight_powers` holds the sum of the weights and that of their squares.
     """
 
     columns: Columns
@@ -102,7 +103,7 @@ def _added(first: pd.Series, second: pd.Series) -> pd.Series:
 
 
 def _shortened(values: np.ndarray) -> np.ndarray:
-    """The first few values, the last, and two that have the sum and the least of the others."""
+    """The first few values and the last. Two more keep the sum of the rest and their sign."""
     if len(between := values[_FIRST_RESPONSES:-1]) <= 2:
         return values
     least = min(between.min(), 0)

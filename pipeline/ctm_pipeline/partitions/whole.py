@@ -17,7 +17,7 @@ _LARGEST_CLUSTER = 0.1
 
 @dataclass(frozen=True, eq=False)
 class WholeTable:
-    """It holds no row, so it can be the argument of a task.
+    """What a scan found out about a table. It holds no row, so it can be a task's argument.
 
     A unit is a PSU or, in a survey without PSUs, a stratum. `clusters` holds the units' keys in
     order, with their `design_rows` and `analyzed_rows`. `stretches` are the parts of the table that
@@ -52,7 +52,7 @@ class WholeTable:
         return np.where(fpc > 1, drawn / np.maximum(fpc, 1), fpc)
 
     def partition_of(self, arrays: Arrays, seed: int) -> np.ndarray:
-        """It follows from the seed and the row's number, or its PSU's if PSUs are held out."""
+        """Each row's partition, drawn by the row's number or, if PSUs are held out, its PSU's."""
         drawn = scrambled(arrays[ROW], seed) % np.uint64(self.count)
         if self.columns.data.hold_out != "psu":
             return drawn.astype(np.int16)
@@ -67,10 +67,11 @@ class WholeTable:
 
     @cached_property
     def _psus_in_stratum(self) -> np.ndarray:
-        """By unit."""
+        """For each unit, the number of PSUs that were drawn in its stratum."""
         if not self.columns.data.psu:
             return self.design_rows
-        _, stratum, counts = np.unique(self.clusters >> PSU_BITS, False, True, True)
+        strata = self.clusters >> PSU_BITS
+        _, stratum, counts = np.unique(strata, return_inverse=True, return_counts=True)
         return counts[stratum]
 
 

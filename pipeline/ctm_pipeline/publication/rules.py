@@ -27,8 +27,8 @@ _SHARES_OF_ROWS = {
     "poverty_rate": ("poverty_rate",),
     "poverty_gap": ("poverty_rate", "poverty_gap"),
 }
-# A total is a mean times a size. If the first of a line is withheld and the second is not, the
-# third must be.
+# A total is a mean times a size, so any two of these give the third. In each triple, if the first
+# figure is withheld and the second is published, then the third is withheld.
 _PRODUCTS = (
     ("mean", "total", "total"),
     ("total", "mean", "population_size"),
@@ -165,6 +165,7 @@ def _figures(results: Results, cells: Cells) -> Iterator[tuple[str, Figure]]:
 def _own_reasons(
     results: Results, cells: Cells, statistic: type[Statistic], ending: str, estimator: str
 ) -> np.ndarray:
+    """Why each figure is withheld on its own account. `ending` is "" or that of a direct figure."""
     rules, cube = results.analysis.publish, cells.cube
     values = cells.flat(numbers_of(cube, statistic.variable + ending))
     reasons = np.repeat(cells.reasons[:, None], values.shape[1], axis=1)
@@ -216,7 +217,10 @@ def _protect_figures(cubes: list[dict[str, Figure]], rows: np.ndarray) -> None:
 def _protect(
     columns: list[tuple[Cells, np.ndarray]], rows: np.ndarray, *others: sparse.csr_array
 ) -> None:
-    """Add complements to these columns of reasons, for their own secrets and for `others`."""
+    """Withhold further figures, so that the secrets and the sets in `others` cannot be derived.
+
+    Each of the `columns` is a cube's cells with one reason for each, which is changed in place.
+    """
     atoms = sparse.vstack([cells.atoms for cells, _ in columns], format="csr")
     reasons = np.concatenate([own for _, own in columns])
     secrets = sparse.vstack([*others, atoms[_is_secret(reasons)]], format="csr")
@@ -246,6 +250,7 @@ def _decisions(figures: dict[str, Figure]) -> Iterator[tuple[str, Decision]]:
 
 
 def _is_secret(reasons: np.ndarray) -> np.ndarray:
+    """A secret is a figure that exists and is withheld."""
     return (reasons != Reason.NONE) & (reasons != Reason.NO_ESTIMATE)
 
 

@@ -54,7 +54,7 @@ class Screened:
 
 @dataclass(frozen=True)
 class _Treatment(Decision):
-    """`decimals` is set if the figure is rounded, and has one number for each of its points."""
+    """How a figure is shown. If it is rounded, `decimals` has a number for each quantile."""
 
     is_marked: xr.DataArray
     decimals: xr.DataArray | None
@@ -127,7 +127,7 @@ def _differences(
     for statistic in statistics_among(contrast.data_vars):
         variable, treatment = statistic.variable, treatments[statistic.variable]
         first, second = _sides(treatment.reasons, contrast)
-        # With two reasons, that which tells a reader less is given.
+        # If both sides are withheld, the difference takes the reason that comes first in `Reason`.
         is_second = (first == Reason.NONE) | ((second != Reason.NONE) & (second < first))
         reasons = second.where(is_second, first)
         is_known = np.isfinite(contrast[variable])
@@ -144,7 +144,10 @@ def _sides(array: xr.DataArray, contrast: xr.Dataset) -> list[xr.DataArray]:
 
 
 def _has_inner_counterfactual(results: Results, name: str, part: xr.Dataset) -> xr.DataArray:
-    """The second group's quantile plus the composition is another of that group's responses."""
+    """Whether the quantile that the parts of a gap lead to has enough rows beyond it.
+
+    The second group's quantile plus the composition is another of that group's responses.
+    """
     cube, support = results.cubes[name], results.groups[f"support/{name}"]
     direct = cube.get("value" + DIRECT, cube["value"])
     cells = direct.isel(quantile=0, drop=True)
@@ -207,7 +210,7 @@ def _has_figure(cube: xr.Dataset, decisions: dict[str, Decision]) -> xr.DataArra
 def _drop_lone_numbers(
     results: Results, screened: Screened, name: str, has_figure: xr.DataArray
 ) -> None:
-    """The "levels" of a number are respondents' values. Only those with a figure are named."""
+    """Drop the values of a numeric "levels" axis that have no figure: each is a respondent's."""
     cube, columns = results.cubes[name], DataSummary.model_validate(results.record.data).columns
     kept = {}
     for axis in cube.attrs["axes"]:

@@ -69,7 +69,7 @@ def status(run: str | os.PathLike[str]) -> RunStatus:
 
 
 def _damaged_blocks(directory: RunDirectory, fit_key: str) -> list[str]:
-    """Of an attempt that has no list of checksums yet."""
+    """The damage in an unfinished attempt, whose blocks have only their own checksums."""
     folder = directory.fit_folder(fit_key).place
     files = folder.sizes()
     finished = [name.removesuffix(MARKER) for name in files if name.endswith(MARKER)]

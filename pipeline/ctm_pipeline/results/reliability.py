@@ -34,6 +34,7 @@ def variation(
     if f"{variable}_se" not in cube or "minus" in cube.attrs or statistic.dim == "term":
         return xr.full_like(value, np.nan, dtype=float)
     size, se = abs(value), cube[f"{variable}_se"]
+    # Where responses can be negative, an estimate near zero is judged against their spread.
     floor = results.groups.get("atoms", xr.Dataset()).attrs.get("floor", 0)
     if statistic.unit == "response":
         size = size.clip(min=floor)

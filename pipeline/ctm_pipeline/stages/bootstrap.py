@@ -113,7 +113,7 @@ def _family(data: StoredRows, model: StoredModel) -> Family:
 def _refit(
     part: Part, data: StoredRows, model: StoredModel, source: Block, seed: int, number: int
 ) -> tuple | str:
-    """The refitted estimator, its weights and its magnification; or why the refit failed."""
+    """The refitted estimator, its weights and its factor in the variance; or why it failed."""
 
     def as_they_are(estimator: Any, weights: np.ndarray | None) -> dict[str, Any]:
         return {"estimator": estimator, "weights": weights}

@@ -1,4 +1,8 @@
-"""The survey behind a domain cube's direct figures: the rows themselves, or pooled rows."""
+"""The survey behind a domain cube's direct figures.
+
+For a table that is held whole, the survey is its rows. For one in partitions, rows with nearly
+equal responses are pooled into groups, which make a short survey with the same figures.
+"""
 
 from dataclasses import astuple
 from functools import partial
@@ -44,7 +48,7 @@ def survey_of(inputs: Inputs, tasks: Tasks, cube: Cube, design: Design | None) -
 
 
 def _narrowed_groups(inputs: Inputs, tasks: Tasks, cube: Cube, design: WholeDesign) -> Groups:
-    """Pass over the partitions until no figure of the cube looks inside a group."""
+    """Pass over the partitions and split groups, until no quantile or limit lies inside one."""
     sample, partitions = inputs.dataset.for_cube(cube.name), stored_partitions(inputs, tasks)
     assert cube.members is not None
     units = min(cube.size * design.unit_count, len(sample))

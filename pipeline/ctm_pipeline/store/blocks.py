@@ -42,7 +42,7 @@ def write_value(place: Place, value: Any) -> str:
 class Block:
     """Where one value is stored. Small enough to be an argument of any task.
 
-    A file of the finished results has no marker beside it: its checksum is `listed` in the run's list.
+    A file of the finished results has no marker: its checksum is `listed` in checksums.txt.
     """
 
     place: Place

@@ -1,4 +1,7 @@
-"""The layout of a run directory: whose it is, what it records, and whether it is intact."""
+"""The layout of a run directory: whose it is, what it records, and whether it is intact.
+
+An attempt is one try at a run. The standing results are those of the last attempt that completed.
+"""
 
 import hashlib
 import os
