@@ -28,7 +28,7 @@ def test_one_thin_cell_costs_the_cheapest_rectangle_and_no_margin():
     assert sorted(withheld.indices) == [2, 3, 5]
 
 
-@pytest.mark.parametrize(("shape", "seed"), product([(6, 5), (4, 3, 3), (40, 2)], range(3)))
+@pytest.mark.parametrize(("shape", "seed"), list(product([(6, 5), (4, 3, 3), (40, 2)], range(3))))
 def test_no_withheld_cell_follows_from_the_published_ones(shape, seed):
     rng = np.random.default_rng(seed)
     cells = table(*shape)
