@@ -12,6 +12,7 @@ from ctm_pipeline.analysis.cubes import AxisSpec, Breaks, CubeSpec, Steps
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import as_dataset, refuse_no_rows
 from ctm_pipeline.dataset.outcome import censoring_notes
+from ctm_pipeline.dataset.resampling import domain_design
 from ctm_pipeline.partitions.columns import ANALYZED, Columns
 from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined
 from ctm_pipeline.partitions.stretches import Stretches
@@ -80,6 +81,9 @@ def scan(analysis: Analysis, table: Table, layout: Layout, stretches: Stretches)
     as_sample = partial(_as_sample, analysis, whole, tally, checksum, table.notes + tally.notes)
     samples = {name: as_sample(reservoir, layout) for name, reservoir in by_cube.items()}
     sample = as_sample(for_fit, replace(layout, domains=()))
+    # The rows of a domain's cells are counted along with its direct estimates, which need a design.
+    if domains and domain_design(analysis, sample) is None:
+        raise NeedsWholeTable("it has a domain cube, and no stratum has two PSUs")
     # Only a cube's sample holds every level of the columns that define cells.
     of_cube = next(iter(samples.values()), sample).summary
     described = {
