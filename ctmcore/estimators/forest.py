@@ -29,7 +29,7 @@ from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.estimators.forest_arguments import ForestArguments
 from ctmcore.estimators.forest_effects import ForestEffects
 from ctmcore.forest.fitted_forest import FittedForest
-from ctmcore.forest.importance import importance_rows, importance_table, rows_for_importance
+from ctmcore.forest.importance import importance_rows, permutation_importance, row_limit
 from ctmcore.forest.plan import ForestPlan
 from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.forest.tuning import untuned_plan
@@ -213,15 +213,8 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         plan = self._plan()
         if not (whole(2) | AUTO).accepts(rows):
             raise InputError(f"rows must be a whole number of at least 2, or 'auto', not {rows!r}")
-        most = rows_for_importance(len(plan), len(plan.used_names)) if rows == "auto" else int(rows)
-        scored = importance_rows(plan, most)
-        response = plan.response[scored]
-        baseline = self._out_of_bag(scored).log_likelihood(response)
-        permuted = dict.fromkeys(plan.features.names, baseline) | {
-            name: self.model_.out_of_bag(scored, name, self.n_jobs).log_likelihood(response)
-            for name in plan.used_names
-        }
-        return importance_table(baseline, permuted, plan.weights[scored])
+        scored = importance_rows(plan, row_limit(plan, rows))
+        return permutation_importance(self.model_, scored, self._out_of_bag(scored), self.n_jobs)
 
     def undersmoothed(self) -> Self:
         """With smaller leaves."""
@@ -307,9 +300,8 @@ class TransformationForest(ForestEffects, DistributionEstimator):
         settings = with_changes(plan.settings, seed=seed)
         binned = BinnedSample.encode(sample, plan.sample.bins, plan.sample.shift)
         rounds = None if plan.centering is None else plan.centering.rounds
-        plan = untuned_plan(
-            binned, settings, Scales(binned)(settings), rounds, threaded(self.n_jobs)
-        )
+        scale = Scales(binned)(settings)
+        plan = untuned_plan(binned, settings, scale, rounds, threaded(self.n_jobs))
         # Refits are not shrunk, or a band would hide the variation that shrinkage may have lost.
         return FittedForest.grow(AdjustedPlan.of(plan) if settings.adjust else plan, self.n_jobs)
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ctmcore.base.randomness import Purpose, bounded_rows, generator
+from ctmcore.distributions.distribution import Distribution
+from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.plan import ForestPlan, Queries
 
 MOST_ROWS = 10_000
@@ -22,6 +24,11 @@ def rows_for_importance(n_rows: int, n_covariates: int) -> int:
     return min(max(predictions // (n_covariates + 1), _FEWEST_ROWS), MOST_ROWS)
 
 
+def row_limit(plan: ForestPlan, asked: int | str) -> int:
+    """`asked` is a number of rows, or "auto"."""
+    return rows_for_importance(len(plan), len(plan.used_names)) if asked == "auto" else int(asked)
+
+
 def importance_rows(plan: ForestPlan, most: int) -> np.ndarray:
     """The training rows to score."""
     return bounded_rows(len(plan), most, generator(plan.settings.seed, Purpose.IMPORTANCE))
@@ -35,6 +42,19 @@ def permuted_queries(plan: ForestPlan, rows: np.ndarray, names: Sequence[str | N
         for field, first in parts[0].items()
     }
     return Queries(**joined | {"inverse": np.arange(len(names) * len(rows))})
+
+
+def permutation_importance(
+    forest: FittedForest, rows: np.ndarray, out_of_bag: Distribution, n_jobs: int | None
+) -> pd.DataFrame:
+    """The table for a forest in this process, given the `out_of_bag` fits of the `rows`."""
+    plan, response = forest.plan, forest.plan.response[rows]
+    baseline = out_of_bag.log_likelihood(response)
+    permuted = dict.fromkeys(plan.features.names, baseline) | {
+        name: forest.out_of_bag(rows, name, n_jobs).log_likelihood(response)
+        for name in plan.used_names
+    }
+    return importance_table(baseline, permuted, plan.weights[rows])
 
 
 def importance_table(

@@ -23,7 +23,7 @@ from ctmcore.data.designs import Design
 from ctmcore.data.response import Response
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.effects.summary import EffectSummary, effect_cautions
-from ctmcore.forest.importance import importance_rows, importance_table, rows_for_importance
+from ctmcore.forest.importance import importance_rows, importance_table, row_limit
 
 PredictorOf = Callable[[Inputs, Tasks], ForestPredictor]
 # Covariates to permute, one at a time, in one block of queries. None stands for the rows as given.
@@ -116,7 +116,7 @@ def _weight_block(weights: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarra
 def _importance_work(stored: Block, asked: int | str) -> tuple[int, np.ndarray, list[Batch]]:
     """The limit on the rows, the rows, and the covariates that the forest uses, in batches."""
     plan = plan_in(stored)
-    most = rows_for_importance(len(plan), len(plan.used_names)) if asked == "auto" else int(asked)
+    most = row_limit(plan, asked)
     rows, names = importance_rows(plan, most), [None, *plan.used_names]
     size = max(plan.block_rows // len(rows), 1)
     return most, rows, [names[start : start + size] for start in range(0, len(names), size)]
