@@ -36,7 +36,9 @@ class Ctmflow:
     def predict(self, X: Any, y: np.ndarray, X_test: Any) -> tuple[np.ndarray, Any]:
         forest = ctmcore.TransformationForest(random_state=0, unseen="missing", **self.settings)
         distribution = forest.fit(X, y).predict_distribution(X_test)
-        return distribution.quantile(PROBABILITIES), distribution.log_likelihood
+        # A spike has a mass, which cannot be compared with the density that a peer gives it.
+        log_density = None if len(forest.family_.spikes) else distribution.log_likelihood
+        return distribution.quantile(PROBABILITIES), log_density
 
 
 @dataclass(frozen=True)
