@@ -22,7 +22,7 @@ kernels: $(VENV)/requirements-dev.txt
 	$(BIN)/python -c "import ctmcore; ctmcore.warm_up()"
 
 quick: kernels
-	$(BIN)/pytest $(PARALLEL) -m "not processes"
+	$(BIN)/pytest $(PARALLEL) -m "not processes and not cluster"
 
 test: kernels
 	$(BIN)/pytest $(PARALLEL)

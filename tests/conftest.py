@@ -31,6 +31,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if STARTING_PROCESSES & set(item.fixturenames):
             item.add_marker(pytest.mark.processes)
+        if "client" in item.fixturenames:
+            item.add_marker(pytest.mark.cluster)
     # The slow files go first, so that no test process ends with one while the other sits idle.
     slow = {item.path for item in items if item.get_closest_marker("processes")}
     items.sort(key=lambda item: item.path not in slow)

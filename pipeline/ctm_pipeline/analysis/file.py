@@ -69,6 +69,17 @@ class Analysis(Section):
         )
 
     @model_validator(mode="after")
+    def _check_exempt_cubes(self) -> Self:
+        for name, cube in self.cubes.items():
+            if cube.is_decomposed and self.publish.exempts(cube.estimator):
+                raise ValueError(
+                    f"[cubes.{name}] decomposes a contrast, whose parts rest on each area's own "
+                    "rows, so `thin_small_areas` in [publish] would expose them. Move the "
+                    "contrast to a cube with another estimator."
+                )
+        return self
+
+    @model_validator(mode="after")
     def _check_model_against_data(self) -> Self:
         covariates = self.data.covariates
         if not covariates and self.model.kind != "linear":

@@ -27,7 +27,7 @@ from ctmcore.inference.targets import Projection
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class RecordedCensus:
     """A census, with the `attributes` that record where it came from and the `notes` on reading."""
 
     census: Census
@@ -54,9 +54,9 @@ class Censuses:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str, RecordedCensus] = {}
 
-    def tally(self, spec: CubeSpec, dataset: Dataset) -> Tally:
+    def tally(self, spec: CubeSpec, dataset: Dataset) -> RecordedCensus:
         assert spec.population is not None
         keys = keys_of(spec, dataset)
         held = () if spec.is_modeled else CellEstimator.named(spec.estimator).held(keys)
@@ -66,7 +66,7 @@ class Censuses:
             self._tallies[key] = self._read(spec, dataset, held)
         return self._tallies[key]
 
-    def _read(self, spec: CubeSpec, dataset: Dataset, held: Sequence[str]) -> Tally:
+    def _read(self, spec: CubeSpec, dataset: Dataset, held: Sequence[str]) -> RecordedCensus:
         assert spec.population is not None
         X, data = dataset.X, self._analysis.data
         covariates = Covariates.of(Features.learn(X).columns, X, dataset.row_weights, held)
@@ -86,7 +86,7 @@ class Censuses:
                 "rows_sampled": census.is_sampled,
                 "gaps": [vars(gap) | {"share": float(gap.share)} for gap in census.gaps],
             }
-            return Tally(census, attributes, tuple(table.notes()))
+            return RecordedCensus(census, attributes, tuple(table.notes()))
 
 
 def keys_of(spec: CubeSpec, dataset: Dataset, rows: pd.DataFrame | None = None) -> pd.DataFrame:

@@ -12,7 +12,6 @@ from scipy import sparse
 from ctm_pipeline.analysis.cubes import CubeSpec
 from ctm_pipeline.cubes.axes import Axis
 from ctm_pipeline.store.blocks import content_key
-from ctmcore.figures.populations import BLOCK_QUERIES as BLOCK_QUERIES
 from ctmcore.figures.populations import Averages
 from ctmcore.figures.request import Request
 from ctmcore.figures.statistics import Statistic

@@ -16,7 +16,7 @@ from ctm_pipeline.base.variables import axis_names
 from ctm_pipeline.cubes.axes import Axis, covariate, typed_value
 from ctm_pipeline.cubes.census import (
     Censuses,
-    Tally,
+    RecordedCensus,
     averages_over,
     keys_of,
     rows_in_cells,
@@ -110,7 +110,7 @@ def _standardization(cube: Cube, dataset: Dataset) -> Standardization:
     return Standardization.of(first.column, 0, levels, positions, cube.request.shape, is_used)
 
 
-def _with_census(cube: Cube, tally: Tally, dataset: Dataset) -> Cube:
+def _with_census(cube: Cube, tally: RecordedCensus, dataset: Dataset) -> Cube:
     """An estimator takes the census whole. The model alone needs only its rows in each cell."""
     target = tally.in_cells(cube.axes, dataset, cube.keys)
     cautions = (*tally.notes, *target.cautions(cube.keys))

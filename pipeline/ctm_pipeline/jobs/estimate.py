@@ -5,12 +5,13 @@ The constants are bytes, and seconds on one core. benchmarks/estimate.py sets th
 
 from dataclasses import dataclass
 
-from ctm_pipeline.cubes.cube import BLOCK_QUERIES, Cube
+from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.kinds import cost_of
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctmcore.figures.census import MOST_ROWS
+from ctmcore.figures.populations import BLOCK_QUERIES
 from ctmcore.inference import DEFAULT_REPLICATES
 from ctmcore.inference.cell_estimators import ESTIMATORS
 from ctmcore.inference.folds import FOLDS

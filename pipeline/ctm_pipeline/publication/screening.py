@@ -35,7 +35,7 @@ _DIGITS = 3
 
 
 @dataclass(frozen=True)
-class Tally:
+class Outcome:
     """The figures of one table by their `Reason`, and those published with a reservation."""
 
     reasons: Counter[Reason]
@@ -49,7 +49,7 @@ class Screened:
 
     cubes: dict[str, xr.Dataset]
     contrasts: dict[str, dict[str, xr.Dataset]]
-    tallies: dict[str, Tally]
+    tallies: dict[str, Outcome]
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _has_inner_counterfactual(results: Results, name: str, part: xr.Dataset) -> 
     return (counterfactual >= lowest) & (counterfactual <= highest)
 
 
-def _public(cube: xr.Dataset, treatments: dict[str, _Treatment]) -> tuple[xr.Dataset, Tally]:
+def _public(cube: xr.Dataset, treatments: dict[str, _Treatment]) -> tuple[xr.Dataset, Outcome]:
     about = {key: cube.attrs[key] for key in (*_ATTRIBUTES, *_OF_A_CONTRAST) if key in cube.attrs}
     about["at"] = {name: _coarse(at) for name, at in cube.attrs.get("at", {}).items()}
     public, reasons, marked, without_interval = xr.Dataset(attrs=about), Counter[Reason](), 0, 0
@@ -190,7 +190,7 @@ def _public(cube: xr.Dataset, treatments: dict[str, _Treatment]) -> tuple[xr.Dat
         marked += int((is_shown & treatment.is_marked).sum())
         without_interval += int(lacks_interval.sum())
     labels = {name: cube[name].variable for name in public.coords}
-    return public.assign_coords(labels), Tally(reasons, marked, without_interval)
+    return public.assign_coords(labels), Outcome(reasons, marked, without_interval)
 
 
 def _masked(

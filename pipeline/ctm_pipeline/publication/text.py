@@ -10,7 +10,7 @@ from functools import partial
 import pandas as pd
 
 from ctm_pipeline.publication.rules import Reason
-from ctm_pipeline.publication.screening import Tally
+from ctm_pipeline.publication.screening import Outcome
 from ctm_pipeline.report import about, cubes, trust
 from ctm_pipeline.report.page import render_page
 from ctm_pipeline.report.parts import Bullets, Part, Section, Table, Text, percent
@@ -29,7 +29,7 @@ _REASONS = {
 }
 
 
-def render_publication(study: Study, tallies: dict[str, Tally]) -> str:
+def render_publication(study: Study, tallies: dict[str, Outcome]) -> str:
     counts = withheld_table(tallies)
     counts = counts.loc[:, counts.astype(bool).any()]
     rows = [[name, *(f"{n:,}" for n in numbers)] for name, *numbers in counts.to_numpy().tolist()]
@@ -56,7 +56,7 @@ def facts(study: Study) -> list[str]:
     return [f"About {_rounded(study, study.summary.rows_used):,} rows, {weighted}", date]
 
 
-def withheld_table(tallies: dict[str, Tally]) -> pd.DataFrame:
+def withheld_table(tallies: dict[str, Outcome]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Table": name,
@@ -70,7 +70,7 @@ def withheld_table(tallies: dict[str, Tally]) -> pd.DataFrame:
     )
 
 
-def summary(tallies: dict[str, Tally]) -> str:
+def summary(tallies: dict[str, Outcome]) -> str:
     total = sum(
         each.reasons.total() - each.reasons[Reason.NO_ESTIMATE] for each in tallies.values()
     )

@@ -14,7 +14,7 @@ from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 from openpyxl.utils import get_column_letter
 
 from ctm_pipeline.publication import text
-from ctm_pipeline.publication.screening import Tally
+from ctm_pipeline.publication.screening import Outcome
 from ctm_pipeline.report.cube_table import (
     FOOTNOTES,
     POINTS,
@@ -41,7 +41,7 @@ _WRAPPED = {"alignment": Alignment(horizontal="right", wrap_text=True)}
 _ACROSS = {"alignment": Alignment(horizontal="centerContinuous")}
 
 
-def write_workbook(study: Study, tallies: dict[str, Tally], path: Path) -> None:
+def write_workbook(study: Study, tallies: dict[str, Outcome], path: Path) -> None:
     book = openpyxl.Workbook(write_only=True)
     book.properties.creator = "ctmflow"
     contents, withheld, method = (_Sheet(book, each) for each in ("Contents", "Withheld", "Method"))

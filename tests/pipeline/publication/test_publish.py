@@ -153,6 +153,13 @@ def test_thin_small_areas_can_be_released_without_their_rows(analyzed, tmp_path,
     assert found_among(numbers_in(tmp_path / "out" / "report.html"), ISLE) == []
 
 
+def test_the_parts_of_a_gap_cannot_share_the_exemption_of_small_areas(analyzed):
+    gap = {"gap": {"region": ["Hamlet", "Isle"], "decompose": True}}
+    areas = {"kind": "domain", "estimator": "small_area", "over": {"region": "levels"}}
+    with pytest.raises(InputError, match=r"thin_small_areas.*would expose them"):
+        analyzed({"a": areas | {"contrasts": gap}}, publish={"thin_small_areas": True})
+
+
 def test_ordinal_levels_are_published_as_levels(analyzed, tmp_path):
     levels = ["low", "mid", "high"]
     frame = FRAME.assign(grade=np.array(levels)[np.digitize(FRAME.y, [24_000, 28_000])])
