@@ -14,6 +14,7 @@ from ctmcore.inference.working_model import normal_density
 _NARROW = 1e-4
 _WAVES = np.array([2, 3, 4])
 _SPREADS_TRIED = 64
+_ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Scores:
     `information` is the share of an exact score's information about u that a row holds.
     """
 
+    model: Binned
     low: np.ndarray
     high: np.ndarray
     working: np.ndarray
@@ -44,7 +46,7 @@ class Scores:
         seen_mean, seen_variance = _truncated_normal(entry, np.ones(len(values)), least)
         information = max(float(np.average(seen_variance - variance, weights=weights)), least)
         low, high = special.ndtri(below), special.ndtri(upto)
-        return cls(low, high, (mean - seen_mean) / information, information)
+        return cls(model, low, high, (mean - seen_mean) / information, information)
 
     def latent_variance(self, of_working: float) -> float:
         """The variance of the true scores, from that of the working ones."""
@@ -65,15 +67,14 @@ class Scores:
         γ = mρ / (1 + mρ). This returns each group's γ and the variance ρ(1 − γ) that is left,
         and ρ itself, all averaged over what the sample says of ρ.
 
-        The evidence is the spread between the groups' means of cos(kπU), where U is the rank of a
-        row under the model. These waves make up the error of a CDF with weights 1 / k². The first
-        wave is the shift, which the areas' effects have taken care of.
+        The evidence is the spread between the groups' mean residuals in cos(kπU), where U is the
+        rank of a response in the whole sample. These waves make up the error of a CDF with weights
+        1 / k². The first wave is the shift, which the areas' effects have taken care of.
         """
         center, deviation = center[rows.group], deviation[rows.group]
-        low, high = (special.ndtr((end - center) / deviation) for end in (self.low, self.high))
-        angles = np.pi * _WAVES * (low + high)[:, None] / 2
-        waves = np.cos(angles) * np.sinc(_WAVES * (high - low)[:, None] / 2)
-        trend = np.column_stack([np.ones(len(low)), self.working - center])
+        parts = np.array_split(np.arange(len(center)), 1 + len(center) // _ROWS_AT_ONCE)
+        waves = np.vstack([self._residual_waves(at, center[at], deviation[at]) for at in parts])
+        trend = np.column_stack([np.ones(len(center)), self.working - center])
         roots = np.sqrt(rows.weights / rows.weights.mean())[:, None]
         waves -= trend @ np.linalg.lstsq(roots * trend, roots * waves)[0]
         spread = np.sqrt(np.mean((roots * waves) ** 2, axis=0))
@@ -88,6 +89,22 @@ class Scores:
         posterior = special.softmax(np.resize(prior, len(spreads)) - misfit.sum(axis=1) / 2)
         trust = spreads * independent / (1 + spreads * independent)
         return posterior @ trust, posterior @ (spreads * (1 - trust)), posterior @ spreads
+
+    def _residual_waves(
+        self, rows: np.ndarray, center: np.ndarray, deviation: np.ndarray
+    ) -> np.ndarray:
+        """Rows × waves: each wave at a row's response, minus its mean under the shifted model."""
+        bins, probits = self.model.bins, special.ndtri(self.model.cumulative[rows].clip(0, 1))
+        low, high, expected = (
+            special.ndtr((scores - center[:, None]) / deviation[:, None])
+            for scores in (self.low[rows, None], self.high[rows, None], probits)
+        )
+        # A censored or tied response is spread over its interval as the model would spread it.
+        own = np.clip((expected - low) / np.maximum(high - low, 1e-12), 0, 1)
+        own[:, -1] = expected[:, -1] = 1
+        middle, width = bins.cumulative - bins.shares / 2, bins.shares
+        waves = np.cos(np.pi * np.outer(middle, _WAVES)) * np.sinc(np.outer(width, _WAVES) / 2)
+        return np.diff(own - expected, prepend=0) @ waves
 
 
 def _truncated_normal(
