@@ -25,7 +25,7 @@ LEVEL = 0.9
 
 @dataclass(frozen=True)
 class Case:
-    """No `covariates` means all other columns. The estimator was not designed on a `fresh` one.
+    """No `covariates` means all other columns. A `fresh` case is left out of the geometric mean.
 
     With `log`, the peer gets the logarithm of the response, as an analyst would give it.
     """
