@@ -88,7 +88,7 @@ def _worst_misfit(u: np.ndarray, scores: np.ndarray, slopes: np.ndarray, rows: f
     The measure is the binomial likelihood ratio. The threshold is that of Schwarz's criterion for
     two more parameters, a knot's place and height.
     """
-    if len(u) < 3:
+    if len(u) < 3 or u[0] == u[-1]:
         return 0
     below = special.ndtr(scores)
     mass = below[-1] - below[0]

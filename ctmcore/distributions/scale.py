@@ -29,6 +29,12 @@ def from_working(u: np.ndarray, log: bool, kind: Kind) -> np.ndarray:
         return (np.expm1(u) if kind == "count" else np.exp(u)) if log else u
 
 
+def ramp_widths(u: np.ndarray) -> np.ndarray:
+    """The distances between knots. Two values that differ by rounding can have one logarithm."""
+    widths = np.diff(u)
+    return np.where(widths > 0, widths, np.finfo(float).eps)
+
+
 def ramp(x: np.ndarray, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A curve from (0, 0) to (1, 1) with these slopes at its ends, and its derivative.
 
@@ -165,7 +171,7 @@ class ResponseScale:
         if not self.marginal:
             return u, np.ones(len(u))
         k = np.searchsorted(self.values[1:-1], y, "left" if side == "left" else "right")
-        width, rise = np.diff(self._knots)[k], np.diff(self.scores)[k]
+        width, rise = ramp_widths(self._knots)[k], np.diff(self.scores)[k]
         share, slope = ramp((u - self._knots[k]) / width, *self.slopes[k].T)
         return self.scores[k] + rise * share, slope * rise / width
 

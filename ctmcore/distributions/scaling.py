@@ -10,7 +10,7 @@ from ctmcore.base.errors import InputError, refuse_rows
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import TAIL_SHARE, check_response, working_points
 from ctmcore.distributions.marginal import marginal_knots, threshold_knots
-from ctmcore.distributions.scale import ResponseScale, to_working
+from ctmcore.distributions.scale import ResponseScale, ramp_widths, to_working
 from ctmcore.distributions.spikes import find_spikes, natural_limits
 
 Bounds = tuple[float | None, float | None] | str | None
@@ -192,7 +192,7 @@ def _assembled(
     outermost = (inside.min(), inside.max()) if len(inside) else (values[0], values[-1])
     u = to_working(values, log, kind)
     ends = [0, -1]
-    outer = slopes[ends, ends] * np.diff(scores)[ends] / np.diff(u)[ends] if marginal else 1.0
+    outer = slopes[ends, ends] * np.diff(scores)[ends] / ramp_widths(u)[ends] if marginal else 1.0
     room = np.abs(to_working(limits, log, kind) - u[ends])
     least = np.divide(reach, room, out=np.zeros(2), where=(room > 0) & (kind == "continuous"))
     first, last = np.maximum(outer, least).tolist()

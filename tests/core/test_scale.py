@@ -294,3 +294,15 @@ def test_values_rounded_to_tenths_have_probabilities_that_add_up_to_one():
     every = Response.rounded(np.arange(-80, 81) / 10, 0.1)
     chances = np.exp(model.predict_distribution(np.zeros((len(every), 1))).log_likelihood(every))
     assert chances.sum() == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("value", "rows"), [(1200.0, 3), (1200.0, 300), (1e5, 3)])
+def test_values_that_share_a_logarithm_are_fitted_like_one_value(value, rows):
+    y = np.random.default_rng(0).lognormal(7, 1, 2000)
+    y[:300] = y[-rows:] = value
+    nudged = np.append(y[:-rows], np.nextafter(y[-rows:], np.inf))
+    model = TransformationModel(marginal=True, log=True)
+    found, expected = (model.fit(None, each).predict_distribution(None) for each in (nudged, y))
+    np.testing.assert_allclose(found.quantile([0.25, 0.75]), expected.quantile([0.25, 0.75]), 0.02)
+    assert np.isfinite(found[np.zeros(2000, int)].log_likelihood(nudged)).all()
