@@ -15,12 +15,12 @@ import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError, refuse_rows
+from ctmcore.base.formatting import first_few
 from ctmcore.base.limits import MAX_CELLS
-from ctmcore.data.columns import members_of, plain_level
+from ctmcore.data.columns import distinct_rows, members_of, plain_level
 from ctmcore.data.features import Column
 from ctmcore.figures.covariates import Covariates
 from ctmcore.figures.populations import BLOCK_QUERIES
-from ctmcore.fitting.pooling import distinct_rows
 
 MOST_ROWS = 2_000_000
 """With more distinct rows than this, an even sample of each large group stands for the group."""
@@ -208,9 +208,8 @@ class _Scan:
             units = counted.copy()
             parts = {"missing": units.pop("", 0)}
             if column.levels:
-                named = ", ".join(repr(plain_level(k)) for k, _ in units.most_common(_LEVELS_NAMED))
-                more = f" and {len(units) - _LEVELS_NAMED:,} more" * (len(units) > _LEVELS_NAMED)
-                parts[f"at {named}{more}"] = units.total()
+                levels = [plain_level(level) for level, _ in units.most_common()]
+                parts[f"at {first_few(levels, _LEVELS_NAMED, repr)}"] = units.total()
             else:
                 parts[f"below {column.low:.15g}"] = units[False]
                 parts[f"above {column.high:.15g}"] = units[True]

@@ -26,10 +26,12 @@ class SampledCells:
     """Has the methods of `Cells`, but they return `Linearized` estimates.
 
     `members` (cells × rows) marks the rows whose sampling makes each cell uncertain.
-    `contributions` takes a function's value at every step of `plain.steps`. For each entry of
-    `members`, it returns the function's integral over that row's part of the cell's CDF. A row's
-    part is the step 1{y ≤ t} in a direct estimate, whose contribution is then the function at y.
-    `is_size_known` says that the cells' sizes come from a census.
+    `plain` gives the same figures without errors. `is_size_known` says that the cells' sizes come
+    from a census.
+
+    `contributions` says how each row moves a cell's mean of some function of the response. It takes
+    the function's value at every step of `plain.steps`, and returns a number for each entry of
+    `members`. In a direct estimate without censoring, that is the function at the row's response.
     """
 
     plain: Cells

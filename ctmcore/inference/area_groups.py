@@ -8,9 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError
-from ctmcore.data.columns import members_of
+from ctmcore.data.columns import distinct_rows, members_of
 from ctmcore.figures.census import join_groups
-from ctmcore.fitting.pooling import distinct_rows
 from ctmcore.inference.area_effects import AreaModel, GroupedRows
 from ctmcore.inference.cell_estimators import Survey
 from ctmcore.inference.folds import clusters_of

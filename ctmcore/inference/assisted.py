@@ -1,12 +1,12 @@
 """The assisted estimator: a model's predictions, corrected by the sample's residuals."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ctmcore.data.columns import rows_of
 from ctmcore.figures.request import Request
 from ctmcore.figures.sampled_cells import SampledCells
 from ctmcore.inference.cell_estimators import Direct, Survey, Table, design_bands
@@ -40,18 +40,14 @@ class Assisted(ModelBased):
             working = self.working_model(survey, request)
             request, cells, remarks = _projected(survey, survey.projection, working, request)
         else:
-            return Table(Direct().estimate(survey, request, level, along), cautions=(_CANCELS,))
+            return replace(Direct().tabulate(survey, request, level, along), cautions=(_CANCELS,))
         return Table(design_bands(survey, request, cells, level, along)) | remarks
-
-
-def rows_of(members: sparse.csr_array) -> Iterator[np.ndarray]:
-    return (members.indices[start:stop] for start, stop in pairwise(members.indptr))
 
 
 def propensities_of(
     survey: Survey, working: WorkingModel, column: str, has_level: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """Those of some rows, given the model's other covariates and the table's other axes."""
+    """The propensities of `rows`, given the model's other covariates and the other axes."""
     names = [each.name for each in working.covariates.columns]
     axes = survey.keys.drop(columns=names, errors="ignore").set_axis(survey.X.index)
     others = pd.concat([survey.X[names], axes], axis=1).drop(columns=column).take(rows)

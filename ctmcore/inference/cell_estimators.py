@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from itertools import pairwise
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError, refuse_rows, suggestion
+from ctmcore.data.columns import rows_of
 from ctmcore.data.designs import Design, everyone
 from ctmcore.data.response import Response
 from ctmcore.distributions.direct import DirectEstimates
@@ -127,12 +127,6 @@ class CellEstimator:
     def tabulate(
         self, survey: Survey, request: Request, level: float, along: int | str | None = None
     ) -> Table:
-        """The result of `estimate`, with anything else that this estimator has to say."""
-        return Table(self.estimate(survey, request, level, along))
-
-    def estimate(
-        self, survey: Survey, request: Request, level: float, along: int | str | None = None
-    ) -> dict[Key, Bands]:
         """Each figure of the cells and of their contrasts, in the shape of the table.
 
         `along` is the number of an axis, or a statistic's `dim`, for simultaneous bands.
@@ -140,31 +134,15 @@ class CellEstimator:
         raise NotImplementedError
 
 
-class DesignBased(CellEstimator):
-    """An estimator whose CDFs are weighted sums of fixed parts, one for each sampled row.
-
-    A subclass says only what those parts are. Every figure's variance follows from the design.
-    """
-
-    def cells(self, survey: Survey) -> SampledCells:
-        raise NotImplementedError
-
-    def estimate(
-        self, survey: Survey, request: Request, level: float, along: int | str | None = None
-    ) -> dict[Key, Bands]:
-        if request.needs_whole:
-            request = request.relative_to(self.cells(survey.whole()))
-        return design_bands(survey, request, self.cells(survey), level, along)
-
-
 def design_bands(
     survey: Survey, request: Request, cells: SampledCells, level: float, along: int | str | None
 ) -> dict[Key, Bands]:
+    """The bands of every figure of these cells, from the survey's design alone."""
     table = _Table(survey, request, cells, level, along)
     return {key: bands for each in request.statistics for key, bands in table.bands(each)}
 
 
-class Direct(DesignBased):
+class Direct(CellEstimator):
     """Each cell's own weighted responses or, if some are censored, their Kaplan–Meier estimate."""
 
     name, needs_model = "direct", False
@@ -178,13 +156,19 @@ class Direct(DesignBased):
             "above. Use a model for those known only to lie in an interval or below a limit",
         )
 
+    def tabulate(
+        self, survey: Survey, request: Request, level: float, along: int | str | None = None
+    ) -> Table:
+        if request.needs_whole:
+            request = request.relative_to(self.cells(survey.whole()))
+        return Table(design_bands(survey, request, self.cells(survey), level, along))
+
     def cells(self, survey: Survey) -> SampledCells:
         response, design, members = survey.response, survey.design, survey.members
         sizes = members @ design.weights
         if steps := DirectEstimates.within(survey.family, response, design.weights, members):
             return SampledCells(Cells(steps, sizes), design, members, lambda at_steps: at_steps)
-        rows = (members.indices[start:stop] for start, stop in pairwise(members.indptr))
-        curves = [KaplanMeier.of(response[each], design.weights[each]) for each in rows]
+        curves = [KaplanMeier.of(response[each], design.weights[each]) for each in rows_of(members)]
         values, masses = [each.values for each in curves], [each.masses for each in curves]
         until = np.array([each.followed_until for each in curves])
 

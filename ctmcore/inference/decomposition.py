@@ -12,8 +12,9 @@ import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError
+from ctmcore.data.columns import rows_of
 from ctmcore.figures.request import Contrast, Request
-from ctmcore.inference.assisted import Assisted, overlap_caution, propensities_of, rows_of
+from ctmcore.inference.assisted import Assisted, overlap_caution, propensities_of
 from ctmcore.inference.bands import Bands
 from ctmcore.inference.cell_estimators import Direct, Survey, Table, design_bands
 from ctmcore.inference.corrected_cells import Correction, corrected_cells

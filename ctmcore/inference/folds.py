@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ctmcore.base.errors import InputError
-from ctmcore.base.randomness import Purpose, generator
+from ctmcore.base.randomness import Purpose, deal_folds, generator
 from ctmcore.data.designs import Design
 from ctmcore.data.response import Response
 from ctmcore.figures.covariates import Covariates
@@ -47,8 +47,7 @@ class Folds:
         if len(present) < 2:
             raise InputError("All rows lie in one PSU, so none can be held out to check the model")
         count = min(FOLDS, len(present))
-        dealt = generator(seed, Purpose.HELD_OUT).permutation(len(present)) % count
-        fold[weights > 0] = dealt[clusters]
+        fold[weights > 0] = deal_folds(clusters, count, generator(seed, Purpose.HELD_OUT))
         return cls(covariates, weights, fold, count)
 
     @property

@@ -11,8 +11,8 @@ from ctmcore.base.errors import InputError, RowError, suggestion
 from ctmcore.data.columns import as_numbers
 from ctmcore.data.features import as_frame
 from ctmcore.figures.census import Census, CensusBlock, checked_counts
+from ctmcore.figures.covariates import Covariates
 from ctmcore.inference.cell_estimators import CellEstimator, Survey
-from ctmcore.inference.model_based import ModelBased
 from ctmcore.inference.targets import Standardization
 
 _BLOCK_ROWS = 500_000
@@ -32,7 +32,7 @@ def as_the_model_names(survey: Survey) -> Survey:
 def tallied(
     method: CellEstimator, survey: Survey, population: Any, by: list[Any], count: Any
 ) -> Census:
-    assert isinstance(method, ModelBased)
+    """The user's table of the population, checked and reduced to its distinct rows."""
     frame, is_named = as_frame(population)
     features = survey.model.features_
     frame = frame.rename(columns=dict(zip(by, survey.keys, strict=True))) if is_named else frame
@@ -52,8 +52,8 @@ def tallied(
             part = frame.iloc[(rows := slice(start, start + _BLOCK_ROWS))]
             yield CensusBlock(part[list(features.names)], part[list(survey.keys)], counts[rows])
 
-    weights = survey.design.weights
-    return Census.tally(blocks, method.covariates(features.columns, survey.X, weights, survey.keys))
+    weights, held = survey.design.weights, method.held(survey.keys)
+    return Census.tally(blocks, Covariates.of(features.columns, survey.X, weights, held))
 
 
 def standardized(

@@ -1,18 +1,11 @@
 """What the estimators that lean on a model share: its fits, and its sums over a census."""
 
-from collections.abc import Sequence
-
-import numpy as np
-import pandas as pd
-
 from ctmcore.base.errors import InputError
-from ctmcore.data.features import Column
 from ctmcore.data.response import Response
 from ctmcore.data.rows import Training
 from ctmcore.figures.covariates import Covariates
-from ctmcore.figures.request import Key, Request
+from ctmcore.figures.request import Request
 from ctmcore.figures.response_bins import ResponseBins
-from ctmcore.inference.bands import Bands
 from ctmcore.inference.cell_estimators import CellEstimator, Direct, Survey, Table
 from ctmcore.inference.folds import Folds
 from ctmcore.inference.refits import family_of
@@ -30,28 +23,14 @@ class ModelBased(CellEstimator):
                 f"The {self.name} estimator builds on the direct one. {error}"
             ) from None
 
-    def estimate(
-        self, survey: Survey, request: Request, level: float, along: int | str | None = None
-    ) -> dict[Key, Bands]:
-        return dict(self.tabulate(survey, request, level, along).bands)
-
-    def tabulate(
-        self, survey: Survey, request: Request, level: float, along: int | str | None = None
-    ) -> Table:
-        raise NotImplementedError
-
-    def covariates(
-        self, columns: Sequence[Column], X: pd.DataFrame, weights: np.ndarray, keys: pd.DataFrame
-    ) -> Covariates:
-        return Covariates.of(columns, X, weights, self.held(keys))
-
     def working_model(
         self, survey: Survey, request: Request, moves_rows: bool = False
     ) -> WorkingModel:
         """A forest holds out a row only as it is, so an estimator that `moves_rows` needs folds."""
         model, response, design = survey.model, survey.response, survey.design
         family_of(model, Training(survey.X, response))
-        covariates = self.covariates(model.features_.columns, survey.X, design.weights, survey.keys)
+        held = self.held(survey.keys)
+        covariates = Covariates.of(model.features_.columns, survey.X, design.weights, held)
         is_self_sufficient = not moves_rows and model.holds_out(response, design.weights > 0)
         folds = Folds.deal(covariates, design, survey.seed, is_self_sufficient)
         fits = survey.labor.fits(model, survey.X, response, folds)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ctmcore.figures.request import Request
+from ctmcore.figures.statistics import Quantile
 from ctmcore.inference.cell_estimators import Direct, Survey
 
 # The chance that a right model gets any flag in a table. Intervals far out in their tails are only
@@ -27,12 +28,14 @@ def disagreements(
     chance of a false alarm equally (Bonferroni's rule). They ignore that the model was fitted to
     the same rows, which usually brings the two estimates closer and so errs toward no flag.
     """
-    found = Direct().estimate(survey, request, level_of_tests(request, int(is_tested.sum())))
+    found = Direct().tabulate(survey, request, level_of_tests(request, int(is_tested.sum())))
     flags = {}
-    for (contrast, name), bands in found.items():
+    for (contrast, name), bands in found.bands.items():
         if not contrast:
             # A rounded response cannot place a quantile more finely than its step.
-            slack = survey.response.step / 2 * (name == "value") + 1e-9 * np.abs(bands.value)
+            slack = survey.response.step / 2 * (name == Quantile.variable) + 1e-9 * np.abs(
+                bands.value
+            )
             is_outside = (modeled[name] < bands.lower - slack) | (
                 modeled[name] > bands.upper + slack
             )

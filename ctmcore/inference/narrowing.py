@@ -63,7 +63,7 @@ class Cuts:
         """
         looks: list[_Look] = []
         for level in levels:
-            _Watched(looks).estimate(survey, request, level)
+            _Watched(looks).tabulate(survey, request, level)
         found = [each for look in looks for each in _inside(look, groups)]
         if not found:
             return self

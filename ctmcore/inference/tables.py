@@ -133,7 +133,7 @@ def estimate(
 
     names, is_used = _listed(by), design.weights > 0
     names += [] if standardize is None or standardize in names else [standardize]
-    keys = _keys(frame, names, is_used)
+    keys = _keys(frame, names, is_used, (*_COLUMNS, *_DETAILS, *["part"] * decompose))
     survey = Survey(frame, response, design, everyone(design), model, resolve_seed(random_state))
     survey = replace(survey, keys=keys, benchmark=benchmark)
     if method.needs_model or decompose:
@@ -188,14 +188,16 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else [given] if np.ndim(given) == 0 else list(given)
 
 
-def _keys(frame: pd.DataFrame, by: list[Any], is_used: np.ndarray) -> pd.DataFrame:
-    """The columns that make the table's axes."""
+def _keys(
+    frame: pd.DataFrame, by: list[Any], is_used: np.ndarray, taken: tuple[str, ...]
+) -> pd.DataFrame:
+    """The columns that make the table's axes. `taken` names the result's own columns."""
     for at, name in enumerate(by):
         if name not in frame:
             raise InputError(
                 f"by must name columns of X, which has no {name!r}.{suggestion(name, frame)}"
             )
-        if name in (*by[:at], *_COLUMNS, *_DETAILS):
+        if name in (*by[:at], *taken):
             raise InputError(f"The result would have two columns called {name!r}; rename one")
         if missing := np.count_nonzero(is_used & frame[name].isna()):
             message = f"{name!r} is missing in {missing:,} rows, which lie in none of its levels."

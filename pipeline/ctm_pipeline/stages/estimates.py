@@ -89,7 +89,7 @@ def checked(made: Mapping[str, xr.Dataset], cube: Cube, survey: Survey, level: f
         Direct().check(survey.response)
     except InputError:
         return Outputs()  # Only a model can use such responses, so there is nothing to compare.
-    by_path = _by_path(cube, Direct().estimate(survey, cube.request, level))
+    by_path = _by_path(cube, Direct().tabulate(survey, cube.request, level).bands)
     groups = {path: with_direct(made[path], bands) for path, bands in by_path.items()}
     if cube.standardization is not None:  # Its figures are meant to differ from the direct ones.
         return Outputs(groups=groups)
