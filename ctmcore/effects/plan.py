@@ -1,6 +1,6 @@
 """The plan of a forest whose local fits are adjusted, and whose local effects are shrunk."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -27,8 +27,7 @@ class AdjustedPlan(ForestPlan):
     @classmethod
     def of(cls, plan: ForestPlan) -> Self:
         """Any plan with shift terms, adjusted. Its effects are not shrunk."""
-        own = {field.name: getattr(plan, field.name) for field in fields(ForestPlan)}
-        own["settings"] = replace(plan.settings, shrinkage=None)
+        own = plan.base_fields() | {"settings": replace(plan.settings, shrinkage=None)}
         return cls(**own, adjustment=Adjustment.fit(plan))
 
     @cached_property

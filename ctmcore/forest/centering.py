@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from ctmcore.base.persistence import stored
-from ctmcore.base.randomness import Purpose, bounded_rows, generator
+from ctmcore.base.randomness import Purpose, bounded_rows, deal_folds, generator
 from ctmcore.base.threads import Mapper
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import working_points
@@ -100,7 +100,7 @@ class CrossFit:
     ) -> Self:
         rng = generator(seed, Purpose.CENTERING)
         n_folds = min(_FOLDS if len(sample) >= _FEW_ROWS else _FOLDS_OF_FEW, sample.n_groups)
-        folds = sample.by_row(rng.permutation(sample.n_groups) % n_folds).astype(np.uint8)
+        folds = deal_folds(sample.by_row(np.arange(sample.n_groups)), n_folds, rng).astype(np.uint8)
         rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
         held_out = folds[rows] == np.arange(n_folds)[:, None]
         streams = [generator(seed, Purpose.CENTERING, k) for k in range(n_folds)]

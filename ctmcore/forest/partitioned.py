@@ -5,7 +5,7 @@ rows by atom (see `pooling`), so that no prediction needs the partition again.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -86,8 +86,7 @@ class PartitionedPlan(ForestPlan):
         cls, plan: ForestPlan, numbers: np.ndarray, rows: int, partitions: int, is_tuned: bool
     ) -> Self:
         """For a table of so many `rows`. A leaf size that `is_tuned` grows with a tree's rows."""
-        own = {field.name: getattr(plan, field.name) for field in fields(ForestPlan)}
-        each = rows // partitions
+        own, each = plan.base_fields(), rows // partitions
         if is_tuned:
             leaf = plan.settings.min_samples_leaf * max(each / len(plan), 1) ** LEAF_GROWTH
             own["settings"] = replace(plan.settings, min_samples_leaf=round(leaf))
@@ -144,8 +143,7 @@ class PartitionedPlan(ForestPlan):
         numbers = numbers[binned.kept]
         sampled = np.minimum(np.searchsorted(numbers, self.numbers), len(numbers) - 1)
         is_here = numbers[sampled] == self.numbers
-        own = {field.name: getattr(self, field.name) for field in fields(ForestPlan)}
-        plan = replace(ForestPlan(**own), sample=binned)
+        plan = replace(ForestPlan(**self.base_fields()), sample=binned)
         if self.centering is not None:
             # As on a whole table, each row is centered by one fold's model, which never saw it.
             folds = (np.arange(len(binned)) % len(self.centering.models)).astype(np.uint8)

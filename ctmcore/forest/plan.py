@@ -6,7 +6,7 @@ that must be the same everywhere.
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -116,6 +116,10 @@ class ForestPlan:
         object.__setattr__(changed, "settings", replace(self.settings, **changes))
         vars(changed).pop("_in_nodes", None)
         return changed
+
+    def base_fields(self) -> dict[str, Any]:
+        """The arguments that make another kind of plan from this one."""
+        return {field.name: getattr(self, field.name) for field in fields(ForestPlan)}
 
     @property
     def features(self) -> Features:
