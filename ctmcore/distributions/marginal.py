@@ -110,9 +110,7 @@ def _candidates(
         # Intervals say how much lies below each of their ends, and nothing about their insides.
         points = np.unique(np.concatenate([lower, upper]))
         points = points[np.isfinite(points)]
-        # 0.1 + 0.05 and 0.2 − 0.05 are one end. Kept apart, they would leave a sliver that lies in
-        # two intervals, and so would draw all their probability.
-        points = points[np.diff(points, prepend=-np.inf) > _ROUNDING_ERROR * np.abs(points)]
+    points = _without_twins(points, spikes)
     if len(points) + len(spikes) < 2:
         raise InputError("The response is constant, apart from its censoring")
     mass = _masses(response, weights, points)
@@ -128,6 +126,17 @@ def _candidates(
     values = np.concatenate([points[is_spike], points[chosen]])
     order = np.argsort(values, kind="stable")
     return values[order], np.concatenate([(up_to - own)[is_spike], below[chosen]])[order].clip(0, 1)
+
+
+def _without_twins(points: np.ndarray, spikes: np.ndarray) -> np.ndarray:
+    """One of any points that differ only by rounding error, as 0.1 + 0.05 and 0.2 − 0.05 do.
+
+    Kept apart, they would leave a sliver with a probability of its own, and so a huge density.
+    """
+    is_twin = np.diff(points) <= _ROUNDING_ERROR * np.abs(points[1:])
+    is_spike = np.isin(points, spikes)
+    gives_way = np.append(False, is_twin) | np.append(is_twin & is_spike[1:], False)
+    return points[is_spike | ~gives_way]
 
 
 def _masses(response: Response, weights: np.ndarray, points: np.ndarray) -> np.ndarray:

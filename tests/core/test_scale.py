@@ -306,3 +306,20 @@ def test_values_that_share_a_logarithm_are_fitted_like_one_value(value, rows):
     found, expected = (model.fit(None, each).predict_distribution(None) for each in (nudged, y))
     np.testing.assert_allclose(found.quantile([0.25, 0.75]), expected.quantile([0.25, 0.75]), 0.02)
     assert np.isfinite(found[np.zeros(2000, int)].log_likelihood(nudged)).all()
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_responses_that_differ_by_rounding_error_count_as_one(log):
+    rng = np.random.default_rng(0)
+    y = np.round(rng.lognormal(6, 0.5, 1_500), -1)
+    y[rng.random(len(y)) < 0.15] = 500
+    noisy = np.where(rng.random(len(y)) < 0.5, np.nextafter(y, np.inf), y)
+    scores = [
+        TransformationModel(marginal=True, log=log)
+        .fit(np.empty((len(y), 0)), each)
+        .predict_distribution(None)[np.zeros(len(y), int)]
+        .log_likelihood(each)
+        for each in (y, noisy)
+    ]
+    assert np.isfinite(scores[1]).all()
+    assert scores[1].max() < scores[0].max() + 1
