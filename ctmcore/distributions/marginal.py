@@ -134,9 +134,12 @@ def _without_twins(points: np.ndarray, spikes: np.ndarray) -> np.ndarray:
     Kept apart, they would leave a sliver with a probability of its own, and so a huge density.
     """
     is_twin = np.diff(points) <= _ROUNDING_ERROR * np.abs(points[1:])
-    is_spike = np.isin(points, spikes)
-    gives_way = np.append(False, is_twin) | np.append(is_twin & is_spike[1:], False)
-    return points[is_spike | ~gives_way]
+    is_spike, is_dropped = np.isin(points, spikes), np.zeros(len(points), dtype=bool)
+    # The outermost point stays beside a spike, or its rows would lie beyond all probability.
+    is_dropped[1:] = is_twin
+    is_dropped[-1:] &= ~is_spike[-2:].any()
+    is_dropped[1:-1] |= (is_twin & is_spike[1:])[1:]
+    return points[is_spike | ~is_dropped]
 
 
 def _masses(response: Response, weights: np.ndarray, points: np.ndarray) -> np.ndarray:
