@@ -40,29 +40,31 @@ def start_up() -> None:
 
 
 def around_the_stages(*others: Path) -> None:
-    """Time the command of `make run`. The checkouts take turns, after a run that fills caches."""
+    """Time `make run`'s command and the BMI example. A first round fills the caches."""
     checkouts = [_ROOT, *(other.resolve() for other in others)]
-    for checkout in checkouts:
-        _run_example(checkout)
-    runs = [_run_example(checkout) for _ in range(_REPEATS) for checkout in checkouts]
-    medians = pd.DataFrame(runs).groupby("checkout", sort=False).median()
+    subprocess.run(["make", "--silent", "examples/simulated/survey.csv"], cwd=_ROOT, check=True)
+    examples = [(_ROOT, "survey"), *((checkout, "bmi") for checkout in checkouts)]
+    runs = [_run_example(*example) for _ in range(1 + _REPEATS) for example in examples]
+    medians = pd.DataFrame(runs[len(examples) :]).groupby(["checkout", "example"], sort=False)
+    medians = medians.median()
     if others:
         medians["outside, as a share of the last"] = medians.outside / medians.outside.iloc[-1]
-    show(f"Seconds of `ctm run examples/bmi.toml`, the median of {_REPEATS} runs", medians)
+    show(f"Seconds of `ctm run`, the median of {_REPEATS} runs", medians)
 
 
-def _run_example(checkout: Path) -> dict[str, str | float]:
+def _run_example(checkout: Path, name: str) -> dict[str, str | float]:
     """The stages are those that run.json times, so drawing the report counts as outside them."""
     packages = os.pathsep.join(str(checkout / folder) for folder in (".", "pipeline", "flows"))
-    command = [sys.executable, "-m", "ctm_flows", "run", str(checkout / "examples/bmi.toml")]
+    command = [sys.executable, "-m", "ctm_flows", "run", str(checkout / f"examples/{name}.toml")]
     with TemporaryDirectory() as folder:
         start = time.perf_counter()
         environment = os.environ | {"PYTHONPATH": packages}
         subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE)
         whole = time.perf_counter() - start
-        record = json.loads(Path(folder, "runs/bmi/run.json").read_text())
+        record = json.loads(Path(folder, "runs", name, "run.json").read_text())
     inside = sum(stage["seconds"] for stage in record["stages"])
-    return {"checkout": str(checkout), "whole": whole, "stages": inside, "outside": whole - inside}
+    seconds = {"whole": whole, "stages": inside, "outside": whole - inside}
+    return {"checkout": str(checkout), "example": name, **seconds}
 
 
 if __name__ == "__main__":

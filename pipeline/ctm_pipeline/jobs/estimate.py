@@ -10,6 +10,7 @@ from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.kinds import cost_of
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
+from ctm_pipeline.stages.bootstrap import KEPT_REFITS_BYTES
 from ctmcore.figures.census import MOST_ROWS
 from ctmcore.figures.populations import BLOCK_QUERIES
 from ctmcore.inference import DEFAULT_REPLICATES
@@ -71,6 +72,7 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
     weighted = sum(cube.queries for cube in job.cubes.values() if cube.spec.store_weights)
     # Each worker keeps its share of a model in shards, but a replicate needs a whole one.
     models = (1 + threads) if replicates or refits else 1 / workers
+    kept = replicates * model.size
     elapsed = sum(work.elapsed(workers * threads) for work in stages.values())
     return Estimate(
         stages=stages,
@@ -79,6 +81,7 @@ def estimate(job: Job, workers: int, threads: int = 1) -> Estimate:
         worker_memory=_PROCESS_BYTES + (3 + 2 * threads) * held + models * model.size,
         disk=0.5e6
         + 2 * (stored + model.size)
+        + kept * (kept <= KEPT_REFITS_BYTES)
         + (4 + replicates) * figures
         + 28 * weighted * min(rows, 3_000),
     )
