@@ -42,7 +42,7 @@ lint: $(VENV)/requirements-dev.txt
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/requirements.txt
+benchmark: $(VENV)/requirements.txt $(SIMULATED)/survey.csv
 	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[peers]"
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -1,7 +1,7 @@
 """Wall-clock time to compile the kernels, to fit in a new process, and around a run's stages.
 
 `python -m benchmarks.start_up CHECKOUT ...` measures only the last, for this code and beside it
-for other checkouts, such as a release.
+for other checkouts, such as a release. It needs the survey that `make run` simulates.
 """
 
 import json
@@ -42,7 +42,6 @@ def start_up() -> None:
 def around_the_stages(*others: Path) -> None:
     """Time `make run`'s command and the BMI example. A first round fills the caches."""
     checkouts = [_ROOT, *(other.resolve() for other in others)]
-    subprocess.run(["make", "--silent", "examples/simulated/survey.csv"], cwd=_ROOT, check=True)
     examples = [(_ROOT, "survey"), *((checkout, "bmi") for checkout in checkouts)]
     runs = [_run_example(*example) for _ in range(1 + _REPEATS) for example in examples]
     medians = pd.DataFrame(runs[len(examples) :]).groupby(["checkout", "example"], sort=False)
