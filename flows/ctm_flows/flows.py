@@ -18,6 +18,7 @@ from prefect.states import Completed, State
 from ctm_flows import head_start, server
 from ctm_flows.markdown import to_markdown
 from ctm_flows.summary import summarize
+from ctm_flows.table import Table
 from ctm_flows.terminal import say
 from ctm_pipeline import load_analysis, open_results, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
@@ -78,8 +79,13 @@ def refresh_analysis(
     return Completed(message=f"The latest result is {place}.")
 
 
-def run_job(job: Job, cluster: ClusterSpec | Connection, watch: Watcher = _unwatched) -> None:
-    """Run a prepared job as a flow, on the configured Prefect server or on a temporary one."""
+def run_job(
+    job: Job, cluster: ClusterSpec | Connection, watch: Watcher = _unwatched
+) -> list[Table]:
+    """Run a prepared job as a flow, on the configured Prefect server or on a temporary one.
+
+    Returns the tables that sum up its results.
+    """
     cluster = Connection(cluster) if isinstance(cluster, ClusterSpec) else cluster
     with ExitStack() as stack:
         stack.callback(head_start.stop_server)
@@ -93,12 +99,14 @@ def run_job(job: Job, cluster: ClusterSpec | Connection, watch: Watcher = _unwat
         if not server.configured_url():
             watch("starting Prefect")
         deadline = stack.enter_context(server.selected())
-        _as_flow(job, partial(_run_stages, stages, client, watch), deadline, watch)
+        return _as_flow(job, partial(_run_stages, stages, client, watch), deadline, watch)
 
 
-def _as_flow(job: Job, work: Callable[[], None], deadline: server.Deadline, watch: Watcher) -> None:
+def _as_flow(
+    job: Job, work: Callable[[], None], deadline: server.Deadline, watch: Watcher
+) -> list[Table]:
     """Do the work as a flow. Its outcome stands even if the server cannot be told of it."""
-    outcome: Future[None] = Future()
+    outcome: Future[list[Table]] = Future()
 
     # A closure, since Prefect would walk, hash and store the data of a parameter.
     @flow(name="ctm-run", persist_result=False)
@@ -111,7 +119,7 @@ def _as_flow(job: Job, work: Callable[[], None], deadline: server.Deadline, watc
             raise
         finally:
             deadline.set()
-        outcome.set_result(None)
+        outcome.set_result(summary)
         watch("reporting to Prefect")
         _publish(summary)
 
@@ -126,6 +134,7 @@ def _as_flow(job: Job, work: Callable[[], None], deadline: server.Deadline, watc
             "this run as running. The results are complete.",
             "yellow",
         )
+    return outcome.result()
 
 
 @contextmanager
@@ -147,16 +156,16 @@ def _run_stages(stages: Sequence[Step], client: Client, watch: Watcher = _unwatc
         _as_task(stage, client, partial(watch, stage.name))()
 
 
-def _summary(job: Job) -> str:
-    return to_markdown(summarize(open_results(job.out)))
+def _summary(job: Job) -> list[Table]:
+    return list(summarize(open_results(job.out)))
 
 
-def _publish(summary: str) -> None:
+def _publish(summary: list[Table]) -> None:
     artifact = ArtifactCreate(
         type="markdown",
         key="ctm-summary",
         description="Results of the run",
-        data=summary,
+        data=to_markdown(summary),
         flow_run_id=flow_run.id,
     )
     # Prefect's `create_markdown_artifact` would open a client of its own, without the deadline.

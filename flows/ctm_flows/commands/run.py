@@ -18,8 +18,8 @@ def run(arguments: Namespace) -> None:
     analysis = load_analysis(arguments.analysis)
     with Connection(cluster_for(arguments, analysis.cluster)) as cluster:
         out = arguments.out or f"runs/{stem(arguments.analysis)}"
-        _complete(job := prepare(analysis, out, cluster.client), cluster)
-    for table in summarize(open_results(job.out)):
+        summary = _complete(job := prepare(analysis, out, cluster.client), cluster)
+    for table in summary or summarize(open_results(job.out)):
         show(table)
 
 
@@ -40,11 +40,12 @@ def rerun(arguments: Namespace) -> int:
     return 0 if comparison.identical else 1
 
 
-def _complete(job: Job, cluster: Connection) -> None:
+def _complete(job: Job, cluster: Connection) -> list[Table] | None:
+    """The summary of the results, if there was anything to do."""
     if job.complete:
         say(f"Nothing to do: {job.out} is complete and up to date.")
-        return
+        return None
     from ctm_flows.flows import run_job  # Prefect is slow to import
 
     with progress_display() as display:
-        run_job(job, cluster, display)
+        return run_job(job, cluster, display)

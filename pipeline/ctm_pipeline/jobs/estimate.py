@@ -17,11 +17,11 @@ from ctmcore.inference import DEFAULT_REPLICATES
 from ctmcore.inference.cell_estimators import ESTIMATORS
 from ctmcore.inference.folds import FOLDS
 
-_START_SECONDS = 18.0
+_START_SECONDS = 9.0
 _REPORT_SECONDS = 3.0
 _PROCESS_BYTES = 0.5e9
 # For a table in partitions: checking and dealing each value, and one row's part in a domain cube.
-_CHECKING_SECONDS, _DEALING_SECONDS, _NARROWING_SECONDS = 0.06e-6, 0.11e-6, 2.8e-6
+_CHECKING_SECONDS, _DEALING_SECONDS, _NARROWING_SECONDS = 0.12e-6, 0.1e-6, 2.8e-6
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class ForestOnPartitions:
         of_sample = self._model.cost(len(dataset), columns, settings)
         of_one = self._model.cost(whole.rows // whole.count, columns, settings)
         used = min(whole.count, settings["n_estimators"])
-        per_row = 0.4e-6 + 2e-6 * (settings["center"] is not False)
+        per_row = 0.3e-6 + 0.4e-6 * (settings["center"] is not False)
         seedbeds = per_row * whole.rows * used / whole.count
         trees = Work(of_one.stages["trees"].seconds + seedbeds, used)
         # Leaves hold sums, so a query costs as in the sample, and a little more for each shard.

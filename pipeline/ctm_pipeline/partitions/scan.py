@@ -49,12 +49,13 @@ def scan(analysis: Analysis, table: Table, layout: Layout, stretches: Stretches)
     by_cube = {name: _cube_reservoir(columns, cube, size) for name, cube in domains.items()}
     for_fit, tally = _fit_reservoir(columns, size), Tally(columns)
     reservoirs = [for_fit, *by_cube.values()]
-    # Each stretch starts from what is known by then, so that it sends back few rows.
-    emptied = ([each.emptied() for each in reservoirs] for _ in stretches.tables)
-    for counted, sampled in stretches.map(partial(_scanned, columns), emptied, stretches.tables):
-        tally.absorb(counted)
-        for reservoir, more in zip(reservoirs, sampled, strict=True):
-            reservoir.absorb(more)
+    for wave in stretches.waves():
+        # A wave knows which rows the earlier ones turned away, so it sends back about one sample.
+        emptied = [each.emptied() for each in reservoirs]
+        for counted, sampled in wave.each(_scanned, columns, emptied):
+            tally.absorb(counted)
+            for reservoir, more in zip(reservoirs, sampled, strict=True):
+                reservoir.absorb(more)
     if not tally.rows_used:
         refuse_no_rows(layout.file, tally.left_out)
     if data.check_total_row and not table.typed:
@@ -98,7 +99,7 @@ def scan(analysis: Analysis, table: Table, layout: Layout, stretches: Stretches)
 def _scanned(
     columns: Columns, reservoirs: list[Reservoir], stretch: Table
 ) -> tuple[Tally, list[Reservoir]]:
-    tally = Tally(columns)
+    tally, reservoirs = Tally(columns), [each.emptied() for each in reservoirs]
     for block in columns.blocks(stretch):
         tally.absorb(Tally.of(columns, block))
         for reservoir in reservoirs:

@@ -1,7 +1,7 @@
 """A large table in stretches of consecutive rows, which several processes can read at once."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
@@ -36,6 +36,13 @@ class Stretches:
         if readers is not None and (others := readers()).all_agree(can_read, remote[0]):
             return cls(remote, others.map)
         return cls(table.stretches(str(table.file.path), size))
+
+    def waves(self) -> Iterator[Self]:
+        """The stretches in groups, each with as many as all before it."""
+        start = 0
+        while tables := self.tables[start : max(2 * start, 1)]:
+            yield replace(self, tables=tables)
+            start += len(tables)
 
     def each(self, function: Callable[..., T], *given: Any) -> Iterator[T]:
         """`function(*given, stretch)` for each stretch, in order."""
