@@ -27,7 +27,8 @@ class AdjustedPlan(ForestPlan):
     @classmethod
     def of(cls, plan: ForestPlan) -> Self:
         """Any plan with shift terms, adjusted. Its effects are not shrunk."""
-        own = plan.base_fields() | {"settings": replace(plan.settings, shrinkage=None)}
+        own = plan.base_fields()
+        own["settings"] = replace(plan.settings, shrinkage=None)
         return cls(**own, adjustment=Adjustment.fit(plan))
 
     @cached_property
