@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ctmcore
@@ -57,6 +58,14 @@ def test_saved_forests_do_not_move_with_the_grid_constants(tmp_path, monkeypatch
         assert model.model_.plan.likelihood.pool.gridded
         predicted = model.predict_distribution(stored["X"]).quantile(P)
         np.testing.assert_allclose(predicted, quantiles, rtol=1e-8)
+
+
+def test_a_stored_forest_of_partitions_and_a_centered_boosted_model_predict_as_they_did():
+    """The forest has a spike at 0, and so holds a marginal scale too."""
+    stored = load(Path(__file__).with_name("partitioned-and-centered-v1.ctm"))
+    for model, quantiles in stored["models"]:
+        predicted = model.predict(pd.DataFrame(stored["X"], columns=["x"]), [0.1, 0.5, 0.9])
+        np.testing.assert_allclose(predicted, quantiles, rtol=1e-6)
 
 
 def test_a_directory_of_shards_is_a_forest(tmp_path):
