@@ -179,7 +179,8 @@ def wald_table(
     """Coefficients with their standard errors, t intervals and p-values."""
     margin = special.stdtrit(freedom, (1 + level) / 2) * se
     columns = {"coef": coef, "se": se, "lower": coef - margin, "upper": coef + margin}
-    columns["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
+    with np.errstate(divide="ignore"):  # A complete census has no sampling error.
+        columns["p_value"] = 2 * special.stdtr(freedom, -np.abs(coef / se))
     return pd.DataFrame(columns, index=pd.Index(terms, name="term"))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sksurv.nonparametric import kaplan_meier_estimator
 
 from ctmcore import (
     FitWarning,
@@ -176,7 +175,9 @@ def test_kaplan_meier_with_delayed_entry_and_its_linearized_error():
         design = SurveyDesign.of(w, data.stratum, data.psu)
         return table(design, data, y, thresholds=[20], figures="restricted_mean", horizon=30)
 
-    times, survival = kaplan_meier_estimator(event, time, entry)
+    times = np.unique(time[event])
+    hazards = [event[time == t].sum() / ((entry < t) & (t <= time)).sum() for t in times]
+    survival = np.cumprod(1 - np.array(hazards))
     expected = [survival[times <= 20][-1], np.diff([0, *times.clip(max=30)]) @ [1, *survival[:-1]]]
     np.testing.assert_allclose(figures(np.ones(160)).value, expected)
     found = figures(data.w)
