@@ -17,7 +17,7 @@ import pandas as pd
 from benchmarks.measuring import show
 
 _ROOT = Path(__file__).resolve().parents[1]
-_REPEATS = 3
+_REPEATS = 5
 _COMPILE = "import ctmcore; ctmcore.warm_up()"
 _FIT = """
 import numpy as np, ctmcore

@@ -1,7 +1,10 @@
 """Compiling the kernels ahead of need."""
 
+import os
+
 import numpy as np
 
+from ctmcore._kernels import cache
 from ctmcore.estimators.forest import TransformationForest
 from ctmcore.estimators.linear import TransformationModel
 
@@ -18,3 +21,8 @@ def warm_up() -> None:
     distribution = forest.fit(X, y).predict_distribution(X)
     distribution.log_likelihood(y)
     distribution.average(np.ones((1, len(y)))).quantile(0.5)
+
+
+def has_cached_kernels() -> bool:
+    """Whether these kernels were compiled before, so that `warm_up` will probably be quick."""
+    return any(os.path.isdir(folder) for folder in cache.FOLDERS)

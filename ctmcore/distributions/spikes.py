@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ctmcore._kernels.search import count_below
 from ctmcore.base.errors import FitWarning
 from ctmcore.data.response import Response
 
@@ -61,7 +60,7 @@ def find_spikes(response: Response, weights: np.ndarray) -> Spikes:
     is_on_limit = values[edges] == natural_limits(response)
     if counts.max() < _FEWEST_ROWS and not is_on_limit.any():
         return _NONE
-    shares = np.bincount(count_below(values, response.upper[exact]), weights[exact]) / weights.sum()
+    shares = np.bincount(values.searchsorted(response.upper[exact]), weights[exact]) / weights.sum()
     is_repeated = counts >= _FEWEST_ROWS
     common = np.flatnonzero(is_repeated & (shares >= _LEAST_SHARE))
     count, usual = counts[common], _usual_counts(counts, common)

@@ -170,7 +170,8 @@ class _Map:
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
         title = "\n".join(textwrap.fill(line, 48) for line in self.title)
-        ax.set_title(title, fontsize="medium", parse_math=False)
+        # With `y` given, matplotlib skips its slow search for labels that the title must clear.
+        ax.set_title(title, y=1, fontsize="medium", parse_math=False)
 
         is_blank = np.isnan(self.values)
         if not is_blank.all():

@@ -5,6 +5,7 @@ command, even after SIGKILL. The first line of standard output is the port.
 """
 
 import asyncio
+import base64
 import gc
 import os
 import socket
@@ -13,6 +14,7 @@ import sys
 import threading
 import zlib
 from contextlib import closing, suppress
+from http.client import HTTPConnection
 from importlib.metadata import version
 from pathlib import Path
 
@@ -27,6 +29,9 @@ SETTINGS = {
     "PREFECT_SERVER_DATABASE_TIMEOUT": "600",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    # The server has no automations to trigger, and nobody who could look up its events.
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_PROFILES_PATH": os.devnull,
@@ -66,10 +71,19 @@ def build_tables(database: sqlite3.Connection) -> None:
         cached_tables().write_bytes(zlib.compress(database.serialize()))
 
 
+def first_request(address: tuple[str, int]) -> HTTPConnection:
+    """FastAPI prepares its routes at the first request, which need not wait for the command's."""
+    password = base64.b64encode(os.environ["PREFECT_SERVER_API_AUTH_STRING"].encode()).decode()
+    connection = HTTPConnection(*address)
+    connection.request("GET", "/api/admin/version", headers={"Authorization": f"Basic {password}"})
+    return connection
+
+
 def serve() -> None:
     # Requests wait in the socket's backlog until the server is ready for them.
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
+        closing(first_request(listener.getsockname())),
         closing(sqlite3.connect(DATABASE, uri=True)) as database,
     ):
         print(listener.getsockname()[1], flush=True)

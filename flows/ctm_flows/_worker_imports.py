@@ -1,12 +1,14 @@
-"""What the fork server imports on behalf of all local workers. See head_start.py."""
+"""What the fork server loads on behalf of all local workers. See head_start.py."""
 
-import gc
 from importlib import import_module
 
-gc.disable()  # Importing makes many objects and little garbage.
-for module in ("jobs.job", "jobs.prediction", "report"):
-    import_module(f"ctm_pipeline.{module}")
-import_module("ctmcore.compilation")
-# The collector writes to each object that it visits, which would copy shared memory to each worker.
-gc.freeze()
-gc.enable()
+from ctm_flows.head_start import importing
+
+with importing():
+    from ctmcore.compilation import has_cached_kernels, warm_up
+
+    for module in ("jobs.job", "jobs.prediction", "report"):
+        import_module(f"ctm_pipeline.{module}")
+    # Compiling is left to a worker, since the command can report on a worker, and can stop it.
+    if has_cached_kernels():
+        warm_up()

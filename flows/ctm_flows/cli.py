@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext, suppress
 
 from ctm_flows import head_start
@@ -27,7 +27,9 @@ def execute(argv: Sequence[str], owns_process: bool = False) -> int:
         try:
             with nullcontext() if arguments.verbose else log.collecting():
                 if owns_process:
-                    _give_a_head_start(arguments)
+                    with head_start.importing():
+                        _give_a_head_start(arguments)
+                        _command(arguments)
                 return _dispatch(arguments)
         except KeyboardInterrupt:
             resumes = arguments.command in ("run", "rerun")
@@ -47,8 +49,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A name that the terminal's encoding lacks must not fail a finished run.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Imports make a million objects that stay. By default Python searches them for garbage after
-    # every 700 new ones, and once more at exit, which takes a quarter of the time to start.
+    # Later imports make many objects too. By default Python searches them for garbage after every
+    # 700 new ones, and once more at exit.
     gc.set_threshold(100_000)
     status = execute(sys.argv[1:], owns_process=True)
     gc.freeze()
@@ -78,9 +80,14 @@ def _limit_the_exit(status: int) -> None:
 def _dispatch(arguments: Namespace) -> int:
     from ctm_flows.terminal import showing_notices
 
-    module = importlib.import_module(f"ctm_flows.commands.{arguments.module}")
+    command = _command(arguments)
     with showing_notices():
-        return getattr(module, arguments.command)(arguments) or 0
+        return command(arguments) or 0
+
+
+def _command(arguments: Namespace) -> Callable[[Namespace], int | None]:
+    module = importlib.import_module(f"ctm_flows.commands.{arguments.module}")
+    return getattr(module, arguments.command)
 
 
 def _report(error: Exception, log: LibraryLog) -> int:

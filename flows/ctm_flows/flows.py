@@ -20,7 +20,7 @@ from ctm_flows.markdown import to_markdown
 from ctm_flows.summary import summarize
 from ctm_flows.table import Table
 from ctm_flows.terminal import say
-from ctm_pipeline import load_analysis, open_results, prepare
+from ctm_pipeline import load_analysis, prepare
 from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.cluster.checks import ready_workers
@@ -157,7 +157,7 @@ def _run_stages(stages: Sequence[Step], client: Client, watch: Watcher = _unwatc
 
 
 def _summary(job: Job) -> list[Table]:
-    return list(summarize(open_results(job.out)))
+    return list(summarize(job.results))
 
 
 def _publish(summary: list[Table]) -> None:

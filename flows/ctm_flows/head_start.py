@@ -4,11 +4,13 @@ The command, the temporary Prefect server and each Dask worker spend seconds imp
 Started from here, they do so side by side, and all local workers share one import.
 """
 
+import gc
 import os
 import secrets
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from multiprocessing import forkserver
 from pathlib import Path
@@ -58,6 +60,21 @@ def stop_server() -> None:
     if server_process.cache_info().currsize:
         server_process().stop()
         server_process.cache_clear()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector off the million objects that imports make, now and later.
+
+    Searching them takes a quarter of the time to start. It also writes to each of them, which
+    would copy the memory that forked workers share.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def import_for_workers() -> None:

@@ -6,7 +6,7 @@ from ctm_flows.commands.options import cluster_for, stem
 from ctm_flows.summary import summarize
 from ctm_flows.table import Table
 from ctm_flows.terminal import progress_display, say, show
-from ctm_pipeline import open_results, prepare
+from ctm_pipeline import prepare
 from ctm_pipeline.analysis import load_analysis
 from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.cluster.clusters import Connection
@@ -19,7 +19,7 @@ def run(arguments: Namespace) -> None:
     with Connection(cluster_for(arguments, analysis.cluster)) as cluster:
         out = arguments.out or f"runs/{stem(arguments.analysis)}"
         summary = _complete(job := prepare(analysis, out, cluster.client), cluster)
-    for table in summary or summarize(open_results(job.out)):
+    for table in summary or summarize(job.results):
         show(table)
 
 

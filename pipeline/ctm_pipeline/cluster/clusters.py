@@ -167,8 +167,11 @@ def _cause(error: BaseException) -> str:
 
 def _local(spec: ClusterSpec, stack: ExitStack) -> Cluster:
     # By default Dask gives up for good on a worker that takes 15 seconds to restart.
-    patience = {"distributed.deploy.lost-worker-timeout": SECONDS_FOR_A_WORKER}
-    stack.enter_context(dask.config.set(patience))
+    settings: dict[str, Any] = {"distributed.deploy.lost-worker-timeout": SECONDS_FOR_A_WORKER}
+    has_dashboard = "dashboard_address" in spec.options
+    if not has_dashboard:  # Only the dashboard shows what the workers' profiler samples.
+        settings["distributed.worker.profile.enabled"] = False
+    stack.enter_context(dask.config.set(settings))
     defaults = {
         "n_workers": worker_count(spec),
         "threads_per_worker": spec.threads,
@@ -177,7 +180,7 @@ def _local(spec: ClusterSpec, stack: ExitStack) -> Cluster:
         "death_timeout": SECONDS_FOR_A_WORKER,  # which bounds a worker's start
         "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:0",
-        "scheduler_kwargs": {"dashboard": "dashboard_address" in spec.options},
+        "scheduler_kwargs": {"dashboard": has_dashboard},
         "silence_logs": logging.ERROR,
     }
     return LocalCluster(**(defaults | spec.options))

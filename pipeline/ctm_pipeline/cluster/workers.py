@@ -49,8 +49,8 @@ class Workers:
         try:
             for future in futures:
                 in_flight.append(future)
-                threads = self._watch.wait("the scheduler", self.client.nthreads).values()
-                while len(in_flight) >= per_thread * max(1, sum(threads)):
+                most = per_thread * self.threads()
+                while len(in_flight) >= most:
                     yield self._result(in_flight.popleft())
             while in_flight:
                 yield self._result(in_flight.popleft())
@@ -58,6 +58,10 @@ class Workers:
             # A traceback would otherwise keep them, and their work, alive.
             for future in in_flight:
                 future.release()
+
+    def threads(self) -> int:
+        """How many blocks can run at once. It is one while a worker is still awaited."""
+        return max(1, sum(self._watch.wait("the scheduler", self.client.nthreads).values()))
 
     def all_agree(self, question: Callable[..., bool], *args: Any) -> bool:
         """Whether `question(*args)` is true on every worker."""

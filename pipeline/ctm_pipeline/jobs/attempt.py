@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import repeat
+from itertools import cycle
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from distributed import Client
 from ctm_pipeline.base.errors import RunError
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.tasks import Tasks
+from ctm_pipeline.results.results import Results
 from ctm_pipeline.stages.finish import write_results
 from ctm_pipeline.stages.schedule import stages_of
 from ctm_pipeline.store.directory import RunDirectory
@@ -26,6 +27,9 @@ from ctmcore.base.errors import InputError
 CLOSING_STAGES = ("results", "report")
 """The stages that follow those which compute."""
 
+Opened = Callable[[], Results]
+"""Gives the attempt's results, once they are in place."""
+
 _SAVE_SECONDS = 1.0
 # The user and the query of a URL, which a library may quote in its error.
 _MAY_BE_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S+")
@@ -34,8 +38,11 @@ _MAY_BE_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S+")
 class _Attempt:
     """All that changes during an attempt. Stages change none of it: they return their outputs."""
 
-    def __init__(self, directory: RunDirectory, lock: Lock, record: Record, inputs: Inputs) -> None:
+    def __init__(
+        self, directory: RunDirectory, lock: Lock, record: Record, inputs: Inputs, opened: Opened
+    ) -> None:
         self.directory, self.lock, self.record, self.inputs = directory, lock, record, inputs
+        self._opened = opened
         self.tasks = Tasks(directory.fit_folder(record.model.key))
 
     def steps(self) -> list["Step"]:
@@ -60,12 +67,14 @@ class _Attempt:
 
     def _report(self, inputs: Inputs, tasks: Tasks) -> Outputs:
         # Imported only now, so that a run that fails earlier does not wait for matplotlib.
-        from ctm_pipeline.report import drawn, write_report
+        from ctm_pipeline.report import deliver_report, drawn
 
         def on_workers(study: Any, drawings: list[Any]) -> Iterator[Any]:
-            return tasks.workers.map(drawn, repeat(tasks.share(study)), drawings)
+            # Dask keeps tasks near their input, so one copy would leave all drawings to one worker.
+            copies = [tasks.share(study) for _ in drawings[: tasks.workers.threads()]]
+            return tasks.workers.map(drawn, cycle(copies), drawings)
 
-        write_report(str(self.directory), draw=on_workers)
+        deliver_report(self._opened(), draw=on_workers)
         return Outputs()
 
 
@@ -108,14 +117,16 @@ class Step:
 
 
 @contextmanager
-def attempt(directory: RunDirectory, record: Record, inputs: Inputs) -> Iterator[list[Step]]:
+def attempt(
+    directory: RunDirectory, record: Record, inputs: Inputs, opened: Opened
+) -> Iterator[list[Step]]:
     existed, was_a_run = directory.root.exists(), directory.is_ours()
     is_refused = False
     try:
         with directory.lock() as lock:
             settle(directory)
             keep_unfinished(directory, record)
-            current = _Attempt(directory, lock, record, inputs)
+            current = _Attempt(directory, lock, record, inputs, opened)
             try:
                 if record.seed_drawn:
                     directory.keep_drawn_seed(record.seed)

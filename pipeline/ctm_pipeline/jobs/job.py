@@ -95,6 +95,11 @@ class Job:
             and not self.directory.problems()
         )
 
+    @cached_property
+    def results(self) -> Results:
+        """Ask only after the stage "results": they are read once, for the report and the caller."""
+        return open_results(str(self.directory))
+
     @contextmanager
     def start(self) -> Iterator[list[Step]]:
         """Hold the directory's lock, and give the stages to run in order."""
@@ -103,7 +108,7 @@ class Job:
         inputs = Inputs(
             self.analysis, self.dataset, rows, self.cubes, self.seed, self.estimator, self.chosen
         )
-        with attempt(self.directory, record, inputs) as stages:
+        with attempt(self.directory, record, inputs, lambda: self.results) as stages:
             yield stages
 
     def run(

@@ -58,13 +58,17 @@ def render_report(results: Results, draw: Draw = _draw_here) -> str:
     return render_page(study.title, about.key_facts(study), banners, chapters)
 
 
-def write_report(
-    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, draw: Draw = _draw_here
-) -> str:
+def write_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> str:
     """Draw the report of a complete run, into the run unless `out` is given, and say where."""
     if out is not None and not os.fspath(out).lower().endswith((".html", ".htm")):
         raise InputError(f"Cannot write the report to {os.fspath(out)}: it must end in .html.")
-    results = open_results(run)
+    return deliver_report(open_results(run), out)
+
+
+def deliver_report(
+    results: Results, out: str | os.PathLike[str] | None = None, draw: Draw = _draw_here
+) -> str:
+    """As `write_report`, for results that are already open."""
     directory, page = RunDirectory(Place(results.location)), render_report(results, draw).encode()
     own = directory.root / REPORT
     place = own if out is None else Place.at(out)

@@ -14,6 +14,7 @@ import matplotlib
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -99,7 +100,8 @@ def picture(size: tuple[float, float], caption: str, *drawings: Callable[[Axes],
         for draw, ax in zip(drawings, axes, strict=True):
             draw(ax)
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(buffer, format="svg", metadata=metadata)
+        # `savefig` would go through the whole figure once more, only to lay it out.
+        FigureCanvasSVG(figure).print_svg(buffer, metadata=metadata)
     svg = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", buffer.getvalue())  # not allowed in XML
     # A hundredth of a point is exact enough, and halves the size of a map.
     svg = re.sub(r'<path d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), svg)
