@@ -64,11 +64,14 @@ def beside_direct(study: Study, cube: xr.Dataset) -> Iterator[Part]:
     measured = cells[cells[f"{DIRECT}_se"] > 0]
     if len(measured):
         is_share = statistic.unit == "share"
-        own, direct = (measured[f"{kind}_se"].median() for kind in _COLORS)
+        # A direct variance from a few PSUs is right on average, but mostly too small. So the
+        # variances are averaged: their median would flatter the direct estimate.
+        own, direct = ((measured[f"{kind}_se"] ** 2).mean() ** 0.5 for kind in _COLORS)
         error = percent if is_share else number
         yield Text(
-            f"{title} has a median standard error of {error(own)}, against {error(direct)} for the "
-            f"direct estimate, in the {counted(len(measured), 'cell')} where both have one."
+            f"{title} has a typical standard error of {error(own)}, against {error(direct)} for "
+            "the direct estimate. These are root mean squares, over the "
+            f"{counted(len(measured), 'cell')} where both have one."
             + _unsampled(int((cells["rows"] == 0).sum()))
         )
         yield picture(

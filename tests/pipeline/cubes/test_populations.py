@@ -112,8 +112,8 @@ def test_the_parts_of_a_contrast_are_contrasts_that_add_up(results):
 
 def test_the_report_sets_small_areas_beside_the_direct_estimates(results):
     page, cube = render_report(results), results.cubes["small_area"].drop_sel(area=["a03", "all"])
-    ours, direct = (f"{cube[f'mean{e}_se'].median():.3f}" for e in ("", "_direct"))
-    assert f"median standard error of {ours}, against {direct}" in page
+    ours, direct = (np.sqrt(np.square(cube[f"mean{e}_se"]).mean()) for e in ("", "_direct"))
+    assert f"typical standard error of {ours:.3f}, against {direct:.3f}" in page
     assert "the 3,600 units of census.parquet" in page
     assert "the part due to composition" in page
     assert "had each level of place" in page
