@@ -216,3 +216,12 @@ def test_the_rows_are_read_once_and_each_shard_once(people_csv, client, tmp_path
     monkeypatch.setattr("ctmcore.figures.populations.BLOCK_QUERIES", 1)
     run_until("results", prepare(analysis(people_csv), tmp_path), client)
     assert [loaded.count(name) for name in ("data", "plan", "shard-00000")] == [1, 1, 1]
+
+
+def test_a_job_that_is_started_again_reports_on_its_new_attempt(people_csv, client, tmp_path):
+    job = prepare(analysis(people_csv), tmp_path)
+    run_until("report", job, client)
+    first = job.results.record
+    latest = job.run(client).record
+    assert latest.stages != first.stages  # The second attempt reuses the first one's blocks.
+    assert job.results.record == latest

@@ -103,6 +103,7 @@ class Job:
     @contextmanager
     def start(self) -> Iterator[list[Step]]:
         """Hold the directory's lock, and give the stages to run in order."""
+        vars(self).pop("results", None)  # Those of an earlier start must not reach the new report.
         record = self._new_record()
         rows = StoredRows(self.directory.fit_folder(record.model.key).block("data"))
         inputs = Inputs(
