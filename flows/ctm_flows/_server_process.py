@@ -90,7 +90,9 @@ def serve() -> None:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         os.environ.update(SETTINGS)
 
-        gc.disable()  # Importing makes many objects and little garbage.
+        # This does what `head_start.importing` does. The script imports nothing of ours, since it
+        # runs in another folder, from which the package may not be found.
+        gc.disable()
         import uvicorn
         from prefect.server.api.server import create_app
 

@@ -29,7 +29,7 @@ def execute(argv: Sequence[str], owns_process: bool = False) -> int:
                 if owns_process:
                     with head_start.importing():
                         _give_a_head_start(arguments)
-                        _command(arguments)
+                        _command(arguments)  # Looking it up imports its libraries.
                 return _dispatch(arguments)
         except KeyboardInterrupt:
             resumes = arguments.command in ("run", "rerun")
