@@ -1,6 +1,8 @@
 """A Dask preload script that gives tests a sure moment to kill: it hangs a worker, once per stage.
 
 The moment is the worst one, between a block's data and the marker that says it is finished.
+The block is chosen by how many others are finished, and not by its number. Dask may start with
+any block, and a test's only worker would then hang before the stage had anything to resume from.
 """
 
 import os
@@ -11,11 +13,12 @@ from pathlib import Path
 
 from ctm_pipeline.store.place import Place
 
-THIRD_BLOCK = {
-    "trees": "*/trees/shard-00002.sha256",
-    "cubes": "*/cube-*/block-00002.sha256",
-    "bootstrap": "*/bootstrap-*/replicate-00002.sha256",
+MARKERS = {
+    "trees": "work/*/trees/shard-*.sha256",
+    "cubes": "work/*/cube-*/block-*.sha256",
+    "bootstrap": "work/*/bootstrap-*/*.sha256",
 }
+FINISHED_BEFORE_HANGING = 2
 
 
 def environment(folder):
@@ -23,12 +26,17 @@ def environment(folder):
     return {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([__file__]), "HANG_FOLDER": str(folder)}
 
 
+def is_midway(marker):
+    finished = [name for name in marker.parent.names() if name.endswith(".sha256")]
+    return len(finished) >= FINISHED_BEFORE_HANGING
+
+
 def dask_setup(worker):
     write = Place.write
 
     def hang_or_write(place, content):
-        for stage, pattern in THIRD_BLOCK.items():
-            if fnmatch(place.url, pattern):
+        for stage, pattern in MARKERS.items():
+            if fnmatch(place.url, f"*/{pattern}") and is_midway(place):
                 with suppress(FileExistsError):
                     Path(os.environ["HANG_FOLDER"], stage).symlink_to(str(os.getpid()))
                     threading.Event().wait()

@@ -37,11 +37,6 @@ enabled = false
 [bootstrap]
 replicates = 4
 """
-STAGES = {
-    "trees": "work/*/trees/shard-*.sha256",
-    "cubes": "work/*/cube-*/block-*.sha256",
-    "bootstrap": "work/*/bootstrap-*/*.sha256",
-}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +53,7 @@ def undisturbed(analysis, client):
 
 def finished(run, stage):
     """The finished blocks of a stage, each with what would change if it were written again."""
-    markers = {path: path.stat() for path in run.glob(STAGES[stage])}
+    markers = {path: path.stat() for path in run.glob(hang.MARKERS[stage])}
     return {path: (stat.st_ino, stat.st_mtime_ns) for path, stat in markers.items()}
 
 
@@ -79,7 +74,7 @@ def test_a_worker_is_killed_in_each_stage(ctm, prefect_api, analysis, undisturbe
     run, before = tmp_path / "run", {}
     command = ("run", analysis, "--out", run, "--workers", 2)
     with ctm(*command, api=prefect_api, env=hang.environment(tmp_path)) as driver:
-        for stage in STAGES:
+        for stage in hang.MARKERS:
             worker = hung_worker(stage, driver, tmp_path)
             before[stage] = finished(run, stage)
             worker.kill()
@@ -94,7 +89,7 @@ def test_the_driver_is_killed_in_each_stage(
 ):
     run, before = tmp_path / "run", {}
     command = ("run", analysis, "--out", run, "--workers", 1)
-    for stage in STAGES:
+    for stage in hang.MARKERS:
         # Once with the temporary server, which must not be orphaned either.
         api = None if stage == "trees" else prefect_api
         with ctm(*command, api=api, env=hang.environment(tmp_path)) as driver:
