@@ -11,6 +11,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from ctm_pipeline.store import blocks
 from ctm_pipeline.store.place import Place
 
 MARKERS = {
@@ -27,7 +28,7 @@ def environment(folder):
 
 
 def is_midway(marker):
-    finished = [name for name in marker.parent.names() if name.endswith(".sha256")]
+    finished = [name for name in marker.parent.names() if name.endswith(blocks.MARKER)]
     return len(finished) >= FINISHED_BEFORE_HANGING
 
 
