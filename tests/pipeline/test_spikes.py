@@ -12,20 +12,20 @@ from tests.pipeline.runs import BY_AGE, FOREST, analysis, people, results_of
 
 @pytest.mark.parametrize(
     ("model", "kind"),
-    [
-        ({**FOREST, "n_estimators": 5}, "survey"),
-        ({"kind": "linear", "marginal": True}, "parametric"),
-    ],
+    [(FOREST, "survey"), ({"kind": "linear", "marginal": True}, "parametric")],
 )
 def test_spikes_reach_the_bands_and_the_report(model, kind, tmp_path, client):
     frame = people()
     frame["y"] = np.where(frame.y.between(27, 29), 28, frame.y.clip(25))
     frame.to_csv(tmp_path / "t.csv", index=False)
+    # A quantile inside a spike has no band. Some of these lie at the floor's edge, and have one.
+    quantiles = [percent / 100 for percent in range(2, 100, 2)]
+    by_sex = {**BY_AGE, "over": {"sex": "levels", "age": [50]}, "quantiles": quantiles}
     settings = analysis(
         tmp_path / "t.csv",
         data={"covariates": ["sex", "age"]},
         model={**model, "bounds": [25, math.inf]},
-        cubes={"by_sex": {**BY_AGE, "over": {"sex": "levels", "age": [50]}}},
+        cubes={"by_sex": by_sex},
         bootstrap={"kind": kind, "replicates": 4},
     )
     results = results_of(settings, tmp_path / "run", client)
