@@ -1,8 +1,11 @@
 """What all tests share."""
 
 import gc
+from random import Random
+from unittest.mock import patch
 
 import dask.config
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_limits
@@ -19,6 +22,10 @@ UNOBSERVED = {
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.tick.interval": "1s",
 }
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="seeds what has no random_state")
 
 
 def pytest_configure():
@@ -42,6 +49,18 @@ def pytest_collection_finish():
     gc.freeze()
     # Each core has a test process of its own, so further threads would only wait for each other.
     threadpool_limits(1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Make the seeds that a test draws in this process the same in every run of the tests.
+
+    Successive draws still differ. This is a hook, so that it also covers shared fixtures.
+    """
+    seed = item.config.getoption("seed")
+    np.random.seed(seed)  # noqa: NPY002 - An estimator draws its seed from this global state.
+    with patch("ctm_pipeline.jobs.job.secrets", randbits=Random(seed).getrandbits):
+        return (yield)
 
 
 @pytest.fixture(scope="session")
