@@ -2,21 +2,24 @@
 
 The plan comes from a sample of the table. After its trees are grown, a shard adds up each leaf's
 rows by atom (see `pooling`), so that no prediction needs the partition again.
+
+Every row of the table also belongs to one tree, whose leaves count it even if the tree did not grow
+on it. So the forest sees all rows, and its size does not grow with the partitions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError
 from ctmcore.base.persistence import stored
-from ctmcore.data.columns import distinct_rows
+from ctmcore.data.columns import distinct_rows, members_of
 from ctmcore.data.rows import Training
-from ctmcore.data.sample import Sample
 from ctmcore.fitting.design import Atoms
 from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.forest.centering import Centering
@@ -24,6 +27,8 @@ from ctmcore.forest.plan import WEIGHTS_PER_BLOCK, ForestPlan, Queries, trees_pe
 from ctmcore.forest.tuning import LEAF_GROWTH
 from ctmcore.trees.binned import BinnedSample
 from ctmcore.trees.flat_trees import Forest
+
+_POINTS_BEYOND = 12
 
 
 @stored("PooledTrees")
@@ -41,29 +46,81 @@ class PooledTrees(Forest):
     starts: np.ndarray
 
 
+class _LeafSums(NamedTuple):
+    """What some rows add to a shard's nodes. `in_bag` marks them among the plan's sample."""
+
+    atoms: np.ndarray
+    weights: sparse.csr_array
+    sizes: np.ndarray
+    in_bag: np.ndarray
+
+    def joined(self, other: "_LeafSums") -> "_LeafSums":
+        atoms = np.concatenate([self.atoms, other.atoms])
+        first, atom = distinct_rows(atoms[:, :3].T)
+        both = sparse.hstack([self.weights, other.weights], format="csr")
+        weights = both @ members_of(atom, len(first)).T
+        return _LeafSums(
+            atoms[first], weights, self.sizes + other.sizes, self.in_bag | other.in_bag
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class EncodedPartition:
-    """One partition, ready for trees to grow on it.
+    """One partition, ready for the `trees` that grow on it, if any.
 
     `sampled` gives, for each row of the plan's sample, its position in this partition or -1.
     """
 
     plan: ForestPlan
+    trees: range
     sampled: np.ndarray
     mean_weight: float
 
-    def grow(self, trees: range) -> PooledTrees:
-        forest, likelihood = self.plan.grow(trees), self.plan.likelihood
-        atoms, leaves = _atom_table(likelihood), forest.own_leaves
-        by_leaf_size = self.plan.settings.weighting == "leaf_size"
-        # Each partition's weights have a mean of 1, and must go back to the scale that all share.
-        shares = likelihood.shares * self.mean_weight
-        sums = forest.weights(leaves, likelihood.pool.members, shares, len(atoms), by_leaf_size)
-        in_bag = np.unpackbits(forest.in_bag, axis=1)[:, self.sampled] * (self.sampled >= 0)
+    def grow(self, trees: range, guests: Iterable["EncodedPartition"] = ()) -> PooledTrees:
+        """`guests` are partitions on which no tree grows. All their rows join these trees."""
+        plan, forest = self.plan, self.plan.grow(trees)
+        is_drawn = np.unpackbits(forest.in_bag, axis=1, count=len(plan)).astype(bool)
+        pool = plan.likelihood.pool
+        given = pool.members, self._shares, len(pool.atoms.sign)
+        weights = forest.weights(forest.own_leaves, *given, by_leaf_size=False)
+        sums = _LeafSums(_atom_table(plan.likelihood), weights, forest.sizes, self._in(is_drawn))
+        owners = plan.sample.by_row(np.arange(plan.sample.n_groups)) % len(self.trees)
+        is_own = np.array(trees)[:, None] == self.trees.start + owners
+        sums = sums.joined(self._routed(forest, is_own & ~is_drawn))
+        for guest in guests:
+            sums = sums.joined(guest._routed(forest, np.ones((len(trees), len(guest.plan)), bool)))
+            del guest  # Or it would stay in memory while the next is read.
+
+        weights = sums.weights
+        if plan.settings.weighting == "leaf_size":
+            weights = sparse.diags_array(1 / np.maximum(sums.sizes, 1), format="csr") @ weights
         splits = forest.nodes, forest.level_sets, forest.roots, forest.rows[:0].copy()
         # Single precision halves the model, and errs far less than sampling does.
-        matrix = sums.data.astype(np.float32), sums.indices.copy(), sums.indptr
-        return PooledTrees(*splits, np.packbits(in_bag, axis=1), atoms, *matrix)
+        matrix = weights.data.astype(np.float32), weights.indices.astype(np.int32), weights.indptr
+        return PooledTrees(*splits, np.packbits(sums.in_bag, axis=1), sums.atoms, *matrix)
+
+    @property
+    def _shares(self) -> np.ndarray:
+        """Each partition's weights have a mean of 1, and must go back to the scale of them all."""
+        return self.plan.likelihood.shares * self.mean_weight
+
+    def _in(self, is_used: np.ndarray) -> np.ndarray:
+        return is_used[:, self.sampled] & (self.sampled >= 0)
+
+    def _routed(self, forest: Forest, is_used: np.ndarray) -> _LeafSums:
+        """The sums of the rows that `is_used` marks for each tree. No row is marked twice."""
+        codes, likelihood = self.plan.sample.codes, self.plan.likelihood
+        leaves = np.full(len(codes), -1)
+        for number, rows in enumerate(map(np.flatnonzero, is_used)):
+            tree = replace(forest, roots=forest.roots[number : number + 1])
+            leaves[rows] = tree.leaves(codes.take(rows, axis=0))[0]
+        atoms, members, shares = _atom_table(likelihood), likelihood.pool.members, self._shares
+        starts = np.arange(0, members.size + 1, members.shape[1])
+        by_row = sparse.csr_array(
+            (shares.ravel(), members.ravel(), starts), (len(codes), len(atoms))
+        )
+        by_node = members_of(leaves, len(forest.nodes))
+        return _LeafSums(atoms, by_node @ by_row, np.diff(by_node.indptr), self._in(is_used))
 
 
 @stored("PartitionedPlan")
@@ -89,6 +146,7 @@ class PartitionedPlan(ForestPlan):
         if is_tuned:
             leaf = plan.settings.min_samples_leaf * max(each / len(plan), 1) ** LEAF_GROWTH
             own["settings"] = replace(plan.settings, min_samples_leaf=round(leaf))
+        own["grid"] = _reaching_out(own["grid"])
         return cls(
             **own,
             partitions=partitions,
@@ -104,6 +162,11 @@ class PartitionedPlan(ForestPlan):
         shares = np.array_split(np.arange(total), min(self.partitions, total))
         ranges = [range(share[0], share[-1] + 1) for share in shares]
         return [[own[start : start + size] for start in range(0, len(own), size)] for own in ranges]
+
+    def guests(self, partition: int) -> range:
+        """The partitions without a tree whose rows join the one tree of this partition."""
+        trees = self.settings.n_estimators
+        return range(partition + trees, self.partitions, trees)
 
     @property
     def shards(self) -> list[range]:
@@ -122,10 +185,12 @@ class PartitionedPlan(ForestPlan):
         """As they are given, so that a saved forest has only one in memory at a time."""
         return shards
 
-    def encoded(self, rows: Training, numbers: np.ndarray) -> EncodedPartition:
-        """`numbers` are the numbers of the partition's rows in the table, in order."""
-        binned = replace(self._binned(rows), bins=self.sample.bins)
-        numbers = numbers[binned.kept]
+    def encoded(self, partition: int, rows: Training, numbers: np.ndarray) -> EncodedPartition:
+        """`numbers` are those of the rows in the table, in order.
+
+        Each covariate to split on is categorical, so that only its categories need to be binned.
+        """
+        binned, own = self._binned(rows), self.trees_by_partition[partition : partition + 1]
         sampled = np.minimum(np.searchsorted(numbers, self.numbers), len(numbers) - 1)
         is_here = numbers[sampled] == self.numbers
         plan = replace(ForestPlan(**self.base_fields()), sample=binned)
@@ -137,8 +202,9 @@ class PartitionedPlan(ForestPlan):
             location = plan.center(binned.codes, np.arange(len(binned)))
             assert location is not None
             plan = replace(plan, centering=Centering(self.centering.models, folds, location))
-        mean_weight = 1.0 if rows.weights is None else float(rows.weights[binned.kept].mean())
-        return EncodedPartition(plan, np.where(is_here, sampled, -1), mean_weight)
+        mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
+        trees = range(own[0][0].start, own[0][-1].stop) if own else range(0)
+        return EncodedPartition(plan, trees, np.where(is_here, sampled, -1), mean_weight)
 
     def with_atoms(self, of_shards: Sequence[np.ndarray]) -> Self:
         """The plan that can predict, given the `atoms` of all grown shards."""
@@ -177,9 +243,31 @@ class PartitionedPlan(ForestPlan):
         )
 
     def _binned(self, rows: Training) -> BinnedSample:
-        given = rows.X, rows.response, rows.weights, rows.groups
-        sample = Sample.build(*given, lambda _: self.features)
-        return BinnedSample.encode(sample, self.sample.bins, self.sample.shift)
+        sample, bins, n_rows = self.sample, self.sample.bins, len(rows.response)
+        codes = np.zeros((sample.codes.shape[1], n_rows), np.uint16)
+        for own, position, binning in zip(codes, bins.positions, bins.binnings, strict=False):
+            column = self.features.columns[position]
+            values = rows.X[column.name].array
+            levels = column.encode(pd.Series(values.categories), "missing")
+            own[:] = binning.codes(np.append(levels, np.nan)).astype(np.uint16)[values.codes]
+        weights = np.ones(n_rows) if rows.weights is None else rows.weights / rows.weights.mean()
+        return replace(
+            sample,
+            codes=np.ascontiguousarray(codes.T),
+            shift_matrix=np.empty((n_rows, 0)),
+            response=rows.response,
+            weights=weights,
+            groups=None if rows.groups is None else pd.factorize(rows.groups)[0].astype(np.int32),
+            kept=np.ones(n_rows, bool),
+        )
+
+
+def _reaching_out(grid: np.ndarray) -> np.ndarray:
+    """The sample's grid, continued in growing steps. A row beyond it would need its own atom."""
+    if not len(grid):
+        return grid
+    steps = np.ptp(grid) / len(grid) * 2.0 ** np.arange(_POINTS_BEYOND)
+    return np.concatenate([grid[0] - steps[::-1], grid, grid[-1] + steps])
 
 
 def _atom_table(likelihood: Likelihood) -> np.ndarray:

@@ -12,6 +12,10 @@ class StorageError(RunError):
 class DamagedBlock(RunError):
     """A stored block is missing or does not match its checksum."""
 
+    @classmethod
+    def at(cls, place: object) -> "DamagedBlock":
+        return cls(f"{place} is missing or damaged. Run the analysis again to repair it.")
+
 
 class RunLocked(RunError):
     """Another live run holds the directory."""

@@ -112,6 +112,9 @@ class RunExecutor(Executor):
         for block in [b for b in self.stored if b.path.url.startswith(f"{self.work.path}/")]:
             del self.stored[block]
 
+    def are_sound(self, blocks: list[Block]) -> bool:
+        return len(self._sound(blocks)) == len(blocks)
+
     def _sound(self, blocks: list[Block]) -> set[Block]:
         """Workers do the reading, so that a large forest does not pass through the driver."""
         present = list(_present(blocks))

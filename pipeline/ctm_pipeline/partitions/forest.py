@@ -1,6 +1,6 @@
 """A forest on partitions: the plan comes from the sample, and each shard grows on one partition."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from dask.sizeof import sizeof
 from distributed import Future
 
+from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.cluster.subtasks import map_from_task
@@ -23,7 +24,6 @@ from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
-from ctmcore.base.formatting import counted
 from ctmcore.base.persistence import OnDemand
 from ctmcore.estimators.forest import TransformationForest
 from ctmcore.partitions.forest import EncodedPartition, PartitionedPlan, PooledTrees
@@ -36,13 +36,17 @@ class ForestOnPartitions(ForestKind):
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "trees": _trees}
 
+    def unbinned(self, analysis: Analysis) -> Collection[str]:
+        """The covariates whose exact values the fit needs."""
+        return ()
+
     def cost_of_table(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
         whole, columns = dataset.whole, dataset.X.shape[1]
         of_sample = self.cost(len(dataset), columns, settings)
         of_one = self.cost(whole.rows // whole.count, columns, settings)
         used = min(whole.count, settings["n_estimators"])
         per_row = 0.3e-6 + 0.4e-6 * (settings["center"] is not False)
-        encoding = per_row * whole.rows * used / whole.count
+        encoding = per_row * whole.rows
         trees = Work(of_one.stages["trees"].seconds + encoding, used)
         # Leaves hold sums, so a query costs as in the sample, and a little more for each shard.
         query = of_sample.query + 4e-6 * max(used, of_one.stages["trees"].blocks)
@@ -60,15 +64,7 @@ def _plan(inputs: Inputs, executor: RunExecutor) -> Outputs:
 
 def _trees(inputs: Inputs, executor: RunExecutor) -> Outputs:
     model = _grown(executor, executor.block("sample-plan"), stored_partitions(inputs, executor))
-    made, whole = described(executor, model), whole_of(inputs)
-    trees = made.settings["n_estimators"]
-    unused = (whole.count - trees) * whole.rows // whole.count
-    caution = (
-        f"There are {whole.count:,} partitions but only {counted(trees, 'tree')}, so about "
-        f"{unused:,} of the {whole.rows:,} rows are in no tree. Grow at least one tree for each "
-        "partition."
-    )
-    return made | Outputs(warnings=[caution] if unused > 0 else [])
+    return described(executor, model)
 
 
 def _grown(executor: RunExecutor, first: Block, partitions: list[StoredPartition]) -> StoredModel:
@@ -80,10 +76,12 @@ def _grown(executor: RunExecutor, first: Block, partitions: list[StoredPartition
     def encoded(position: int) -> Future:
         return executor.workers.submit(_encoded, first, partitions[position])
 
-    by_partition = executor.workers.call(_trees_by_partition, first)
-    wanted = [(position, trees) for position, own in enumerate(by_partition) for trees in own]
-    pieces = OnDemand(lambda each: (encoded(each[0]), each[1]), wanted)
-    shards = executor.within("trees").cached_map("shard", _grow, pieces).blocks
+    def piece(shard: tuple[int, range, range]) -> tuple:
+        position, trees, guests = shard
+        return encoded(position), trees, [partitions[each] for each in guests]
+
+    pieces = OnDemand(piece, executor.workers.call(_shards, first))
+    shards = executor.within("trees").cached_map("shard", _grow, pieces, first).blocks
     encoded.cache_clear()
 
     def atoms() -> tuple:
@@ -106,13 +104,17 @@ def _planned(
     return estimator, PartitionedPlan.of(plan, numbers, rows, partitions, is_tuned)
 
 
-def _trees_by_partition(plan: Block) -> list[list[range]]:
-    return plan_in(plan).trees_by_partition
+def _shards(stored: Block) -> list[tuple[int, range, range]]:
+    """Each shard's partition, its trees and its guests."""
+    plan = plan_in(stored)
+    by_partition = enumerate(plan.trees_by_partition)
+    return [(at, trees, plan.guests(at)) for at, own in by_partition for trees in own]
 
 
 def _encoded(plan: Block, stored: StoredPartition) -> EncodedPartition:
     partition = stored.read()
-    return plan_in(plan).encoded(partition.training(), partition.numbers)
+    rows = partition.training(in_bins=True)
+    return plan_in(plan).encoded(stored.position, rows, partition.numbers)
 
 
 @sizeof.register(EncodedPartition)
@@ -120,8 +122,9 @@ def _size_of_encoded(encoded: EncodedPartition) -> int:
     return encoded.plan.sample.codes.nbytes + _BYTES_BESIDE_CODES * len(encoded.plan)
 
 
-def _grow(piece: tuple[EncodedPartition, range]) -> PooledTrees:
-    return EncodedPartition.grow(*piece)
+def _grow(piece: tuple[EncodedPartition, range, list[StoredPartition]], plan: Block) -> PooledTrees:
+    encoded, trees, guests = piece
+    return encoded.grow(trees, (_encoded(plan, guest) for guest in guests))
 
 
 def _atoms(shard: Block) -> np.ndarray:

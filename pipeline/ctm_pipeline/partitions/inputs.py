@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
+from ctm_pipeline.partitions.packing import exact_columns
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
+from ctm_pipeline.store.blocks import Block
 
 
 def whole_of(inputs: Inputs) -> WholeTable:
@@ -13,7 +15,13 @@ def whole_of(inputs: Inputs) -> WholeTable:
     return inputs.dataset.whole
 
 
+def index_of(inputs: Inputs, executor: RunExecutor) -> Block:
+    """The block that holds the partitions' packing and lists their files."""
+    known = whole_of(inputs).columns.known
+    numbers = [n for n in exact_columns(inputs.analysis) if n in known and not known[n].is_factor]
+    return executor.within("partitions", list(known), numbers).block("index")
+
+
 def stored_partitions(inputs: Inputs, executor: RunExecutor) -> list[StoredPartition]:
-    whole = replace(whole_of(inputs), row_ranges=[])
-    folder = executor.within("partitions", list(whole.columns.known))
-    return [StoredPartition(whole, folder.block(f"part-{n:05}"), n) for n in range(whole.count)]
+    whole, index = replace(whole_of(inputs), row_ranges=[]), index_of(inputs, executor)
+    return [StoredPartition(whole, index, position) for position in range(whole.count)]

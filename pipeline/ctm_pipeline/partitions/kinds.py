@@ -1,5 +1,6 @@
 """The kinds of model that can be fitted on partitions, by their names in `[model] kind`."""
 
+from functools import partial
 from typing import Any
 
 from ctm_pipeline.analysis import Analysis
@@ -20,8 +21,10 @@ _MODELS: dict[str, ForestOnPartitions | LinearOnPartitions] = {
 
 def first_stages(analysis: Analysis) -> dict[str, Stage]:
     """Those that make the partitions and fit to them. Their `dataset` is the table's sample."""
-    fits = _MODELS[analysis.model.kind].stages() if analysis.has_model else {}
-    return {"partitions": shuffle, **fits}
+    if not analysis.has_model:
+        return {"partitions": partial(shuffle, ())}
+    model = _MODELS[analysis.model.kind]
+    return {"partitions": partial(shuffle, model.unbinned(analysis)), **model.stages()}
 
 
 def cost_of(analysis: Analysis, dataset: Dataset, settings: dict[str, Any]) -> Cost:

@@ -1,6 +1,6 @@
 """A linear model on partitions: each step of the fit adds up gradients and Hessians over them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.dataset.resampling import coefficient_design
@@ -33,6 +34,9 @@ from ctmcore.survey.strata import SurveyDesign
 class LinearOnPartitions(LinearKind):
     def stages(self) -> dict[str, Stage]:
         return {"plan": _fit_to_sample, "fit": self._fit}
+
+    def unbinned(self, analysis: Analysis) -> Collection[str]:
+        return analysis.data.covariates
 
     def cost_of_table(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
         of_sample = self.cost(len(dataset), dataset.X.shape[1], settings)

@@ -1,74 +1,96 @@
 """Shuffling a large table's rows into partitions in the run's store."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 
-from ctm_pipeline.cluster.executor import Arguments, RunExecutor
+import numpy as np
+
+from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
-from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
+from ctm_pipeline.partitions.columns import ANALYZED, digest
+from ctm_pipeline.partitions.dealt import DealtFile, blocks_of
+from ctm_pipeline.partitions.inputs import index_of, whole_of
+from ctm_pipeline.partitions.packing import Packing
 from ctm_pipeline.partitions.row_ranges import can_read
-from ctm_pipeline.partitions.stored import ShuffleFile, gathered
+from ctm_pipeline.partitions.sampling import Arrays, joined, taken
 from ctm_pipeline.partitions.whole import WholeTable
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.path import StorePath
 from ctm_pipeline.tables import InputTable, open_table
 from ctmcore.base.errors import InputError
 
+_Dealt = tuple[DealtFile, int]
+"""A file, and the digest of the rows that were read for it."""
 
-def shuffle(inputs: Inputs, executor: RunExecutor) -> Outputs:
-    """First each range of rows is split by partition. Then each partition gathers its pieces."""
-    scratch = executor.within("shuffle").work.path
-    written = cache(partial(_split, whole_of(inputs), inputs.seed, executor, scratch))
 
-    def pieces(position: int) -> tuple:
-        return ([file.span(position) for file in written()],)
-
-    stored = stored_partitions(inputs, executor)
-    blocks: dict[Block, Arguments] = {each.block: partial(pieces, each.position) for each in stored}
-    executor.store(gathered, blocks)
-    scratch.remove()
+def shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) -> Outputs:
+    """The model needs the exact values of the `unbinned` covariates."""
+    index = index_of(inputs, executor)
+    folder = index.path.parent
+    blocks = blocks_of(index.load()[1], folder) if index.is_sound() else []
+    if blocks and executor.are_sound(blocks):
+        executor.advance(total=len(blocks), done=len(blocks), reused=len(blocks))
+    else:
+        index.marker.remove()
+        whole, packing = whole_of(inputs), Packing.of(inputs.analysis, inputs.dataset, unbinned)
+        dealer = _Dealer(replace(whole, row_ranges=[]), packing, inputs.seed, folder)
+        files = _dealt(whole, dealer, executor)
+        executor.workers.forget()  # A worker may remember the index of files that are now replaced.
+        index.save((packing, files))
+        blocks = blocks_of(files, folder)
+    executor.stored |= dict.fromkeys([index, *blocks])
     return Outputs()
 
 
-def _split(
-    whole: WholeTable, seed: int, executor: RunExecutor, scratch: StorePath
-) -> list[ShuffleFile]:
-    row_ranges, whole = whole.row_ranges, replace(whole, row_ranges=[])
+@dataclass(frozen=True)
+class _Dealer:
+    whole: WholeTable
+    packing: Packing
+    seed: int
+    folder: StorePath
+
+    def row_range(self, piece: tuple[int, InputTable]) -> _Dealt:
+        number, table = piece
+        return self._file(number, (block.arrays for block in self.whole.columns.blocks(table)))
+
+    def streamed(self) -> Iterator[_Dealt]:
+        """This process reads the table, and holds one range of it at a time."""
+        columns, data = self.whole.columns, self.whole.columns.data
+        with open_table(data.path, data, data.named_columns) as table:
+            runs = groupby(columns.blocks(table), lambda b: b.numbers[0] // data.partition_rows)
+            for number, run in runs:
+                yield self._file(number, (block.arrays for block in run))
+
+    def _file(self, number: int, blocks: Iterable[Arrays]) -> _Dealt:
+        packed, partitions, total = [], [], 0
+        for arrays in blocks:
+            total += digest(arrays)
+            analyzed = arrays.pop(ANALYZED)
+            rows = arrays if analyzed.all() else taken(arrays, analyzed)
+            partitions.append(self.whole.partition_of(rows, self.seed))
+            packed.append(self.packing.packed(rows))
+        block, count = Block(self.folder / f"rows-{number:05}"), self.whole.count
+        return DealtFile.write(block, joined(packed), np.concatenate(partitions), count), total
+
+
+def _dealt(whole: WholeTable, dealer: _Dealer, executor: RunExecutor) -> list[DealtFile]:
+    row_ranges = whole.row_ranges
     count = math.ceil(whole.rows_read / whole.columns.data.partition_rows)
     executor.advance(total=count)
     if row_ranges and executor.workers.all_agree(can_read, row_ranges[0]):
-        files = executor.workers.map(_split_row_range, enumerate(row_ranges), whole, seed, scratch)
+        dealt = executor.workers.map(dealer.row_range, enumerate(row_ranges))
     else:
-        files = _streamed(whole, seed, scratch)
-    written = []
-    for file in files:
-        written.append(file)
-        executor.advance(done=int(len(written) <= count))
-    executor.advance(done=max(count - len(written), 0))
-    if sum(file.digest for file in written) % 2**64 != whole.digest:
+        dealt = dealer.streamed()
+    files, total = [], 0
+    for file, own in dealt:
+        files.append(file)
+        total += own
+        executor.advance(done=int(len(files) <= count))
+    executor.advance(done=max(count - len(files), 0))
+    if total % 2**64 != whole.digest:
         raise InputError(
             f"{whole.columns.layout.file} changed after it was checked. Run the analysis again."
         )
-    return written
-
-
-def _split_row_range(
-    piece: tuple[int, InputTable], whole: WholeTable, seed: int, scratch: StorePath
-) -> ShuffleFile:
-    number, row_range = piece
-    blocks = (block.arrays for block in whole.columns.blocks(row_range))
-    return ShuffleFile.write(whole, blocks, seed, scratch / f"{number}")
-
-
-def _streamed(whole: WholeTable, seed: int, scratch: StorePath) -> Iterator[ShuffleFile]:
-    """The driver reads the table, and holds one range of it at a time."""
-    data = whole.columns.data
-    with open_table(data.path, data, data.named_columns) as table:
-        blocks = whole.columns.blocks(table)
-        for number, run in groupby(blocks, lambda block: block.numbers[0] // data.partition_rows):
-            yield ShuffleFile.write(
-                whole, (block.arrays for block in run), seed, scratch / f"{number}"
-            )
+    return files

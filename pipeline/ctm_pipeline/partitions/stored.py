@@ -1,20 +1,17 @@
-"""Partitions in the run's store, and the dealing that puts the table's rows into them."""
+"""Partitions in the run's store, and their rows as models and tables take them."""
 
-import io
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ctm_pipeline.dataset.outcome import build_response
-from ctm_pipeline.partitions.columns import ANALYZED, digest
+from ctm_pipeline.partitions.packing import Packing
 from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, taken
 from ctm_pipeline.partitions.whole import WholeTable
-from ctm_pipeline.store.blocks import Block, decoded, encoded
-from ctm_pipeline.store.path import StorePath
+from ctm_pipeline.store.blocks import Block
+from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.tables import Values
 from ctmcore.data.response import Response
 from ctmcore.data.rows import Training
@@ -22,9 +19,10 @@ from ctmcore.data.rows import Training
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The analyzed rows of one partition, in the order of the file."""
+    """The analyzed rows of one partition, in the order of the file, with their `arrays` packed."""
 
     whole: WholeTable
+    packing: Packing
     arrays: Arrays
 
     @property
@@ -35,7 +33,7 @@ class Partition:
     @property
     def weights(self) -> np.ndarray:
         name = self.whole.columns.data.weights
-        return self.arrays[name] if name else np.ones(len(self.numbers))
+        return self._unpacked(name) if name else np.ones(len(self.numbers))
 
     @property
     def units(self) -> np.ndarray:
@@ -43,77 +41,65 @@ class Partition:
 
     @property
     def replicate_weights(self) -> np.ndarray:
-        return np.column_stack([self.arrays[name] for name in self.whole.columns.layout.replicates])
+        return np.column_stack([*map(self._unpacked, self.whole.columns.layout.replicates)])
 
     def runs(self, size: int) -> Iterator["Partition"]:
         """The rows in runs of at most this many, for work that takes much memory for each row."""
         for start in range(0, len(self.numbers), size):
-            yield Partition(self.whole, taken(self.arrays, slice(start, start + size)))
+            yield replace(self, arrays=taken(self.arrays, slice(start, start + size)))
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
-        columns = {name: self._columns[name].data for name in names}
-        return pd.DataFrame(columns, pd.RangeIndex(len(self.numbers)), copy=False)
+        """Columns as they were read, if they are factors or among the `exact_columns`."""
+        return self._as_frame({name: each.data for name, each in self._values(names).items()})
 
     def response(self) -> Response:
-        return build_response(self.whole.columns.data.response, self._columns, slice(None))
+        spec = self.whole.columns.data.response
+        return build_response(spec, self._values(spec.columns), slice(None))
 
-    def training(self) -> Training:
-        data = self.whole.columns.data
+    def training(self, in_bins: bool = False) -> Training:
+        """The rows as a fit sees them.
+
+        With `in_bins`, a binned covariate comes as categories, which are the means of its bins.
+        """
+        data, packing = self.whole.columns.data, self.packing
+
+        def covariate(name: str) -> np.ndarray | pd.Categorical:
+            if name not in packing.binnings:
+                return self._values([name])[name].data
+            bins, means = packing.bins(name, self.arrays[name]), packing.means(name)
+            if not in_bins:
+                return means[bins]
+            return pd.Categorical.from_codes(bins - np.int16(1), means[1:], validate=False)
+
+        X = self._as_frame({name: covariate(name) for name in data.covariates})
         groups = self.units if self.whole.holds_out_psus else None
-        return Training(self.frame(data.covariates), self.response(), self.weights, groups)
+        return Training(X, self.response(), self.weights, groups)
 
-    @cached_property
-    def _columns(self) -> dict[str, Values]:
-        return self.whole.columns.values(self.arrays)
+    def _as_frame(self, columns: dict[str, np.ndarray | pd.Categorical]) -> pd.DataFrame:
+        return pd.DataFrame(columns, pd.RangeIndex(len(self.numbers)), copy=False)
+
+    def _values(self, names: Sequence[str]) -> dict[str, Values]:
+        return self.whole.columns.values({name: self._unpacked(name) for name in names})
+
+    def _unpacked(self, name: str) -> np.ndarray:
+        values = self.arrays[name]
+        if name in self.packing.coded:
+            return self.packing.means(name)[values]
+        return values if self.whole.columns.known[name].is_factor else np.asarray(values, float)
 
 
 @dataclass(frozen=True)
 class StoredPartition:
-    """A partition in a block. Nothing caches it, so the end of a task frees it."""
+    """One of the partitions whose packing and files are in the block `index`.
+
+    Nothing caches its rows, so the end of a task frees them.
+    """
 
     whole: WholeTable
-    block: Block
+    index: Block
     position: int
 
     def read(self) -> Partition:
-        return Partition(self.whole, self.block.load())
-
-
-@dataclass(frozen=True)
-class ShuffleFile:
-    """Some consecutive rows of the table in one file, as one piece for each partition.
-
-    One file for each piece would make their number grow with the square of the rows.
-    """
-
-    place: StorePath
-    ends: list[int]
-    digest: int
-
-    @classmethod
-    def write(
-        cls, whole: WholeTable, blocks: Iterable[Arrays], seed: int, place: StorePath
-    ) -> "ShuffleFile":
-        pieces: list[list[Arrays]] = [[] for _ in range(whole.count)]
-        total = 0
-        for arrays in blocks:
-            total += digest(arrays)
-            goes_to = np.where(arrays.pop(ANALYZED), whole.partition_of(arrays, seed), -1)
-            order = np.argsort(goes_to, kind="stable")
-            starts = np.searchsorted(goes_to[order], np.arange(whole.count + 1))
-            for piece, (start, stop) in zip(pieces, pairwise(starts), strict=True):
-                piece.append(taken(arrays, order[start:stop]))
-        content, ends = io.BytesIO(), [0]
-        for piece in pieces:
-            ends.append(ends[-1] + content.write(encoded(joined(piece))))
-            piece.clear()
-        place.write(content.getvalue())
-        return cls(place, ends, total)
-
-    def span(self, partition: int) -> tuple[StorePath, int, int]:
-        return self.place, self.ends[partition], self.ends[partition + 1]
-
-
-def gathered(spans: Sequence[tuple[StorePath, int, int]]) -> Arrays:
-    """A partition's rows, from its piece of every dealt file."""
-    return joined([decoded(place.read(start, stop)) for place, start, stop in spans])
+        (packing, files), folder = load_once(self.index), self.index.path.parent
+        rows = joined([file.piece(folder, self.position) for file in files])
+        return Partition(self.whole, packing, rows)

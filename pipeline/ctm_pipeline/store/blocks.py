@@ -53,7 +53,11 @@ class Block:
         return StorePath(self.path.url + MARKER)
 
     def save(self, value: Any) -> None:
-        self.marker.write(write_value(self.path, value).encode())
+        self.write(encoded(value))
+
+    def write(self, content: bytes) -> None:
+        self.path.write(content)
+        self.marker.write(hashlib.sha256(content).hexdigest().encode())
 
     def load(self) -> Any:
         return decoded(self.read())
@@ -64,9 +68,7 @@ class Block:
         except FileNotFoundError:
             content = None
         if content is None or hashlib.sha256(content).hexdigest() != self.checksum():
-            raise DamagedBlock(
-                f"{self.path} is missing or damaged. Run the analysis again to repair it."
-            )
+            raise DamagedBlock.at(self.path)
         return content
 
     def checksum(self) -> str | None:

@@ -9,6 +9,7 @@ import pytest
 from ctm_pipeline import prepare
 from ctm_pipeline.partitions.row_ranges import can_read
 from ctm_pipeline.partitions.sampling import ROW, Grouping, Reservoir, joined, taken
+from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.path import StorePath
 from ctm_pipeline.tables import delimited, open_table, parquet
@@ -25,9 +26,13 @@ def _small_blocks(monkeypatch):
 
 
 def dealt(analysis, out, client):
-    run_until("plan", prepare(analysis, out), client)
-    files = sorted(out.glob("work/fit-*/partitions-*/part-?????"))
-    return [Block(StorePath(str(file))).load() for file in files]
+    """Each partition's columns, with its rows' numbers."""
+    run_until("plan", job := prepare(analysis, out), client)
+    (index,) = out.glob("work/fit-*/partitions-*/index")
+    whole, block = job.dataset.whole, Block(StorePath(str(index)))
+    partitions = (StoredPartition(whole, block, n).read() for n in range(whole.count))
+    frames = (p.frame(whole.columns.known).assign(**{ROW: p.numbers}) for p in partitions)
+    return [{name: column.to_numpy() for name, column in frame.items()} for frame in frames]
 
 
 def test_the_summary_is_that_of_the_whole_table(settings):
@@ -93,7 +98,10 @@ def test_each_row_is_dealt_once_and_at_random_from_any_format(settings, survey, 
     np.testing.assert_array_equal(rows[ROW][order], analyzed.index + 1)
     np.testing.assert_array_equal(rows["y"][order], analyzed["y"])
     assert all(abs(part["x"].mean() - 5) < 0.4 for part in parts)
-    assert not list(tmp_path.glob("parquet/work/fit-*/dealt"))
+    # Two floats of 8 bytes, three covariates of one, and one for the row's number.
+    files = tmp_path.glob("parquet/work/fit-*/partitions-*/rows-?????")
+    assert sum(file.stat().st_size for file in files) == 20 * len(analyzed)
+    np.testing.assert_allclose(rows["x"][order], analyzed["x"], atol=0.1)
 
     survey.to_csv(tmp_path / "survey.csv", index=False)
     streamed = joined(dealt(settings(path=tmp_path / "survey.csv"), tmp_path / "text", client))

@@ -62,7 +62,7 @@ def test_a_saved_forest_predicts_the_same_with_one_shard_in_memory(
 
 def test_a_damaged_partition_is_dealt_again_and_the_trees_are_kept(settings, client, tmp_path):
     first = results_of(settings(cubes=BY_X), tmp_path, client)
-    next(tmp_path.glob("work/fit-*/partitions-*/part-00001")).write_bytes(b"damaged")
+    next(tmp_path.glob("work/fit-*/partitions-*/rows-00001")).write_bytes(b"damaged")
     assert not prepare(settings(cubes=BY_X), tmp_path).complete
     again = results_of(settings(cubes=BY_X), tmp_path, client)
     assert computed(again)["partitions"] > 0
@@ -70,10 +70,15 @@ def test_a_damaged_partition_is_dealt_again_and_the_trees_are_kept(settings, cli
     assert again.cubes["c"].identical(first.cubes["c"])
 
 
-def test_rows_that_no_tree_sees_are_counted(settings, client, tmp_path):
-    results = results_of(settings(model=SMALL_FOREST | {"n_estimators": 2}), tmp_path, client)
-    third = results.record.data["rows_used"] // 3
-    assert any(f"only 2 trees, so about {third} of the" in text for text in results.warnings)
+@pytest.mark.parametrize("trees", [2, 6, 9])
+def test_every_row_is_in_the_leaves_of_some_tree(settings, survey, client, tmp_path, trees):
+    """Of six partitions. The trees draw so few rows that nearly all must be added."""
+    model = SMALL_FOREST | {"n_estimators": trees, "weighting": "counts", "subsample": 0.001}
+    fitted = results_of(settings(500, model=model), tmp_path, client).model.model_
+    in_leaves, weights = sum(shard.sums.sum() for shard in fitted.shards), survey.dropna()["w"]
+    assert weights.sum() - 0.01 < in_leaves < weights.sum() + trees * weights.max()
+    in_bag = np.vstack([np.unpackbits(shard.in_bag, axis=1) for shard in fitted.shards])
+    assert in_bag.any(axis=0)[: len(fitted.plan)].all()
 
 
 @pytest.mark.parametrize(
