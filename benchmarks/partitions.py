@@ -1,13 +1,18 @@
 """Runs on tables that no process holds: time, memory, traffic and accuracy.
 
-    python -m benchmarks.partitions scale [--rows 5000000 50000000]
-    python -m benchmarks.partitions accuracy [--rows 10000000]
+    python -m benchmarks.partitions scale [--rows 50000000] [--beside PYTHON]
+    python -m benchmarks.partitions scale --rows 1000000000 --narrow --table FILE
+    python -m benchmarks.partitions accuracy [--rows 2000000]
 
-The table has ten covariates, and is sorted by the strongest. It needs 250 bytes of disk a row.
+The table has ten covariates, and is sorted by the strongest. With its partitions it needs 100 bytes
+of disk a row, or 35 if it is `--narrow`. A `--table` is written unless it is there, and is kept.
+`--beside` names the Python of another release, which does the same job without bands.
 `scale` reports wall-clock times, so run it on an idle machine. It reads /proc, and so needs Linux.
 """
 
 import argparse
+import json
+import subprocess
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +24,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet
 from distributed import Client, Worker
+from scipy import optimize, special, stats
 
 from benchmarks.measuring import isolated, show
 from ctm_pipeline import open_results, parse_analysis, prepare
@@ -29,50 +35,91 @@ from ctm_pipeline.cluster.clusters import connect
 from ctm_pipeline.jobs.estimate import estimate
 from ctmcore import warm_up
 
-BLOCK_ROWS, GROUP_ROWS = 500_000, 100_000
+BLOCK_ROWS, GROUP_ROWS = 500_000, 250_000
+THOUSANDTHS = 1_000
 TEST_ROWS = 100_000
-PROJECTED_ROWS, PROJECTED_WORKERS = 10**9, 100
+ENDS = "_lower", "_upper"
 COVARIATES = ["x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "region", "sex"]
 CUBES = {
     "curve": {"kind": "partial", "over": {"x1": {"start": 0.05, "stop": 0.95, "step": 0.05}}},
     "table": {
         "kind": "domain",
-        "estimator": "model",
+        "estimator": "direct",
         "over": {"region": "levels", "sex": "levels"},
     },
 }
+# It uses only what the manual of every release shows.
+TIMED_RUN = """
+import json, sys, time
+from distributed import Client
+from ctm_pipeline import parse_analysis, run
+if __name__ == "__main__":
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+        client.run(exec, "import ctmcore, ctm_pipeline.jobs.job; ctmcore.warm_up()")
+        start = time.monotonic()
+        run(parse_analysis(json.loads(sys.argv[1])), sys.argv[2], client)
+        print(time.monotonic() - start)
+"""
+
+
+def law(x: np.ndarray, region: Any, sex: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The median, spread and skew of y, given the eight numeric covariates and the factors."""
+    median = 20 + 8 * x[0] + 2 * np.sin(6 * x[1]) + 3 * x[2] * sex + 0.3 * region
+    return median, 1 + 2 * x[3], 0.05 + 0.4 * x[4]
 
 
 def draw(rows: int, seed: int, low: float = 0, high: float = 1) -> pd.DataFrame:
-    """Rows whose x1 lies in a range. The covariates move the mean, the spread and the skew."""
+    """Rows whose x1 lies in a range."""
     rng = np.random.default_rng(seed)
     x = rng.random((8, rows))
     x[0] = low + (high - low) * np.sort(x[0])
     region, sex = rng.integers(8, size=rows), rng.integers(2, size=rows)
-    mean = 20 + 8 * x[0] + 2 * np.sin(6 * x[1]) + 3 * x[2] * sex + 0.3 * region
-    z, skew = rng.normal(size=rows), 0.05 + 0.4 * x[4]
-    frame = pd.DataFrame(x.T, columns=COVARIATES[:8])
+    (median, spread, skew), z = law(x, region, sex), rng.normal(size=rows)
+    frame = pd.DataFrame(x.T, columns=COVARIATES[:8], copy=False)
     return frame.assign(
         region=pd.Categorical.from_codes(region, list("ABCDEFGH")),
         sex=pd.Categorical.from_codes(sex, ["f", "m"]),
-        y=mean + (1 + 2 * x[3]) * np.expm1(skew * z) / skew,
+        y=median + spread * np.expm1(skew * z) / skew,
     )
 
 
-def write_table(path: Path, rows: int) -> None:
+def true_quantiles(probabilities: np.ndarray, **fixed: float) -> np.ndarray:
+    """Those of y over all covariates that are not `fixed`, by quasi-random integration."""
+    u = stats.qmc.Sobol(7, seed=0).random_base2(17).T
+    u[0] = fixed.get("x1", u[0])
+    median, spread, skew = law(u, fixed.get("region", u[5] * 8 // 1), fixed.get("sex", u[6] > 0.5))
+
+    def excess(y: float, probability: float) -> float:
+        growth = np.maximum(1 + skew * (y - median) / spread, 1e-300)
+        return special.ndtr(np.log(growth) / skew).mean() - probability
+
+    return np.array([optimize.brentq(excess, 0, 100, (p,), xtol=1e-6) for p in probabilities])
+
+
+def write_table(path: Path, rows: int, is_narrow: bool = False) -> None:
+    """A narrow table has the numeric covariates in whole thousandths, and y in single precision."""
+
+    def as_written(frame: pd.DataFrame) -> pa.Table:
+        if is_narrow:
+            whole = {name: (frame[name] * THOUSANDTHS).astype(np.int16) for name in COVARIATES[:8]}
+            frame = frame.assign(**whole, y=frame["y"].astype(np.float32))
+        return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+
     edges = np.linspace(0, 1, -(-rows // BLOCK_ROWS) + 1)
-    schema = pa.Schema.from_pandas(draw(1, 0), preserve_index=False)
-    with pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=["region", "sex"]) as writer:
+    options = {"use_dictionary": COVARIATES if is_narrow else COVARIATES[8:], "compression": "none"}
+    with pyarrow.parquet.ParquetWriter(path, as_written(draw(1, 0)).schema, **options) as writer:
         for n, start in enumerate(range(0, rows, BLOCK_ROWS)):
             block = draw(min(BLOCK_ROWS, rows - start), 1 + n, *edges[n : n + 2])
-            writer.write_table(
-                pa.Table.from_pandas(block, schema, preserve_index=False), GROUP_ROWS
-            )
+            writer.write_table(as_written(block), GROUP_ROWS)
+
+
+def settings_of(path: Path, model: dict[str, Any], cubes: dict, **data: Any) -> dict[str, Any]:
+    data |= {"path": str(path), "response": "y", "covariates": COVARIATES}
+    return {"data": data, "model": model, "cubes": cubes}
 
 
 def analysis_of(path: Path, model: dict[str, Any], cubes: dict, **data: Any) -> Analysis:
-    data |= {"path": str(path), "response": "y", "covariates": COVARIATES}
-    return parse_analysis({"data": data, "model": model, "cubes": cubes})
+    return parse_analysis(settings_of(path, model, cubes, **data))
 
 
 def usage(dask_worker: Worker | None = None) -> np.ndarray:
@@ -110,18 +157,19 @@ class Meter:
         return np.array([usage(), *(each for _, each in of_workers)])
 
 
-def measured_run(path: Path, out: Path) -> pd.DataFrame:
-    """A default forest of 100 trees on two workers, stage by stage."""
+def measured_run(analysis: Analysis, out: Path) -> pd.DataFrame:
+    """A run on two workers, stage by stage."""
     with connect(ClusterSpec(workers=2)) as client:
         client.wait_for_workers(2)
         ready_workers(client)
         meter = Meter(client)
-        job = prepare(analysis_of(path, {"random_state": 1}, CUBES), out, lambda: client)
+        job = prepare(analysis, out, lambda: client)
         meter.lap("checking")
         with job.start() as stages:
             for stage in stages:
                 stage.run(client)
                 meter.lap(stage.name, is_one_task=stage.name == "plan")
+                print(f"{stage.name}: {meter.laps[stage.name]['seconds']:.0f} s", flush=True)
     expected = estimate(job, workers=2)
     print(
         f"\nctm check expects {expected.seconds:.0f} s, {expected.driver_memory / 1e6:.0f} MB for "
@@ -132,32 +180,53 @@ def measured_run(path: Path, out: Path) -> pd.DataFrame:
     return pd.DataFrame(meter.laps).T.assign(**{"CPU seconds foreseen": foreseen})
 
 
-def projected(tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
-    """Each stage along the straight line through the two sizes, and never below the larger."""
-    (few, small), (many, large) = min(tables.items()), max(tables.items())
-    slope = ((large - small) / (many - few)).clip(lower=0)
-    table = (large + slope * (PROJECTED_ROWS - many)).iloc[:, 1:6]
-    shared = table["CPU seconds"] - table["serial seconds"]
-    return table.assign(seconds=table["serial seconds"] + shared.clip(lower=0) / PROJECTED_WORKERS)
-
-
 def with_total(table: pd.DataFrame) -> pd.DataFrame:
     total = table.sum().where(~table.columns.str.contains("peak"), table.max())
     table = pd.concat([table, total.to_frame("in all").T])
     return table.assign(**{"serial share": table["serial seconds"] / table["CPU seconds"]})
 
 
-def scale(sizes: list[int]) -> None:
-    tables = {}
-    for rows in sizes:
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "table.parquet")
-            write_table(path, rows)
-            tables[rows] = isolated(measured_run, path, Path(folder, "run"))
-        show(f"{rows:,} rows on two workers", with_total(tables[rows]))
-    if len(tables) > 1:
-        title = f"PROJECTION, never run: {PROJECTED_ROWS:,} rows on {PROJECTED_WORKERS} workers"
-        show(title, with_total(projected(tables)))
+def against_truth(out: Path, is_narrow: bool) -> pd.DataFrame:
+    """The errors of both cubes' quantiles, and how often their intervals hold the truth."""
+    cubes, found = open_results(out).cubes, {}
+    curve, table = cubes["curve"], cubes["table"]
+    probabilities, x1 = curve["quantile"].values, curve["x1"].values
+    x1 = (x1 + 0.5) / THOUSANDTHS if is_narrow else x1
+    cells = np.ndindex(table["value"].shape[:2])
+    truths = {
+        "curve": [true_quantiles(probabilities, x1=each) for each in x1],
+        "table": [true_quantiles(probabilities, region=region, sex=sex) for region, sex in cells],
+    }
+    for name, truth in truths.items():
+        value, lower, upper = (cubes[name][f"value{end}"].values.ravel() for end in ("", *ENDS))
+        errors = value - np.ravel(truth)
+        found[name] = {
+            "quantiles": len(errors),
+            "RMSE": np.sqrt(np.mean(errors**2)),
+            "largest error": np.abs(errors).max(),
+            "half-width": np.mean(upper - lower) / 2,
+            "95% intervals cover": np.mean((lower <= np.ravel(truth)) & (np.ravel(truth) <= upper)),
+        }
+    return pd.DataFrame(found).T
+
+
+def scale(rows: int, is_narrow: bool, table: Path | None, beside: str | None) -> None:
+    """A default forest, a partial cube with default bands, and a direct cube."""
+    steps = {"start": 50, "stop": 950, "step": 50}
+    cubes = CUBES | ({"curve": {"kind": "partial", "over": {"x1": steps}}} if is_narrow else {})
+    with TemporaryDirectory() as folder:
+        if not (path := table or Path(folder, "table.parquet")).exists():
+            write_table(path, rows, is_narrow)
+        settings, out = settings_of(path, {"random_state": 1}, cubes), Path(folder, "run")
+        stages = with_total(isolated(measured_run, parse_analysis(settings), out))
+        show(f"{rows:,} rows on two workers", stages)
+        print(f"Bytes written for each row: {1e6 * stages['written MB'].iloc[-1] / rows:.1f}")
+        show("Quantiles against the truth", against_truth(out, is_narrow))
+        if beside:
+            command = [beside, "-c", TIMED_RUN, json.dumps(settings), Path(folder, "beside")]
+            seconds = float(subprocess.check_output(command, cwd=folder))
+            ratio = stages["seconds"].iloc[-1] / seconds
+            print(f"\nThe other release takes {seconds:.0f} s. This one takes {ratio:.2f} of that.")
 
 
 def results_until(stop: str, analysis: Analysis, out: Path, client: Client) -> Any:
@@ -169,20 +238,21 @@ def results_until(stop: str, analysis: Analysis, out: Path, client: Client) -> A
 
 
 def accuracy(rows: int) -> None:
-    """Partitioned runs beside whole-table runs of the same analysis."""
+    """Runs in ten partitions beside whole-table runs of the same analysis."""
     test = draw(TEST_ROWS, 0)
-    direct = {"table": CUBES["table"] | {"estimator": "direct"}}
+    direct = {"table": CUBES["table"]}
     with TemporaryDirectory() as folder, connect(ClusterSpec(workers=2)) as client:
         ready_workers(client)
         write_table(path := Path(folder, "table.parquet"), rows)
 
         def pair(name: str, model: dict[str, Any], cubes: dict) -> list[Any]:
-            analyses = [analysis_of(path, model, cubes, **more) for more in ({}, whole)]
+            analyses = [
+                analysis_of(path, model, cubes, partition_rows=n) for n in (rows // 10, rows)
+            ]
             outs = [Path(folder, f"{name}-{kind}") for kind in ("parts", "whole")]
             pairs = zip(analyses, outs, strict=True)
             return [results_until("report", *each, client) for each in pairs]
 
-        whole = {"partition_rows": rows}
         runs = pair("linear", {"kind": "linear"}, direct)
         parts, full = (run.tables["coefficients"][["coef", "se"]] for run in runs)
         print(f"\nLargest differences from the whole table\n{(parts - full).abs().max()}")
@@ -197,13 +267,16 @@ def accuracy(rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["scale", "accuracy"])
-    parser.add_argument("--rows", type=int, nargs="+")
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--narrow", action="store_true")
+    parser.add_argument("--table", type=Path)
+    parser.add_argument("--beside")
     options = parser.parse_args()
     warm_up()
     if options.part == "scale":
-        scale(options.rows or [5_000_000, 50_000_000])
+        scale(options.rows or 50_000_000, options.narrow, options.table, options.beside)
     else:
-        accuracy(*options.rows or [10_000_000])
+        accuracy(options.rows or 2_000_000)
 
 
 if __name__ == "__main__":

@@ -85,14 +85,15 @@ class Reservoir:
 
     def _candidates(self, block: Arrays) -> Arrays:
         """A row whose priority is a threshold stays, so that the threshold can be found again."""
-        return taken(block, np.flatnonzero(_priorities(block) <= self._chances(block)))
+        is_kept = _priorities(block) <= self._chances(block)
+        return block if is_kept.all() else taken(block, np.flatnonzero(is_kept))
 
     def _chances(self, block: Arrays) -> np.ndarray:
         chances = np.zeros(len(block[ROW]))
         for grouping, thresholds in zip(self._groupings, self._thresholds, strict=True):
-            keys = grouping.keys(block)
-            own = np.append(thresholds.to_numpy(), 1.0)[thresholds.index.get_indexer(keys)]
-            np.maximum(chances, own, out=chances, where=keys != -1)
+            codes, groups = _numbered(grouping.keys(block))
+            own = np.append(thresholds.to_numpy(), 1.0)[thresholds.index.get_indexer(groups)]
+            np.maximum(chances, np.where(groups == -1, 0, own).take(codes), out=chances)
         chances[self._extremes(block)] = 1
         return chances
 
@@ -101,12 +102,27 @@ class Reservoir:
         priorities = _priorities(kept)
         order = np.argsort(priorities)
         for position, grouping in enumerate(self._groupings):
-            ranked = pd.Series(priorities[order], grouping.keys(kept)[order])
-            groups = ranked.drop(-1, errors="ignore").groupby(level=0)
-            most = max(grouping.budget // max(groups.ngroups, 1), _FEWEST_IN_GROUP)
-            both = pd.concat([self._thresholds[position], groups.nth(most)])
+            codes, groups = _numbered(grouping.keys(kept))
+            sizes = np.bincount(codes, minlength=len(groups))
+            is_group = (sizes > 0) & (groups != -1)
+            most = max(grouping.budget // max(int(is_group.sum()), 1), _FEWEST_IN_GROUP)
+            # NumPy sorts small integers stably in linear time.
+            narrow = codes.astype(np.min_scalar_type(len(groups)))[order]
+            is_full = is_group & (sizes > most)
+            first_refused = np.argsort(narrow, kind="stable")[
+                (sizes.cumsum() - sizes)[is_full] + most
+            ]
+            found = pd.Series(priorities[order[first_refused]], groups[is_full])
+            both = pd.concat([self._thresholds[position], found])
             self._thresholds[position] = both.groupby(level=0).min()
         self._blocks = [self._candidates(kept)]
+
+
+def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's position in a list of keys, and that list. Small keys need no hashing."""
+    if (largest := keys.max(initial=0)) < len(keys):
+        return keys + 1, np.arange(-1, largest + 1)
+    return pd.factorize(keys)
 
 
 def _priorities(block: Arrays) -> np.ndarray:

@@ -204,18 +204,24 @@ def _level_groupings(columns: Columns, names: list[str], budget: int) -> list[Gr
 
 def _cells(axes: list[tuple[str, ColumnInfo, AxisSpec]], arrays: Arrays) -> np.ndarray:
     """Rows of different cells get different keys. The axes themselves are resolved later."""
-    parts = [np.zeros(len(arrays[ROW]))]
+    keys, numbers = np.zeros(len(arrays[ROW]), np.int64), []
     for name, info, axis in axes:
         values = arrays[name]
-        if isinstance(axis, BreaksSpec) and not info.is_factor:
+        if info.is_factor:
+            keys = keys * (len(info.levels) + 1) + values + 1
+        elif isinstance(axis, BreaksSpec):
             breaks = info.as_read(axis.breaks)
-            values = np.searchsorted(breaks[:-1], values, "right") + (values > breaks[-1])
-        elif isinstance(axis, tuple | StepsSpec) and not info.is_factor:
+            at = np.searchsorted(breaks[:-1], values, "right") + (values > breaks[-1])
+            keys = keys * (len(breaks) + 1) + at
+        elif isinstance(axis, tuple | StepsSpec):
             listed = axis if isinstance(axis, tuple) else steps(axis.start, axis.stop, axis.step)
-            numbers = [value for value in listed if not isinstance(value, str)]
-            values = np.where(np.isin(values, info.as_read(numbers)), values, np.nan)
-        parts.append(values)
-    return np.where(arrays[ANALYZED], combined(parts), -1)
+            wanted = info.as_read([value for value in listed if not isinstance(value, str)])
+            numbers.append(np.where(np.isin(values, wanted), values, np.nan))
+        else:
+            numbers.append(values)
+    # Without its sign, a key that has overflowed is as good as a hash.
+    keys = combined([keys, *numbers]) if numbers else keys & np.iinfo(np.int64).max
+    return np.where(arrays[ANALYZED], keys, -1)
 
 
 def _extremes(names: list[str], arrays: Arrays) -> np.ndarray:
@@ -224,7 +230,7 @@ def _extremes(names: list[str], arrays: Arrays) -> np.ndarray:
     for name in names if len(analyzed) else ():
         if arrays[name].dtype.kind == "f":
             values = arrays[name] if len(analyzed) == len(arrays[ROW]) else arrays[name][analyzed]
-            least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
-            masks = values == least, values == greatest, np.isnan(values)
-            found += [mask.argmax() for mask in masks if mask.any()]
+            found += [values.argmin(), values.argmax()]  # Both find the first NaN, if there is one.
+            if np.isnan(values[found[-1]]) and not np.isnan(values).all():
+                found += [np.nanargmin(values), np.nanargmax(values)]
     return analyzed[np.array(found, np.intp)]
