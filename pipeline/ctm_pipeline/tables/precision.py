@@ -11,7 +11,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 # Powers of ten up to this one are exact as floats, so dividing by them rounds correctly.
-_EXACT_POWER = 22
+_POWERS = 10.0 ** np.arange(23)
+# So few numbers stay in the processor's cache from one step to the next.
+_AT_ONCE = 2**13
 
 
 class Storage(BaseModel):
@@ -46,12 +48,16 @@ class Storage(BaseModel):
         values = np.array(stored, dtype=np.float64)
         # Every decimal of this many digits survives storage, and most with one digit more do.
         sure_digits = floor((self._fraction_bits - 1) * log10(2))
-        left = np.flatnonzero(np.isfinite(values) & (values != np.floor(values)))
-        for digits in (sure_digits, sure_digits + 1):
-            places = digits - 1 - np.floor(np.log10(np.abs(values[left])))
-            scale = 10.0 ** np.clip(places, 0, _EXACT_POWER)
-            decimals = np.rint(values[left] * scale) / scale
-            fits = self.shortened(decimals) == values[left]
-            values[left[fits]] = decimals[fits]
-            left = left[~fits]
+        with np.errstate(all="ignore"):
+            for part in np.split(values, range(_AT_ONCE, len(values), _AT_ONCE)):
+                if (part == np.floor(part)).all():
+                    continue
+                # Zero, infinity and NaN get any exponent, and stay as they are at every scale.
+                exponent = np.floor(np.log10(np.abs(part))).astype(np.intp)
+                given = part.copy()
+                for digits in (sure_digits + 1, sure_digits):
+                    scale = _POWERS.take(digits - 1 - exponent, mode="clip")
+                    decimals = np.rint(given * scale) / scale
+                    fits = np.flatnonzero(self.shortened(decimals) == given)
+                    part[fits] = decimals[fits]
         return values

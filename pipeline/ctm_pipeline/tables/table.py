@@ -238,12 +238,19 @@ def _first_cells(names: list[str], most: int, table: InputTable) -> dict[str, li
 
 def _first_of_new(cells: pa.Array, seen: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Where each value that was not `seen` first occurs, and all values that are seen by then."""
-    values = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if pa.types.is_dictionary(cells.type):
+        listed = cells.dictionary
+        if listed.type == seen.type and not pc.is_in(listed, seen).false_count:
+            return np.empty(0, np.intp), seen
+        firsts = pc.index_in(cells.indices.unique(), cells.indices).to_numpy()
+        new, seen = _first_of_new(cells.take(firsts).dictionary_decode(), seen)
+        return firsts[new], seen
     # The files of one table may store a column in different types.
-    seen = seen if seen.type == values.type else values[:0]
-    distinct = values.unique()
+    seen = seen if seen.type == cells.type else cells[:0]
+    distinct = cells.unique()
     new = distinct.filter(pc.invert(pc.is_in(distinct, seen)))
-    return np.sort(pc.index_in(new, values).to_numpy()), pa.concat_arrays([seen, new])
+    firsts = pc.index_in(new, cells).to_numpy() if len(new) else np.empty(0, np.intp)
+    return np.sort(firsts), pa.concat_arrays([seen, new])
 
 
 @contextmanager
