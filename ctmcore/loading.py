@@ -9,14 +9,16 @@ from ctmcore.base.persistence import OnDemand
 from ctmcore.base.persistence import read as read
 from ctmcore.estimators import boosted, forest, linear, tree
 from ctmcore.estimators.base import DistributionEstimator
-from ctmcore.partitions import forest as partitioned
+from ctmcore.partitions import forest as forest_in_parts
+from ctmcore.partitions import tree as tree_in_parts
 from ctmcore.resampling import likelihood_ratio, world
 from ctmcore.survey import replicates
 
 # These define or import all classes that are marked `@stored`, which a test checks.
 MODULES_OF_STORED_CLASSES = (
     *(boosted, forest, linear, tree),
-    *(likelihood_ratio, partitioned, replicates, world),
+    *(forest_in_parts, tree_in_parts),
+    *(likelihood_ratio, replicates, world),
 )
 
 

@@ -1,6 +1,7 @@
 """The transformation tree as an estimator."""
 
-from typing import Any, ClassVar
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
+from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.base import DistributionEstimator, Traits
 from ctmcore.trees import tree_tables
@@ -120,6 +122,16 @@ class TransformationTree(DistributionEstimator):
         """
         return self._fitted()[0].leaf_distribution()
 
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Sample:
+        """The checked rows, for a caller that grows the tree itself."""
+        sample = self._sample(X, y, sample_weight, groups)
+        warn_of_spikes(sample.response, sample.weights, arguments.given_family(self, sample).spikes)
+        return sample
+
+    def assemble(self, plan: Sample, model: FittedTree) -> Self:
+        """A fitted copy, from a plan and the tree that was grown."""
+        return copy(self)._adopt(plan, model)._hold_out(plan)
+
     def _fitted(self) -> tuple[FittedTree, Features]:
         check_is_fitted(self)
         return self.model_, self.features_
@@ -146,17 +158,19 @@ class TransformationTree(DistributionEstimator):
         return self._grow(BinnedSample.encode(sample.stacked, bins, shift), sample)
 
     def _grow(self, sample: BinnedSample, given: Sample) -> FittedTree:
-        """Over several imputations, a leaf holds as many persons, and a person is one cluster."""
-        family, copies = arguments.given_family(self, given.stacked), len(given.stack or [given])
-        rules = SplitRules(
-            self.min_samples_leaf * copies,
-            len(sample.bins.positions),
-            self.split_test,
-            self.max_depth,
-            self.alpha,
-            EXHAUSTIVE_LEVELS,
-            Dependence.of(sample.groups, sample.weights)
-            if self.robust_tests or copies > 1
-            else None,
-        )
+        family = arguments.given_family(self, given.stacked)
+        rules = split_rules(self, sample, copies=len(given.stack or [given]))
         return FittedTree.grow(sample, family, rules, arguments.as_tuple(self.split_on))
+
+
+def split_rules(tree: TransformationTree, sample: BinnedSample, copies: int = 1) -> SplitRules:
+    """Over several imputations, a leaf holds as many persons, and a person is one cluster."""
+    return SplitRules(
+        tree.min_samples_leaf * copies,
+        len(sample.bins.positions),
+        tree.split_test,
+        tree.max_depth,
+        tree.alpha,
+        EXHAUSTIVE_LEVELS,
+        Dependence.of(sample.groups, sample.weights) if tree.robust_tests or copies > 1 else None,
+    )

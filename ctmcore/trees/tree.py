@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from ctmcore._kernels.newton import MAX_STEPS
 from ctmcore.base.persistence import stored
@@ -48,11 +49,13 @@ class FittedTree:
         grower = Grower.for_likelihood(covariates, likelihood, units, rules, split_on, MAX_STEPS)
         tree, tests = grower.grow_with_tests(np.arange(len(sample)))
         weights = np.bincount(tree.leaves(sample.codes)[0], sample.weights, len(tree.nodes))
+        leaves = np.flatnonzero(tree.is_leaf)[None, :]
+        on_atoms = tree.weights(leaves, pool.members, likelihood.shares, len(pool.atoms.sign))
         return cls(
             sample.bins,
             likelihood.parameterization,
             tree.without_rows(),
-            _fit_leaves(likelihood, tree),
+            fit_leaves(likelihood, on_atoms),
             weights[tree.is_leaf] / weights.sum(),
             tests,
             (sample.codes[:, : len(sample.bins.positions)] == 0).any(axis=0),
@@ -73,10 +76,11 @@ class FittedTree:
         return _at_reference(self.parameterization, self.fit)
 
 
-def _fit_leaves(likelihood: Likelihood, tree: Forest) -> Fit:
-    """Plain maximum likelihood, with a slight pull toward all rows only where that breaks down."""
-    pool, leaves = likelihood.pool, np.flatnonzero(tree.is_leaf)[None, :]
-    weights = tree.weights(leaves, pool.members, likelihood.shares, len(pool.atoms.sign))
+def fit_leaves(likelihood: Likelihood, weights: sparse.csr_array) -> Fit:
+    """Plain maximum likelihood, with a slight pull toward all rows only where that breaks down.
+
+    `weights` is leaves × atoms.
+    """
     fit = likelihood.local_fits(weights, pull=0.0)
     again = np.flatnonzero(_at_reference(likelihood.parameterization, fit).status & _UNRELIABLE)
     if len(again):

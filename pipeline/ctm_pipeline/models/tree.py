@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.models.model import Model
@@ -21,10 +22,16 @@ class TreeKind(Model[TransformationTree]):
     def tables(self, fitted: TransformationTree) -> dict[str, pd.DataFrame]:
         return {"tables/leaves": fitted.leaves(), "tables/nodes": fitted.nodes()}
 
+    def why_whole(self, analysis: Analysis) -> str:
+        return ""
+
     def _fit(self, inputs: Inputs, executor: RunExecutor) -> Outputs:
-        """The tests hold their level only if they know the PSUs, whatever `hold_out` says."""
-        design = inputs.dataset.design
-        if (clusters := design.clusters()) is not None:
-            clustered = replace(inputs.dataset, groups=clusters[design.analyzed])
-            inputs = replace(inputs, dataset=clustered)
-        return super()._fit(inputs, executor)
+        return super()._fit(knowing_psus(inputs), executor)
+
+
+def knowing_psus(inputs: Inputs) -> Inputs:
+    """The tests hold their level only if they know the PSUs, whatever `hold_out` says."""
+    design = inputs.dataset.design
+    if (clusters := design.clusters()) is None:
+        return inputs
+    return replace(inputs, dataset=replace(inputs.dataset, groups=clusters[design.analyzed]))

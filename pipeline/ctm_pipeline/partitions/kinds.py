@@ -11,9 +11,11 @@ from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.partitions.forest import ForestOnPartitions
 from ctm_pipeline.partitions.linear import LinearOnPartitions
 from ctm_pipeline.partitions.shuffle import shuffle
+from ctm_pipeline.partitions.tree import TreeOnPartitions
 from ctm_pipeline.partitions.whole import Sampled
 
-_MODELS: dict[str, ForestOnPartitions | LinearOnPartitions] = {
+_MODELS: dict[str, ForestOnPartitions | LinearOnPartitions | TreeOnPartitions] = {
+    "tree": TreeOnPartitions(),
     "forest": ForestOnPartitions(),
     "linear": LinearOnPartitions(),
 }
