@@ -3,7 +3,7 @@
     python -m benchmarks.partition_models scale MODEL [--rows 50000000] [--table FILE]
     python -m benchmarks.partition_models accuracy MODEL [--rows 2000000] [--set '{"n_iter": 100}']
 
-The table is that of `benchmarks.partitions`. A `--table` is written unless it is there, and is kept.
+The table is that of `benchmarks.partitions`. A `--table` is kept, and is used again if it is there.
 The effect is that of sex, which moves the median by 3 x3. `--set` holds more of [model], as JSON.
 `scale` gives time and memory by stage. `accuracy` sets ten partitions beside the whole table.
 """

@@ -44,7 +44,7 @@ _DEVIATIONS = 5
 @stored("Trunk")
 @dataclass(frozen=True, eq=False)
 class Trunk:
-    """The first nodes of a `tree`, with their `tests`. `depths` is −1 for those that are cut off."""
+    """The first nodes of a `tree`, with their `tests`. `depths` is −1 where they are cut off."""
 
     tree: Forest
     tests: np.ndarray
