@@ -1,7 +1,9 @@
 """Reading input at a URL: trying again after a passing failure, and telling it from bad input."""
 
+import io
+import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import fsspec
 from tenacity import RetryCallState
@@ -9,6 +11,7 @@ from tenacity import RetryCallState
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.base.notices import notify
 from ctm_pipeline.base.retries import retries
+from ctm_pipeline.base.section import is_url
 from ctmcore.base.errors import InputError
 
 T = TypeVar("T")
@@ -52,6 +55,62 @@ def read_url(url: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) ->
         raise StorageError(
             f"Could not read {url} in {len(RETRY_DELAYS) + 1} attempts: {_cause(error)}"
         ) from error
+
+
+class Stamp(NamedTuple):
+    """What tells a file from a later one in its place, without reading it."""
+
+    size: int
+    version: str
+
+    @classmethod
+    def of(cls, info: dict[str, Any]) -> Self:
+        """From what an fsspec file system says about a file."""
+        versions = (info[key] for key in ("ETag", "etag", "mtime") if key in info)
+        return cls(info["size"], str(next(versions, "")))
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        if is_url(location):
+            return cls.of(read_url(location, lambda filesystem, path: filesystem.info(path)))
+        status = os.stat(location)
+        return cls(status.st_size, str(status.st_mtime_ns))
+
+
+def open_bytes(location: str, size: int, at_once: int = 1 << 16) -> io.BufferedReader:
+    """A file of this `size`. At a URL, it is fetched as it is read, at least so much `at_once`."""
+    if is_url(location):
+        return io.BufferedReader(_RemoteFile(location, size), at_once)
+    return open(location, "rb")
+
+
+class _RemoteFile(io.RawIOBase):
+    """Unlike fsspec's own files, it tries each request again as a download is."""
+
+    def __init__(self, url: str, size: int) -> None:
+        self._url, self._size, self._position = url, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._position + len(buffer), self._size)
+        if start >= end:
+            return 0
+        try:
+            content = read_url(self._url, lambda fs, at: fs.cat_file(at, start=start, end=end))
+        except FileNotFoundError:
+            raise InputError(f"There is no file at {self._url}.") from None
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def _failure(state: RetryCallState) -> BaseException | None:

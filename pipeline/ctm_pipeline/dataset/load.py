@@ -1,6 +1,6 @@
 """Reading the columns that an analysis names, and narrowing them to the rows that it uses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -37,9 +37,11 @@ def load_dataset(analysis: Analysis) -> Dataset:
 
 
 def open_data(
-    data: DataSpec, wanted: Sequence[str]
+    data: DataSpec,
+    wanted: Sequence[str],
+    opener: Callable[..., AbstractContextManager[InputTable]] = open_table,
 ) -> AbstractContextManager[InputTable | WaveFiles]:
-    return open_waves(data, wanted) if data.waves else open_table(data.path, data, wanted)
+    return open_waves(data, wanted) if data.waves else opener(data.path, data, wanted)
 
 
 def read_whole(

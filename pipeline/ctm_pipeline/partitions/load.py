@@ -8,22 +8,22 @@ from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.analysis.file import of_one_column
 from ctm_pipeline.analysis.responses import naming_response
+from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.imputations import refuse_stacked
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import open_data, read_whole
-from ctm_pipeline.partitions.row_ranges import RowRanges
+from ctm_pipeline.partitions.row_ranges import SharedTable, open_large
 from ctm_pipeline.partitions.scan import scan
 from ctm_pipeline.partitions.tally import NeedsWholeTable
-from ctm_pipeline.tables import InputTable
+from ctm_pipeline.tables import InputTable, open_table
 from ctm_pipeline.tables.table import TooLarge
-from ctmcore.base.executor import Executor
 
 
 def load_rows(
     analysis: Analysis,
     why_whole: Callable[[Analysis], str],
-    readers: Callable[[], Executor] | None = None,
+    readers: Callable[[], Workers] | None = None,
 ) -> dict[str, Dataset]:
     """The rows of each response, or a `Sampled` table if there are more than `partition_rows`.
 
@@ -36,9 +36,13 @@ def load_rows(
         reasons |= dict.fromkeys(names, "responses of one column are protected against each other")
     wanted = dict.fromkeys(name for each in analyses.values() for name in each.data.named_columns)
     datasets: dict[str, Dataset] = {}
-    with open_data(data, list(wanted)) as table:
+    with open_data(
+        data, list(wanted), open_table if all(reasons.values()) else open_large
+    ) as table:
         refuse_stacked(table, next(iter(analyses.values())))
         if isinstance(table, InputTable) and not all(reasons.values()):
+            shared = SharedTable(table, data.partition_rows, readers)
+            shared.count_rows()
             # The scans start outside this block, so that the rows read so far are freed.
             with suppress(TooLarge):
                 return read_whole(analyses, table, data.partition_rows)
@@ -47,7 +51,7 @@ def load_rows(
                     if not reasons[name]:
                         with naming_response(name):
                             layout = Layout.of(table, each)
-                            row_ranges = RowRanges.of(table, data, readers)
+                            row_ranges = shared.row_ranges(layout.requests)
                             datasets[name] = scan(each, table, layout, row_ranges)
                 except NeedsWholeTable as cause:
                     reasons[name] = str(cause)

@@ -1,34 +1,38 @@
 """A large table in ranges of consecutive rows, which several processes can read at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any, Self, TypeVar
 
-from ctm_pipeline.analysis.data import DataSpec
-from ctm_pipeline.tables import InputTable
+from ctm_pipeline.base.errors import StorageError
+from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.partitions.text_pieces import PiecedText, cut
+from ctm_pipeline.tables import ColumnRequest, InputTable, open_table
+from ctm_pipeline.tables.files import sha256
+from ctm_pipeline.tables.parts import FolderSource
+from ctm_pipeline.tables.source import TableSource
+from ctm_pipeline.tables.table import SOURCES
 from ctmcore.base.errors import InputError
 from ctmcore.base.executor import SERIAL, Executor
 
 T = TypeVar("T")
 
+open_large = partial(open_table, sources=SOURCES | {"csv": PiecedText}, in_place=True)
+"""Opens a table that may be too large to copy, or for one process to read."""
+
 
 @dataclass(frozen=True)
 class RowRanges:
-    """Each of the `tables` reads one range. There is only one if the format has no parts."""
+    """Each of the `tables` reads one range. If they are not `shareable`, one holds all rows.
+
+    `checksum` waits for that of the table.
+    """
 
     tables: list[InputTable]
-    executor: Executor = SERIAL
-
-    @classmethod
-    def of(cls, table: InputTable, data: DataSpec, readers: Callable[[], Executor] | None) -> Self:
-        """The ranges are the same whoever reads them, and so are all sums over them."""
-        size = data.partition_rows
-        if not (remote := table.row_ranges(data.path, size)):
-            return cls([table])
-        if readers is not None and (others := readers()).all_agree(can_read, remote[0]):
-            return cls(remote, others)
-        return cls(table.row_ranges(str(table.file.path), size))
+    shareable: bool
+    executor: Executor
+    checksum: Callable[[], str]
 
     def waves(self) -> Iterator[Self]:
         """The ranges in groups, each with as many as all before it."""
@@ -42,9 +46,68 @@ class RowRanges:
         return self.executor.map(partial(function, *given), self.tables)
 
 
+class SharedTable:
+    """A table from `open_large`, and who reads it: the workers, if each finds the same file.
+
+    The ranges of `size` rows are the same whoever reads them, and so are all sums over them.
+    """
+
+    def __init__(self, table: InputTable, size: int, connect: Callable[[], Workers] | None) -> None:
+        self._table, self._size, self._connect = table, size, connect
+        files = table.source.files if isinstance(table.source, FolderSource) else [table.source]
+        self._is_plain = all(each.file.path == each.file.original for each in files)
+        self._texts = [each for each in files if isinstance(each, PiecedText)]
+
+    def count_rows(self) -> None:
+        """Has those of a text counted if they seem too many, which spares trying to hold them."""
+        if sum(each.likely_rows for each in self._texts) > self._size:
+            _ = self._workers
+
+    def row_ranges(self, requests: Mapping[str, ColumnRequest]) -> RowRanges:
+        table, workers, checksum = self._table, self._workers, self._checksum
+        if not (self._is_plain and table.source.size):
+            return RowRanges([table], False, SERIAL, checksum)
+        # Every range takes the decimal mark that the first rows show.
+        table.readers(requests, next(table.blocks(list(requests)))[0])
+        return RowRanges(table.row_ranges(self._size), True, workers or SERIAL, checksum)
+
+    @cached_property
+    def _workers(self) -> Workers | None:
+        """Choosing them also has a text cut into pieces."""
+        table, texts = self._table, self._texts
+        if not (self._is_plain and (texts or table.source.size)):
+            return None
+        workers = self._connect() if self._connect else None
+        if workers and not workers.all_agree(_finds, texts[0] if texts else _first_row(table)):
+            workers = None
+        cut(texts, workers or SERIAL)
+        if isinstance(table.source, FolderSource):
+            table.source.count_rows()
+        return workers
+
+    @cached_property
+    def _checksum(self) -> Callable[[], str]:
+        """Workers begin with it at once, file by file, so that it runs beside the scan."""
+        file, workers = self._table.file, self._workers
+        if workers is None:
+            return cache(file.checksum)
+        futures = [workers.submit(sha256, each) for each in file.stamps.items()]
+        return cache(lambda: file.checksum(workers.results(futures)))
+
+
+def _first_row(table: InputTable) -> TableSource:
+    return table.source.row_range(range(1, 2))
+
+
 def can_read(row_range: InputTable) -> bool:
+    return _finds(row_range.source)
+
+
+def _finds(source: TableSource) -> bool:
     """Whether this process finds, at the table's location, the file that the driver found."""
     try:
-        return any(row_range.blocks(row_range.names[:1]))
-    except InputError:
+        if isinstance(source, PiecedText):  # It may not have its pieces yet.
+            return source.file.is_unchanged()
+        return any(source.blocks([0]))
+    except (InputError, StorageError):
         return False

@@ -71,7 +71,7 @@ def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowR
             f"{MAX_PARTITIONS:,}. Raise `partition_rows` in [data]."
         )
 
-    checksum = table.file.checksum()
+    checksum = row_ranges.checksum()
     whole = WholeTable(
         columns=columns,
         count=count,
@@ -80,7 +80,7 @@ def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowR
         design_rows=tally.design_rows.to_numpy(),
         analyzed_rows=tally.analyzed_rows.reindex(tally.design_rows.index, fill_value=0).to_numpy(),
         digest=tally.digest,
-        row_ranges=table.row_ranges(data.path, data.partition_rows),
+        row_ranges=table.row_ranges(data.partition_rows) if row_ranges.shareable else [],
         key=content_key(checksum, data.model_dump(mode="json", exclude={"path"})),
     )
     as_sample = partial(_as_sample, analysis, whole, tally, checksum, table.notes + tally.notes)

@@ -13,12 +13,12 @@ from ctm_pipeline.partitions.columns import ANALYZED, digest
 from ctm_pipeline.partitions.dealt import DealtFile, blocks_of
 from ctm_pipeline.partitions.inputs import index_of, whole_of
 from ctm_pipeline.partitions.packing import Packing
-from ctm_pipeline.partitions.row_ranges import can_read
+from ctm_pipeline.partitions.row_ranges import can_read, open_large
 from ctm_pipeline.partitions.sampling import Arrays, joined, taken
 from ctm_pipeline.partitions.whole import WholeTable
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.path import StorePath
-from ctm_pipeline.tables import InputTable, open_table
+from ctm_pipeline.tables import InputTable
 from ctmcore.base.errors import InputError
 
 _Dealt = tuple[DealtFile, int]
@@ -58,7 +58,7 @@ class _Dealer:
     def streamed(self) -> Iterator[_Dealt]:
         """This process reads the table, and holds one range of it at a time."""
         columns, data = self.whole.columns, self.whole.columns.data
-        with open_table(data.path, data, data.named_columns) as table:
+        with open_large(data.path, data, data.named_columns) as table:
             runs = groupby(columns.blocks(table), lambda b: b.numbers[0] // data.partition_rows)
             for number, run in runs:
                 yield self._file(number, (block.arrays for block in run))

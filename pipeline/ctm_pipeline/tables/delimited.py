@@ -1,12 +1,13 @@
 """CSV, TSV and their kin. Arrow splits the text into cells; it interprets none of them."""
 
 import csv
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from itertools import islice
 from statistics import mode
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from ctmcore.base.formatting import agreeing, counted
 
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 4 << 20
-_LONGEST_LINE = 1 << 20
+LONGEST_LINE = 1 << 20
 
 
 class _Layout(NamedTuple):
@@ -49,16 +50,25 @@ class DelimitedSource(TableSource):
         self.delimiter = self._layout.delimiter
         return self._layout.header
 
-    def _first_lines(self, count: int) -> list[str]:
+    @contextmanager
+    def _text(self, at_once: int) -> Iterator[IO[str]]:
         try:
-            with open(self.file.path, encoding=self._encoding, newline="") as text:
-                lines = list(islice(iter(partial(text.readline, _LONGEST_LINE), ""), count))
-                if any(len(line) == _LONGEST_LINE for line in lines):
-                    raise InputError(f"{self.file.name} has a line of over a million characters.")
-                # This also proves that all of the text is valid, which Arrow then takes on trust.
-                self._lines = len(lines) + sum(1 for _ in text)
+            with io.TextIOWrapper(self.file.open(at_once), self._encoding, newline="") as text:
+                yield text
         except UnicodeError:
             raise self._encoding_error() from None
+
+    @cached_property
+    def _lines(self) -> int:
+        """Counting them also proves that all the text is valid, which Arrow takes on trust."""
+        with self._text(_BLOCK_BYTES) as text:
+            return sum(1 for _ in text)
+
+    def _first_lines(self, count: int) -> list[str]:
+        with self._text(1 << 16) as text:
+            lines = list(islice(iter(partial(text.readline, LONGEST_LINE), ""), count))
+        if any(len(line) == LONGEST_LINE for line in lines):
+            raise InputError(f"{self.file.name} has a line of over a million characters.")
         if any("\0" in line for line in lines):
             raise self._encoding_error(" It holds NUL characters, so it may also be damaged.")
         return [line.removeprefix("\ufeff") for line in lines]
@@ -97,23 +107,11 @@ class DelimitedSource(TableSource):
     def blocks(self, positions: Sequence[int]) -> Iterator[RawBlock]:
         if self._lines <= self._layout.header_lines:
             return
-        odd = _OddRows(self._layout)
-        count = 0
-        try:
-            for batch in self._batches(positions, odd):
-                yield batch.columns, odd.row_numbers(count, batch.num_rows)
-                count += batch.num_rows
-        except pa.ArrowInvalid as error:
-            if odd.refused:
-                raise self._ragged_error(*odd.refused) from None
-            raise InputError(
-                f"{self.file.name} cannot be read beyond row {self._layout.header_row + count:,}. "
-                f'Look there for a " that is never closed. ({error})'
-            ) from None
-        for row, text in odd.remarks:
-            if count and row < odd.row_numbers(count - 1, 1)[0]:
-                raise self._ragged_error(row, 1)
-            self.notes.append(f"Row {row:,}, below the table, was skipped: {text[:80]!r}.")
+        odd, count = OddRows(self._layout), 0
+        with self.file.open() if self.file.url else pa.OSFile(str(self.file.path)) as file:
+            for columns, rows in self._blocks(file, positions, odd, _BLOCK_BYTES):
+                yield columns, rows
+                count += len(rows)
         swallowed = self._lines - self._layout.header_lines - count - len(odd.skipped)
         if swallowed > 0:
             self.notes.append(
@@ -122,14 +120,37 @@ class DelimitedSource(TableSource):
                 'lines, a stray " has swallowed those rows.'
             )
 
-    def _batches(self, positions: Sequence[int], odd: "_OddRows") -> Iterator[pa.RecordBatch]:
+    def _blocks(
+        self, file: IO[bytes], positions: Sequence[int], odd: "OddRows", size: int
+    ) -> Iterator[RawBlock]:
+        """Each of `size` bytes. The `file` begins as `odd.layout` says."""
+        count = 0
+        try:
+            for batch in self._batches(file, positions, odd, size):
+                yield batch.columns, odd.row_numbers(count, batch.num_rows)
+                count += batch.num_rows
+        except pa.ArrowInvalid as error:
+            if odd.refused:
+                raise self._ragged_error(*odd.refused) from None
+            raise InputError(
+                f"{self.file.name} cannot be read beyond row {odd.layout.header_row + count:,}. "
+                f'Look there for a " that is never closed. ({error})'
+            ) from None
+        for row, text in odd.remarks:
+            if row < self.size or (count and row < odd.row_numbers(count - 1, 1)[0]):
+                raise self._ragged_error(row, 1)
+            self.notes.append(f"Row {row:,}, below the table, was skipped: {text[:80]!r}.")
+
+    def _batches(
+        self, file: IO[bytes], positions: Sequence[int], odd: "OddRows", size: int
+    ) -> Iterator[pa.RecordBatch]:
         names = [str(position) for position in range(len(self.names))]
         with pyarrow.csv.open_csv(
-            pa.OSFile(str(self.file.path)),
+            file,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
-                block_size=_BLOCK_BYTES,
-                skip_rows=self._layout.header_lines,
+                block_size=size,
+                skip_rows=odd.layout.header_lines,
                 column_names=names,
                 encoding=self._encoding,
             ),
@@ -157,22 +178,22 @@ class DelimitedSource(TableSource):
         )
 
 
-class _OddRows:
+class OddRows:
     """Rows of another width than the header: blank ones, remarks below the table, and faults."""
 
     _MOST_REMARKS = 20
 
     def __init__(self, layout: _Layout) -> None:
-        self._layout = layout
+        self.layout = layout
         self.skipped: list[int] = []
         self.remarks: list[tuple[int, str]] = []
         self.refused: tuple[int, int] | None = None
 
     def handle(self, row: pyarrow.csv.InvalidRow) -> str:
         # Arrow counts the lines that it skipped, and from there on it counts rows.
-        index = row.number - self._layout.header_lines - 1
-        number = self._layout.header_row + 1 + index
-        text = row.text.replace(self._layout.delimiter, "").strip().strip("\x1a")
+        index = row.number - self.layout.header_lines - 1
+        number = self.layout.header_row + 1 + index
+        text = row.text.replace(self.layout.delimiter, "").strip().strip("\x1a")
         if text:
             is_remark = row.actual_columns == 1 and " " in text and "\n" not in text
             if not is_remark or len(self.remarks) == self._MOST_REMARKS:
@@ -188,4 +209,4 @@ class _OddRows:
         """The numbers that a spreadsheet shows for `count` good rows from the `start`-th on."""
         good = np.arange(start, start + count)
         before = np.searchsorted(np.array(self.skipped, dtype=np.int64), good, side="right")
-        return self._layout.header_row + 1 + good + before
+        return self.layout.header_row + 1 + good + before

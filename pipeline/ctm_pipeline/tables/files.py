@@ -9,8 +9,8 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 import fsspec
 import pyarrow as pa
 
-from ctm_pipeline.base.downloads import read_url
+from ctm_pipeline.base.downloads import Stamp, open_bytes, read_url
 from ctm_pipeline.base.section import is_url
 from ctm_pipeline.tables.folders import Folder, is_data, is_delta_table, list_folder
 from ctm_pipeline.tables.reading import Format
@@ -44,12 +44,18 @@ _DECOMPRESSORS: dict[str, Callable[[str], Any]] = {
     ".zst": partial(pa.input_stream, compression="zstd"),
 }
 _COMMITS = "_delta_log/|_started_|_committed_"
+# Copying so few bytes is quicker than asking for them bit by bit.
+_MOST_COPIED = 16 << 20
 _DAMAGE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
 class File:
-    """A table's bytes, made plain and local. Messages call it `name`."""
+    """A table's bytes, made plain. Messages call it `name`.
+
+    They are local, unless they were left at a `url`. The paths then lead only to stand-ins.
+    `stamps` are those of the files as they were stored, by their locations.
+    """
 
     name: str
     original: Path
@@ -57,16 +63,32 @@ class File:
     format: Format
     scratch: Path
     folder: Folder
+    stamps: Mapping[str, Stamp]
+    url: str | None = None
 
-    def checksum(self) -> str:
-        return _digest(self.original, self.folder)
+    @property
+    def stamp(self) -> Stamp:
+        return self.stamps[self.url or str(self.original)]
+
+    def open(self, at_once: int = 1 << 16) -> IO[bytes]:
+        return open_bytes(self.url or str(self.path), self.stamp.size, at_once)
+
+    def is_unchanged(self) -> bool:
+        with suppress(OSError):
+            return Stamp.at(self.url or str(self.original)) == self.stamp
+        return False
+
+    def checksum(self, digests: Iterable[str] | None = None) -> str:
+        """`digests` are those of the files in `stamps`, if another process has found them."""
+        return _digest(self.original, self.folder, digests or map(sha256, self.stamps.items()))
 
     def part(self, path: Path) -> "File":
         """One of a folder's files."""
-        name = f"{self.name}/{path.relative_to(self.path).as_posix()}"
-        scratch = Path(mkdtemp(dir=self.scratch))
+        inside = path.relative_to(self.path).as_posix()
+        scratch, url = Path(mkdtemp(dir=self.scratch)), self.url and f"{self.url}/{inside}"
         plain = path if self.format == "parquet" else _decompress(path, scratch)
-        return File(name, path, plain, self.format, scratch, {})
+        stamps = {url or str(path): self.stamps[url or str(path)]}
+        return File(f"{self.name}/{inside}", path, plain, self.format, scratch, {}, stamps, url)
 
 
 def file_name(location: str) -> str:
@@ -81,28 +103,65 @@ def checksum(location: str | os.PathLike[str]) -> str:
     """SHA-256 of a file's bytes, or of the names and contents of a directory's files."""
     with TemporaryDirectory(prefix="ctm-") as scratch:
         path = local_copy(os.fspath(location), Path(scratch))
-        return _digest(path, list_folder(path))
+        folder = list_folder(path)
+        return _digest(path, folder, map(sha256, _stamps(path, folder).items()))
 
 
 @contextmanager
-def fetch(location: str, format: Format | None) -> Iterator[File]:
-    """Download and decompress as needed, into a folder that lasts as long as the context."""
+def fetch(location: str, format: Format | None, in_place: bool = False) -> Iterator[File]:
+    """Download and decompress as needed, into a folder that lasts as long as the context.
+
+    With `in_place`, a large remote table stays where it is, if it can be read there in parts.
+    """
     name = file_name(location)
+    left = _left_in_place(location, format) if in_place else {}
     with TemporaryDirectory(prefix="ctm-") as temporary:
-        scratch = Path(temporary)
-        original = local_copy(location, scratch)
+        scratch, url = Path(temporary), location.rstrip("/") if left else None
+        original = local_copy(location, scratch, left)
         folder = list_folder(original)
-        before = _stamps(original, folder)
+        stamps = before = _stamps(original, folder)
+        if url:
+            inside = [each.relative_to(original).as_posix() for each in folder] or [""]
+            stamps = {f"{url}/{each}".rstrip("/"): left[each] for each in inside}
         if original.is_dir() and not folder:
             raise InputError(f"The folder {name} holds no Parquet or CSV file.")
         path = original if folder else _decompress(original, scratch)
         format = _folder_format(folder, format, name) if folder else format
-        yield File(name, original, path, format or _format_of(path, name), scratch, folder)
-        if _stamps(original, list_folder(original)) != before:
+        format = format or _format_of(path, name)
+        yield File(name, original, path, format, scratch, folder, stamps, url)
+        is_replaced = url and not left.items() <= _left_in_place(location, format).items()
+        if is_replaced or _stamps(original, list_folder(original)) != before:
             raise InputError(f"{name} changed while it was being read. Try again once it is saved.")
 
 
-def local_copy(location: str, scratch: Path) -> Path:
+def _left_in_place(location: str, format: Format | None) -> dict[str, Stamp]:
+    """The files that need no copy, by their names within the folder. A lone file's is empty."""
+
+    def listed(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, Stamp]:
+        info, ending = filesystem.info(path), PurePosixPath(path).suffix.lower()
+        if info["type"] != "directory":
+            is_plain = (format or _FORMATS.get(ending)) in ("csv", "parquet")
+            return {"": Stamp.of(info)} if is_plain and not _is_packed(path) else {}
+        found = filesystem.find(path, detail=True)
+        inside = {at.removeprefix(path).lstrip("/"): Stamp.of(found[at]) for at in found}
+        return {name: stamp for name, stamp in inside.items() if is_data(PurePosixPath(name))}
+
+    # A web server may not serve parts.
+    if not is_url(location) or re.match(r"http|file:|local:|.*::", location):
+        return {}
+    with suppress(FileNotFoundError):
+        files = read_url(location, listed)
+        if sum(each.size for each in files.values()) > _MOST_COPIED:
+            return {} if any(map(_is_packed, files)) else files
+    return {}
+
+
+def _is_packed(name: str) -> bool:
+    return name.lower().endswith((".zip", *_DECOMPRESSORS))
+
+
+def local_copy(location: str, scratch: Path, left: Mapping[str, Stamp] | None = None) -> Path:
+    """The files that are `left` get stand-ins, from which a folder can be listed all the same."""
     if location.startswith(("file://", "local://")):  # fsspec's listings do not follow links.
         location = fsspec.url_to_fs(location)[1]
     if not is_url(location):
@@ -113,13 +172,19 @@ def local_copy(location: str, scratch: Path) -> Path:
         return Path(location)
     target = scratch / "download" / file_name(location)
     try:
-        read_url(location, partial(_download, target, location.startswith("http")))
+        read_url(location, partial(_download, target, location.startswith("http"), left or {}))
     except FileNotFoundError:
         raise InputError(f"There is no file at {location}.") from None
     return target
 
 
-def _download(target: Path, is_web: bool, filesystem: fsspec.AbstractFileSystem, path: str) -> None:
+def _download(
+    target: Path,
+    is_web: bool,
+    left: Mapping[str, Stamp],
+    filesystem: fsspec.AbstractFileSystem,
+    path: str,
+) -> None:
     # To fsspec, any web page with links is a directory. Its isdir() says False to any failure.
     if is_web or filesystem.info(path)["type"] != "directory":
         copies = {path: target}
@@ -134,27 +199,36 @@ def _download(target: Path, is_web: bool, filesystem: fsspec.AbstractFileSystem,
         target.mkdir(parents=True, exist_ok=True)
     for remote, local in copies.items():
         local.parent.mkdir(parents=True, exist_ok=True)
-        filesystem.get_file(remote, str(local))
+        if stamp := left.get(remote.removeprefix(path).lstrip("/")):
+            local.write_bytes(bytes(min(stamp.size, 1)))
+        elif left and is_data(local.relative_to(target)):
+            raise InputError("it changed while it was being read. Try again once it is saved.")
+        else:
+            filesystem.get_file(remote, str(local))
 
 
-def _stamps(path: Path, folder: Folder) -> list[tuple[int, int]]:
-    return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, folder or [path])]
+def _stamps(path: Path, folder: Folder) -> dict[str, Stamp]:
+    return {str(each): Stamp.at(str(each)) for each in (folder if path.is_dir() else [path])}
 
 
-def _digest(path: Path, folder: Folder) -> str:
-    if path.is_dir():
-        lines = (f"{_digest(each, {})}  {each.relative_to(path).as_posix()}\n" for each in folder)
-        return hashlib.sha256("".join(lines).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def sha256(file: tuple[str, Stamp]) -> str:
+    with open_bytes(file[0], file[1].size, 16 << 20) as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _digest(path: Path, folder: Folder, digests: Iterable[str]) -> str:
+    if not path.is_dir():
+        return next(iter(digests))
+    names = (each.relative_to(path).as_posix() for each in folder)
+    lines = (f"{digest}  {name}\n" for digest, name in zip(digests, names, strict=True))
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
 def _decompress(path: Path, scratch: Path) -> Path:
-    suffix = path.suffix.lower()
-    if suffix != ".zip" and suffix not in _DECOMPRESSORS:
+    if not _is_packed(path.name):
         return path
     try:
-        opener = _DECOMPRESSORS.get(suffix)
+        opener = _DECOMPRESSORS.get(path.suffix.lower())
         name, packed = (path.stem, opener(str(path))) if opener else _unzipped(path)
         plain = Path(mkdtemp(dir=scratch), name)
         with packed, plain.open("wb") as target:

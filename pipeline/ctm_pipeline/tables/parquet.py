@@ -7,12 +7,10 @@ from contextlib import contextmanager
 from copy import copy
 from typing import Self
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from ctm_pipeline.base.section import is_url
 from ctm_pipeline.tables.source import Declared, RawBlock, TableSource
 from ctmcore.base.errors import InputError
 
@@ -26,29 +24,27 @@ _LOST_ORDER = (
 
 
 class ParquetSource(TableSource):
-    _url: str | None = None
     _rows = range(1, 2**62)
 
     def _open(self, wanted: Sequence[str]) -> list[str]:
         with self._parquet_file() as file:
             schema = file.schema_arrow
-            self.size, self._footer = file.metadata.num_rows, _footer_digest(file)
+            self.size = self.rows = file.metadata.num_rows
+            self._footer = _footer_digest(file)
         self.declared = _ordered_columns(schema)
         return schema.names
 
-    def row_range(self, location: str, rows: range) -> Self:
+    def row_range(self, rows: range) -> Self:
         row_range = copy(self)
-        row_range._url, row_range._rows = location if is_url(location) else None, rows
+        row_range._rows = rows
         return row_range
 
     @contextmanager
     def _parquet_file(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         try:
-            filesystem, path = fsspec.url_to_fs(self._url or self.file.path)
-            # Arrow jumps from column to column. S3's own cache would fetch 50 MB at every jump.
             # In nanoseconds, the default, Spark's INT96 dates would wrap outside 1677 to 2262.
             with (
-                filesystem.open(path, cache_type="none") as stored,
+                self.file.open() as stored,
                 pyarrow.parquet.ParquetFile(
                     stored,
                     buffer_size=_BUFFER_BYTES,

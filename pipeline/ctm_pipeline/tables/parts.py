@@ -1,8 +1,12 @@
 """A folder of Parquet or CSV files as one table. Its rows are numbered through all the files."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
@@ -13,22 +17,25 @@ from ctm_pipeline.tables.reading import Reading
 from ctm_pipeline.tables.source import RawBlock, TableSource
 from ctmcore.base.errors import InputError
 
+_REQUESTS_AT_ONCE = 16
+
 
 class FolderSource(TableSource):
-    _rows_before = 0
-
     def __init__(
         self, kind: type[TableSource], file: File, reading: Reading, wanted: Sequence[str]
     ) -> None:
-        files = file.folder.items()
-        self._parts = [(kind(file.part(path), reading, wanted), shared) for path, shared in files]
+        def opened(path: Path) -> TableSource:
+            return kind(file.part(path), reading, wanted)
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE if file.url else 1) as pool:
+            self.files = list(pool.map(opened, file.folder))
         super().__init__(file, reading, wanted)
 
     def _open(self, wanted: Sequence[str]) -> list[str]:
-        first = self._parts[0][0]
+        first = self.files[0]
         self.typed, self.delimiter = first.typed, first.delimiter
         names: dict[str, None] = {}
-        for source, shared in self._parts:
+        for source, shared in zip(self.files, self.file.folder.values(), strict=True):
             # The decimal mark is judged once, and another delimiter may come with another mark.
             if source.delimiter != first.delimiter:
                 raise InputError(
@@ -39,26 +46,30 @@ class FolderSource(TableSource):
             new = [name for name in (*source.names, *shared) if name not in names]
             names |= {name: None for name in new if fold(name) not in map(fold, names)}
             self.declared |= source.declared
-            self.parts[self.size] = source.file.name
-            self.size += source.size
+        self.count_rows()
         return list(names)
 
-    def row_range(self, location: str, rows: range) -> Self:
-        row_range, before = copy(self), 0
-        row_range._parts, row_range.file = [], replace(self.file, folder={})
-        for source, shared in self._parts:
-            if before + source.size < rows.start:
-                row_range._rows_before += source.size
-            elif before + 1 < rows.stop:
-                own = location.rstrip("/") + source.file.name.removeprefix(self.file.name)
-                part = source.row_range(own, range(rows.start - before, rows.stop - before))
-                row_range._parts.append((part, shared))
-            before += source.size
+    def count_rows(self) -> None:
+        """As far as the files know their sizes."""
+        *self._before, self.size = accumulate((each.size for each in self.files), initial=0)
+        self.rows = sum(each.rows for each in self.files)
+        self.parts |= zip(self._before, (each.file.name for each in self.files), strict=True)
+
+    def row_range(self, rows: range) -> Self:
+        part = slice(bisect_left(self._before, rows.start) - 1, bisect_left(self._before, rows[-1]))
+        row_range, files = copy(self), self.files[part]
+        row_range._before, row_range.parts = self._before[part], {}
+        row_range.files = [
+            each.row_range(range(rows.start - before, rows.stop - before))
+            for each, before in zip(files, row_range._before, strict=True)
+        ]
+        folder = {each.file.original: self.file.folder[each.file.original] for each in files}
+        row_range.file = replace(self.file, folder=folder, stamps={})
         return row_range
 
     def blocks(self, positions: Sequence[int]) -> Iterator[RawBlock]:
-        before = self._rows_before
-        for source, shared in self._parts:
+        before = self._before[0]
+        for source, shared in zip(self.files, self.file.folder.values(), strict=True):
             last = 0
             self.parts[before] = source.file.name
             found = [_find(self.names[position], source, shared) for position in positions]

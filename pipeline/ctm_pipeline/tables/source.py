@@ -42,7 +42,9 @@ class TableSource(ABC):
     typed = True
     """False where every cell is text, as in CSV, and so `NA` may stand for a missing value."""
     size = 0
-    """The number of rows, if the format tells it and so can be read in part."""
+    """The number of the last row, if it is known and so the file can be read in part."""
+    rows = 0
+    """How many rows there are, if the `size` is known."""
 
     def __init__(self, file: File, reading: Reading, wanted: Sequence[str]) -> None:
         self.file = file
@@ -58,8 +60,8 @@ class TableSource(ABC):
     def _open(self, wanted: Sequence[str]) -> list[str]:
         """Read the header, and return the names of all columns as they are written."""
 
-    def row_range(self, location: str, rows: range) -> Self:
-        """If there is a `size`, a copy with which any process reads these rows from `location`."""
+    def row_range(self, rows: range) -> Self:
+        """If there is a `size`, a copy that reads only these rows, in any process."""
         raise NotImplementedError
 
     @abstractmethod

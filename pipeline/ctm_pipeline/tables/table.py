@@ -30,7 +30,7 @@ from ctm_pipeline.tables.source import Declared, TableSource
 from ctm_pipeline.tables.statistical import StatisticalSource
 from ctmcore.base.errors import InputError, nearest_or_choices
 
-_SOURCES: dict[str, type[TableSource]] = {
+SOURCES: dict[str, type[TableSource]] = {
     "csv": DelimitedSource,
     "excel": ExcelSource,
     "parquet": ParquetSource,
@@ -44,7 +44,7 @@ class TooLarge(Exception):
 
 class InputTable:
     def __init__(self, source: TableSource) -> None:
-        self._source = source
+        self.source = source
         self._marks: Marks | None = None
         self.file = source.file
         self.typed = source.typed
@@ -54,13 +54,13 @@ class InputTable:
     @property
     def names(self) -> list[str]:
         """The columns that have a name."""
-        return [name for name in map(tidy_name, self._source.names) if name]
+        return [name for name in map(tidy_name, self.source.names) if name]
 
     def has(self, name: str) -> bool:
-        return find_column(name, self._source.names, self.file.name) is not None
+        return find_column(name, self.source.names, self.file.name) is not None
 
     def position(self, name: str) -> int:
-        names = self._source.names
+        names = self.source.names
         if (position := find_column(name, names, self.file.name)) is not None:
             return position
         choices = nearest_or_choices(name, [each[:80] for each in self.names])
@@ -80,7 +80,7 @@ class InputTable:
         """The raw cells of these columns, with their row numbers."""
         positions = {name: self.position(name) for name in names}
         needed = sorted(set(positions.values()))
-        for columns, rows in self._source.blocks(needed):
+        for columns, rows in self.source.blocks(needed):
             if len(rows):
                 cells = dict(zip(needed, columns, strict=True))
                 yield {name: cells[at] for name, at in positions.items()}, rows
@@ -89,7 +89,7 @@ class InputTable:
         self, requests: Mapping[str, ColumnRequest], first: Mapping[str, pa.Array]
     ) -> dict[str, ColumnReader]:
         """A reader for each column. `first` holds cells that show how numbers are written."""
-        reading = self._source.reading
+        reading = self.source.reading
         contexts = {name: self._context(name, request) for name, request in requests.items()}
         if self._marks is None or not self._marks.certain:
             evidence = (
@@ -98,7 +98,7 @@ class InputTable:
                 if name in contexts and is_text(cells) and contexts[name].kind in (None, "numeric")
             )
             self._marks = find_marks(
-                evidence, self._source.delimiter, reading.decimal, reading.thousands
+                evidence, self.source.delimiter, reading.decimal, reading.thousands
             )
         return {name: ColumnReader(context, self._marks) for name, context in contexts.items()}
 
@@ -112,13 +112,13 @@ class InputTable:
         return as_shown(context, cells, rows) if is_coded else cells
 
     def _context(self, name: str, request: ColumnRequest) -> Context:
-        reading = self._source.reading
+        reading = self.source.reading
         spec = reading.column(name)
         everywhere = [level_text(code) for code in reading.missing]
         if request.is_design:
             everywhere = [code for code in everywhere if as_number(code) is None]
         missing = tuple(dict.fromkeys([*everywhere, *map(level_text, spec.missing)]))
-        declared = self._source.declared.get(self._source.names[self.position(name)], Declared())
+        declared = self.source.declared.get(self.source.names[self.position(name)], Declared())
         return Context(self.file, name, reading, missing, declared, request, self.typed)
 
     def read(
@@ -131,6 +131,8 @@ class InputTable:
 
         A column that cannot be read raises its error, unless `refused` is there to collect it.
         """
+        if most_rows is not None and self.source.rows > most_rows:
+            raise TooLarge
         readers: dict[str, ColumnReader] = {}
         numbers: list[np.ndarray] = []
 
@@ -209,15 +211,12 @@ class InputTable:
                 columns[name] = self._finish(reader)
             yield columns, rows
 
-    def row_ranges(self, location: str, size: int) -> list["InputTable"]:
-        """Copies with which any process reads `size` rows each from `location`, if it can."""
-        # A compressed file cannot be read in part, and a web server may not serve parts.
-        if self.file.path != self.file.original or location.startswith("http") or "::" in location:
-            return []
-        tables = {first: copy(self) for first in range(1, self._source.size + 1, size)}
+    def row_ranges(self, size: int) -> list["InputTable"]:
+        """Copies that read `size` rows each, in any process, if the table can be read in part."""
+        tables = {first: copy(self) for first in range(1, self.source.size + 1, size)}
         for first, table in tables.items():
-            table._source = self._source.row_range(location, range(first, first + size))
-            table.file = table._source.file
+            table.source = self.source.row_range(range(first, first + size))
+            table.file, table.parts = table.source.file, table.source.parts
         return list(tables.values())
 
 
@@ -255,12 +254,16 @@ def _first_of_new(cells: pa.Array, seen: pa.Array) -> tuple[np.ndarray, pa.Array
 
 @contextmanager
 def open_table(
-    location: str | PathLike[str], reading: Reading | None = None, wanted: Sequence[str] = ()
+    location: str | PathLike[str],
+    reading: Reading | None = None,
+    wanted: Sequence[str] = (),
+    sources: Mapping[str, type[TableSource]] = SOURCES,
+    in_place: bool = False,
 ) -> Iterator[InputTable]:
     """Open a table. The names in `wanted` help to find its header, delimiter and sheet."""
     reading = reading or Reading()
-    with fetch(fspath(location), reading.format) as file:
-        kind = _SOURCES[file.format]
+    with fetch(fspath(location), reading.format, in_place) as file:
+        kind = sources[file.format]
         source = (partial(FolderSource, kind) if file.folder else kind)(file, reading, wanted)
         try:
             yield InputTable(source)

@@ -67,7 +67,7 @@ def test_workers_check_a_table_as_the_driver_would(settings, survey, client, tmp
 def test_a_process_that_finds_another_file_does_not_read_it(survey, tmp_path):
     survey.to_parquet(path := tmp_path / "t.parquet")
     with open_table(path) as table:
-        row_range = table.row_ranges(str(path), 1_000)[0]
+        row_range = table.row_ranges(1_000)[0]
     assert can_read(row_range)
     survey.assign(x=survey["x"] + 1).to_parquet(path)
     assert not can_read(row_range)

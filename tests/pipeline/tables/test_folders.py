@@ -213,11 +213,12 @@ def test_a_column_of_two_types_cannot_be_copied_to_parquet(copy):
         copy("t", "out.parquet")
 
 
-def test_row_ranges_of_a_folder_hold_each_row_once(at):
+def test_row_ranges_of_a_folder_hold_each_row_once(at, monkeypatch):
+    monkeypatch.setattr("ctm_pipeline.tables.files._MOST_COPIED", 0)
     for name, values in {"a": [1, 2, 3], "b": [], "c": [4], "d": [5, 6, 7]}.items():
         put(f"t/k={name}/part.parquet", values)
-    with open_table(location := at("t")) as table:
-        row_ranges = table.row_ranges(location, 2)
+    with open_table(at("t"), in_place=True) as table:
+        row_ranges = table.row_ranges(2)
     blocks = [list(each.blocks(["x"])) for each in row_ranges]
     rows = [[row for _, rows in each for row in rows] for each in blocks]
     assert rows == [[1, 2], [3, 4], [5, 6], [7]]
