@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -87,3 +88,23 @@ def distinct_rows(columns: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray
     assert inverse is not None
     # Combinations are numbered as they appear, so each first one raises the running maximum.
     return np.flatnonzero(np.diff(np.maximum.accumulate(inverse), prepend=-1)), inverse
+
+
+def distinct_codes(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """As `distinct_rows` for integers, but in no set order. Small ones need no hashing."""
+    rows = len(columns[0])
+    lows = [int(each.min(initial=0)) for each in columns]
+    spans = [int(each.max(initial=0)) - low + 1 for each, low in zip(columns, lows, strict=True)]
+    if prod(spans) >= 2**62:
+        return distinct_rows(columns)
+    keys = np.zeros(rows, np.int64)
+    for column, low, span in zip(columns, lows, spans, strict=True):
+        if span > 1:
+            keys *= span
+            keys += column
+            keys -= low
+    if prod(spans) > 4 * rows:
+        return distinct_rows([keys])
+    first = np.full(prod(spans), rows)
+    np.minimum.at(first, keys, np.arange(rows))
+    return first[first < rows], (np.cumsum(first < rows) - 1).take(keys)

@@ -2,13 +2,14 @@
 
 Its rows are pooled in groups of nearly equal responses; see `pooled_rows`. A figure is exact unless
 it reads the CDF at a value inside a group. Each such reading, called a look, is noted while the
-figures are computed. The next pass over the table splits those groups, until no look falls in one.
+figures are computed. Those groups are then split and pooled again, until no look falls in one.
 
 Here a cell is a combination of positions on the axes, so a margin is made of several cells.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,17 +23,23 @@ from ctmcore.partitions.pooled_rows import PooledRows
 from ctmcore.tabulation.direct import Direct
 from ctmcore.tabulation.survey import Domains
 
-# A pass aims at no more groups than this, within the bounds on the pieces of one range.
-_GROUPS = 500_000
-_FEWEST_PIECES, _MOST_PIECES = 32, 1_024
+# A pass aims at no more new groups than this, within the bounds on the pieces of one range.
+_GROUPS = 20_000
+_FEWEST_PIECES, _MOST_PIECES = 64, 1_024
 _FARTHEST_SCORE = 4.5
+# Without these bits, a single-precision number keeps its sign, its exponent and three digits.
+_DROPPED_BITS = 14
+
+Look = tuple[Any, np.ndarray, bool]
+"""The cells' members, the value that was looked at in each cell, and whether it is a quantile."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Where responses are divided into groups: at `common` in all cells, at `values` in `cells`.
+    """Where responses are divided into groups: near `common` in all cells, at `values` in `cells`.
 
-    A response that equals a cut belongs to the group below it.
+    A *range* is the part of one cell between two common cuts. A response that equals one of the
+    `values` belongs to the group below it.
     """
 
     common: np.ndarray
@@ -45,48 +52,72 @@ class Cuts:
 
         `parts` is how many groups there would be without any cut.
         """
-        scores = np.linspace(-_FARTHEST_SCORE, _FARTHEST_SCORE, 2 * _pieces(parts))
-        return cls(np.unique(np.quantile(sample, special.ndtr(scores), method="inverted_cdf")))
+        scores = np.linspace(-_FARTHEST_SCORE, _FARTHEST_SCORE, _pieces(parts))
+        return cls(np.quantile(sample, special.ndtr(scores), method="inverted_cdf"))
 
-    def keys(self, cell: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """A number for each row, which the rows of a cell share unless a cut lies between them."""
-        distinct, ranks = np.unique(self.values, return_inverse=True)
-        own = np.sort(self.cells * (len(distinct) + 1) + ranks)
-        passed = np.searchsorted(own, cell * (len(distinct) + 1) + np.searchsorted(distinct, y))
-        return passed + np.searchsorted(self.common, y)
+    def ranges(self, cell: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """A number for each row's range, which rises with its cell and then with its response."""
+        return cell * (len(self.common) + 1) + self._passed(y)
 
-    def narrowed(
-        self, groups: PooledRows, survey: Domains, request: Request, levels: Iterable[float]
-    ) -> Self:
-        """More cuts, wherever a figure of the groups' `survey` looked inside a group; else `self`.
+    def keys(self, cell: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+        """The cells, and two columns that the rows of a cell share unless a cut divides them."""
+        # Complex numbers are ordered by their real parts first.
+        own = np.searchsorted(self._own, cell + 1j * y) if len(self.values) else np.zeros_like(cell)
+        return [cell, self._passed(y), own]
 
-        The first column of the groups' keys must be their cell. `levels` are those of intervals.
+    def narrowed(self, groups: PooledRows, looks: Iterable[Look]) -> tuple[Self, np.ndarray]:
+        """More cuts, wherever a look fell inside a group; and the ranges that they divide.
+
+        The first column of the groups' keys must be their cell.
         """
-        looks: list[_Look] = []
-        for level in levels:
-            _Watched(looks).bands(survey, request, level)
         found = [each for look in looks for each in _inside(look, groups)]
         if not found:
-            return self
-        ranges = pd.concat(found).reset_index().drop_duplicates().set_index("cell")
-        steps = np.linspace(0, 1, _pieces(int(ranges["groups"].sum())), endpoint=False)
-        low, high, at = (ranges[[name]].to_numpy() for name in ("low", "high", "at"))
+            return self, np.empty(0, np.int64)
+        spans = pd.concat(found).reset_index().drop_duplicates().set_index("cell")
+        count = spans.groupby(["cell", "low", "high"])["groups"].max().sum()
+        steps = np.linspace(0, 1, _pieces(int(count)), endpoint=False)
+        low, high, at = (spans[[name]].to_numpy() for name in ("low", "high", "at"))
         values = np.hstack([at, np.nextafter(at, -np.inf), low + (high - low) * steps])
-        cells = ranges.index.to_numpy().repeat(values.shape[1])
-        return replace(
-            self, cells=np.append(self.cells, cells), values=np.append(self.values, values)
-        )
+        cell = spans.index.to_numpy()
+        cells = np.append(self.cells, cell.repeat(values.shape[1]))
+        cuts = type(self)(self.common, cells, np.append(self.values, values))
+        return cuts, np.unique(self.ranges(cell, at[:, 0]))
+
+    def _passed(self, y: np.ndarray) -> np.ndarray:
+        """To look up the leading bits of a number is many times faster than to search the cuts."""
+        with np.errstate(over="ignore"):
+            bits = (y - self._middle).astype(np.float32).view(np.uint32)
+        return self._by_bits.take(bits >> _DROPPED_BITS)
+
+    @property
+    def _middle(self) -> float:
+        return float(self.common[len(self.common) // 2])
+
+    @cached_property
+    def _by_bits(self) -> np.ndarray:
+        bits = np.arange(2 ** (32 - _DROPPED_BITS), dtype=np.uint32) << _DROPPED_BITS
+        with np.errstate(invalid="ignore", over="ignore"):
+            cuts = (self.common - self._middle).astype(np.float32)
+            return np.searchsorted(cuts, bits.view(np.float32)).astype(np.int16)
+
+    @cached_property
+    def _own(self) -> np.ndarray:
+        return np.unique(self.cells + 1j * self.values)
 
 
-_Look = tuple[Any, np.ndarray, bool]
-"""The cells' members, the value that was looked at in each cell, and whether it is a quantile."""
+def looks_of(survey: Domains, request: Request, levels: Iterable[float]) -> list[Look]:
+    """Those of the direct figures, and of their intervals at these levels."""
+    looks: list[Look] = []
+    for level in levels:
+        _Watched(looks).bands(survey, request, level)
+    return looks
 
 
 def _pieces(parts: int) -> int:
     return int(np.clip(_GROUPS // parts, _FEWEST_PIECES, _MOST_PIECES))
 
 
-def _inside(look: _Look, groups: PooledRows) -> Iterator[pd.DataFrame]:
+def _inside(look: Look, groups: PooledRows) -> Iterator[pd.DataFrame]:
     """By cell, the range of the groups that a value falls into, if there are any."""
     members, values, is_quantile = look
     entries = members.tocoo()
@@ -106,7 +137,7 @@ class _WatchedSteps(DirectEstimates):
     """Notes every value at which its CDF is read or inverted."""
 
     members: Any
-    looks: list[_Look]
+    looks: list[Look]
 
     def invert(self, u: np.ndarray) -> np.ndarray:
         quantiles = super().invert(u)
@@ -125,7 +156,7 @@ class _WatchedSteps(DirectEstimates):
 
 @dataclass
 class _Watched(Direct):
-    looks: list[_Look]
+    looks: list[Look]
 
     def cells(self, survey: Domains) -> SampledCells:
         cells = super().cells(survey)

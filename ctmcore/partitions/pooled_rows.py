@@ -8,14 +8,14 @@ that does not lie inside a group.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ctmcore.data.columns import distinct_rows, members_of
+from ctmcore.data.columns import distinct_codes
 from ctmcore.survey.sampling_errors import Errors
 from ctmcore.survey.strata import SurveyDesign
 
@@ -38,27 +38,33 @@ class PooledRows:
     squares: np.ndarray
 
     @classmethod
-    def of(cls, keys: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
-        squares = np.zeros((len(y), 3))
-        squares[:, 0] = weights[:, 0] ** 2
-        return cls(keys, y, y, np.ones(len(y)), weights, np.zeros_like(weights), squares)._merged()
+    def of(cls, keys: Sequence[np.ndarray], y: np.ndarray, weights: np.ndarray) -> Self:
+        """From a column for each key, and the rows' weights: rows × kinds."""
+        first, group = distinct_codes(keys)
+        low, high = _extents(first, group, y, y)
+        rise, w = y - low[group], weights[:, 0]
+        add = partial(_sums, group, len(first))
+        rows, weighted = np.bincount(group, minlength=len(first)).astype(float), w * rise
+        squares = np.column_stack([add(w * w), add(w * weighted), add(weighted * weighted)])
+        own = np.column_stack([key[first] for key in keys])
+        return cls(own, low, high, rows, add(weights), add(weights * rise[:, None]), squares)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([vars(part)[n] for part in parts]) for n in names))._merged()
 
+    def __getitem__(self, groups: np.ndarray) -> Self:
+        return type(self)(*(vars(self)[field.name][groups] for field in fields(self)))
+
     def _merged(self) -> Self:
-        first, group = distinct_rows(self.keys.T)
-        low, high = self.low[first], self.high[first]
-        np.minimum.at(low, group, self.low)
-        np.maximum.at(high, group, self.high)
+        first, group = distinct_codes(list(self.keys.T))
+        low, high = _extents(first, group, self.low, self.high)
         # The rises were measured from each part's own least response.
         lift, (ones, rises, rises_squared) = self.low - low[group], self.squares.T
         squares = [ones, rises + lift * ones, rises_squared + lift * (2 * rises + lift * ones)]
         terms = self.rows, self.weights, self.rises + lift[:, None] * self.weights
-        members = members_of(group, len(first))
-        sums = (members @ each for each in (*terms, np.column_stack(squares)))
+        sums = (_sums(group, len(first), each) for each in (*terms, np.stack(squares).T))
         return type(self)(self.keys[first], low, high, *sums)
 
     @cached_property
@@ -114,6 +120,21 @@ class PooledRows:
     @property
     def _spans(self) -> np.ndarray:
         return (self.high - self.low)[self.wide]
+
+
+def _extents(
+    first: np.ndarray, group: np.ndarray, lows: np.ndarray, highs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    low, high = lows[first], highs[first]
+    np.minimum.at(low, group, lows)
+    np.maximum.at(high, group, highs)
+    return low, high
+
+
+def _sums(group: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
+    if values.ndim == 1:
+        return np.bincount(group, values, count)
+    return np.column_stack([np.bincount(group, column, count) for column in values.T])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

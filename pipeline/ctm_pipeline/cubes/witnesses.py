@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from ctm_pipeline.analysis.publish import PublishSpec
-from ctmcore.data.columns import distinct_rows, members_of
+from ctmcore.data.columns import distinct_codes, distinct_rows, members_of
 
 _SAMPLE_STEP = 64
 # Each with the power of the weight in it.
@@ -39,8 +39,36 @@ class Witnesses:
     ) -> Self:
         """Every row, each standing for itself."""
         w = weights.astype(float)
-        terms = [np.ones(len(y)), w, w * y, np.abs(w * y), w**2, w**2 * y, (w * y) ** 2]
-        return cls(positions, y, w, units, np.column_stack(terms))
+        return cls(positions, y, w, units, np.column_stack(_terms(y, w)))
+
+    @classmethod
+    def among(
+        cls,
+        positions: list[np.ndarray],
+        y: np.ndarray,
+        weights: np.ndarray,
+        units: np.ndarray,
+        rules: PublishSpec,
+        cuts: np.ndarray,
+    ) -> Self:
+        """The `fewest` of these rows. Most are only added up, since a sample rules them out."""
+        first, fragment = distinct_codes([np.zeros(len(y), np.int8), *positions])
+        step, beyond = slice(None, None, _SAMPLE_STEP), rules.rows_beyond_quantile
+        is_kept = np.zeros(len(y), dtype=bool)
+        is_kept[step] = is_kept[first] = True
+        for values, count in _rankings(y, weights, rules):
+            is_kept |= values < _bounds(fragment, values, count).take(fragment)
+        between = distinct_codes([fragment, np.searchsorted(cuts, y)])[1] if len(cuts) else fragment
+        is_kept |= (np.bincount(between[step], minlength=between.max() + 1) < beyond).take(between)
+        of_units = fragment[step][distinct_rows([fragment[step], units[step]])[0]]
+        is_kept |= (np.bincount(of_units, minlength=len(first)) < rules.min_psus).take(fragment)
+
+        rows = np.flatnonzero(is_kept)
+        some = cls.of([each[rows] for each in positions], y[rows], weights[rows], units[rows])
+        fragment[rows] = len(first)
+        others = [np.bincount(fragment, terms)[:-1] for terms in _terms(y, weights)]
+        some.sums[np.searchsorted(rows, first)] += np.column_stack(others)
+        return some.fewest(rules, cuts)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -57,10 +85,9 @@ class Witnesses:
         """Of each fragment: the outermost responses, the rows that count most, rows from a few
         PSUs, and a few rows between each two of the sorted `cuts`."""
         (first, fragment), beyond = self.fragments, rules.rows_beyond_quantile
-        is_kept = _is_among_lowest(fragment, self.responses, beyond + 1)
-        is_kept |= _is_among_lowest(fragment, -self.responses, beyond + 1)
-        is_kept |= _is_among_lowest(fragment, -self.amounts, 2)
-        is_kept |= _is_among_lowest(fragment, -self.weights, 1)
+        is_kept = np.zeros(len(fragment), dtype=bool)
+        for values, count in _rankings(self.responses, self.weights, rules):
+            is_kept |= _is_among_lowest(fragment, values, count)
         between = distinct_rows([fragment, np.searchsorted(cuts, self.responses)])[1]
         is_kept |= _is_among_lowest(between, np.arange(len(fragment)), beyond)
         in_new_unit = distinct_rows([fragment, self.units])[0]
@@ -131,12 +158,30 @@ class Witnesses:
         return self.responses, self.weights, self.units, self.sums
 
 
-def _is_among_lowest(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """Marks that many rows of each group. A sample rules most out, which saves sorting them."""
+def _terms(y: np.ndarray, w: np.ndarray) -> list[np.ndarray]:
+    """What each row adds to the `_SUMS`."""
+    wy = w * y
+    return [np.ones(len(y)), w, wy, np.abs(wy), w * w, w * wy, wy * wy]
+
+
+def _rankings(y: np.ndarray, w: np.ndarray, rules: PublishSpec) -> list[tuple[np.ndarray, int]]:
+    """Values of the rows, each with how many of a fragment's lowest are witnesses."""
+    outermost = rules.rows_beyond_quantile + 1
+    return [(y, outermost), (-y, outermost), (-np.abs(w * y), 2), (-w, 1)]
+
+
+def _bounds(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """For each group, a value that so many rows of a sample do not exceed."""
     some, their = groups[::_SAMPLE_STEP], values[::_SAMPLE_STEP]
     is_bound, bounds = _ranks_within(some, their) == count - 1, np.full(groups.max() + 1, np.inf)
     bounds[some[is_bound]] = their[is_bound]
-    rows, marks = np.flatnonzero(values <= bounds[groups]), np.zeros(len(groups), dtype=bool)
+    return bounds
+
+
+def _is_among_lowest(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """Marks that many rows of each group. A sample rules most out, which saves sorting them."""
+    rows = np.flatnonzero(values <= _bounds(groups, values, count)[groups])
+    marks = np.zeros(len(groups), dtype=bool)
     marks[rows] = _ranks_within(groups[rows], values[rows]) < count
     return marks
 

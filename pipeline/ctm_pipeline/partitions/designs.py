@@ -3,7 +3,7 @@
 `ctmcore.partitions.pooled_rows` explains pooling, which replaces a group of rows by its two ends.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ctm_pipeline.cluster.executor import RunExecutor
+from ctm_pipeline.cluster.stage import Inputs
+from ctm_pipeline.partitions.inputs import whole_of
 from ctm_pipeline.partitions.sampling import combined
 from ctm_pipeline.partitions.stored import Partition
 from ctm_pipeline.partitions.whole import WholeTable
@@ -49,6 +52,10 @@ class WholeDesign:
         return _SingleRows(
             replace(template, psus_per_stratum=whole.design_rows), len(whole.clusters)
         )
+
+    def runs(self, partition: Partition, size: int) -> Iterator[Partition]:
+        """The rows in parts of about this many, over which `moments` add up."""
+        return partition.runs(size)
 
     def on(self, partition: Partition) -> Design:
         return replace(self.template, weights=partition.weights, psu=partition.units)
@@ -116,6 +123,9 @@ class WholeReplicates(WholeDesign):
 class _SingleRows(WholeDesign):
     """Each row is a PSU, and a partition's `units` are strata."""
 
+    def units(self, partition: Partition) -> np.ndarray:
+        return partition.units if self.unit_count > 1 else np.zeros(len(partition.numbers), np.int8)
+
     def pooled(self, groups: PooledRows, units: np.ndarray) -> Design:
         return PooledDesign.of_groups(groups, units, self.template)
 
@@ -130,6 +140,10 @@ class _SingleRows(WholeDesign):
 
     def df(self, whole: WholeTable) -> float:
         return float(np.maximum(whole.analyzed_rows - 1, 0).sum())
+
+
+def design_of(inputs: Inputs, executor: RunExecutor) -> WholeDesign:
+    return WholeDesign.of(whole_of(inputs), inputs.dataset.survey_design)
 
 
 def added(parts: Iterable[tuple]) -> tuple:

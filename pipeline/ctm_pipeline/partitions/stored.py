@@ -99,7 +99,10 @@ class StoredPartition:
     index: Block
     position: int
 
-    def read(self) -> Partition:
+    def read(self, with_coded: bool = True) -> Partition:
+        """The covariates that are stored as bins serve only a model, and can be left out."""
         (packing, files), folder = load_once(self.index), self.index.path.parent
-        rows = joined([file.piece(folder, self.position) for file in files])
+        pieces = [file.piece(folder, self.position) for file in files]
+        names = [name for name in pieces[0] if with_coded or name not in packing.coded]
+        rows = joined([{name: piece[name] for name in names} for piece in pieces])
         return Partition(self.whole, packing, rows)

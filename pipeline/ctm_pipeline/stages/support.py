@@ -30,8 +30,8 @@ def support_of(inputs: Inputs, executor: RunExecutor, design: Design | None) -> 
     def of_rows(own: Dataset) -> dict[str, xr.Dataset]:
         frame, y = own.frame, own.response.known_ends
         units = _units(own, design and own.survey_design)
-        every = Witnesses.of([axis.locate(frame) for axis in axes], y, own.row_weights, units)
-        return support(cubes, rules, own, every.fewest(rules, cuts_of(cubes, own)))
+        rows = [axis.locate(frame) for axis in axes], y, own.row_weights, units
+        return support(cubes, rules, own, Witnesses.among(*rows, rules, cuts_of(cubes, own)))
 
     return Outputs(groups=weakest([of_rows(each) for each in dataset.imputations]))
 

@@ -12,7 +12,7 @@ def test_the_few_rows_hold_each_fragments_extremes_and_its_sums(order):
     fragment, y = rng.geometric(0.4, 20_000), rng.normal(size=20_000).round(2)
     y, weights = np.sort(y) if order == "sorted" else y, rng.integers(1, 500, 20_000) * 1.0
     every = Witnesses.of([fragment], y, weights, np.arange(20_000))
-    few = every.fewest(PublishSpec(), np.array([0.0]))
+    few = Witnesses.among([fragment], y, weights, every.units, PublishSpec(), np.array([0.0]))
     assert len(few.responses) < 600
 
     def facts(rows):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ctm_pipeline.partitions import surveys
+from ctm_pipeline.partitions import pooling
 from ctmcore.partitions import narrowing
 from tests.pipeline.runs import results_of
 
@@ -28,7 +28,8 @@ EXACT += [f"{name}{end}" for name in ("mean", "total", "exceedance") for end in 
 def _coarse_groups(monkeypatch):
     """So that groups hold many rows, as they do in a large table."""
     monkeypatch.setattr(narrowing, "_GROUPS", 1)
-    monkeypatch.setattr(surveys, "_WEIGHTS_AT_ONCE", 1_000)
+    monkeypatch.setattr(pooling, "_WEIGHTS_AT_ONCE", 1_000)
+    monkeypatch.setattr(pooling, "_LARGEST_EXTRACT", 0.5)
 
 
 @pytest.mark.parametrize(
