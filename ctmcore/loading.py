@@ -9,7 +9,7 @@ from ctmcore.base.persistence import OnDemand
 from ctmcore.base.persistence import read as read
 from ctmcore.estimators import boosted, forest, linear, tree
 from ctmcore.estimators.base import DistributionEstimator
-from ctmcore.partitions import forest as forest_in_parts
+from ctmcore.partitions import effects as forest_in_parts
 from ctmcore.partitions import tree as tree_in_parts
 from ctmcore.resampling import likelihood_ratio, world
 from ctmcore.survey import replicates

@@ -7,13 +7,20 @@ information. An error of the result is a product of two errors: that of the mode
 weights.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import pandas as pd
 
+from ctmcore.base.executor import blocks
 from ctmcore.effects.plan import AdjustedPlan
 from ctmcore.effects.row_scores import RowScores, scaled_inverse
 from ctmcore.effects.tuning import EffectScores, EffectTrial
+from ctmcore.fitting import solver
+from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.fitting.linear import wald_table
+from ctmcore.fitting.pooling import pool_rows
 from ctmcore.survey.designs import Design, whole_df
 
 # A row hardly could have had a treatment if its chance is below this share of the average chance.
@@ -21,6 +28,7 @@ _LEAST_CHANCE = 0.1
 _MOST_DEVIATIONS = 3
 # An effect that rests this much on a single row has no standard error.
 _MOST_LEVERAGE = 0.9
+_INFORMATION_POINTS = 101
 
 
 def average_effects(
@@ -31,10 +39,8 @@ def average_effects(
     `poor_overlap` is the weighted share of the rows that hardly could have had one of the two
     treatments compared. Their effects are taken from the other rows.
     """
-    weights, shift = plan.weights, plan.sample.shift
-    contrasts, is_unlikely = _contrasts(plan)
-    by_row, leverage = _corrected_effects(plan, contrasts, _deviations(plan, n_jobs))
-    by_row[:, leverage.max(axis=0) > _MOST_LEVERAGE] = np.nan
+    weights, shift, is_unlikely = plan.weights, plan.sample.shift, _contrasts(plan)[1]
+    _, by_row, leverage = SimpleModel.fit(plan, effect_deviations(plan, n_jobs))
     coef = np.average(by_row, axis=0, weights=weights)
     # A row draws the fit toward itself, which shrinks its residual by the share of its leverage.
     errors = np.nan_to_num(by_row - coef) / (1 - leverage.clip(0, _MOST_LEVERAGE))
@@ -44,35 +50,85 @@ def average_effects(
     return table.assign(poor_overlap=np.average(is_unlikely, axis=0, weights=weights))
 
 
-def _corrected_effects(
-    plan: AdjustedPlan, contrasts: np.ndarray, deviations: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows × terms: the simple model's effect plus the row's influence on it, and the leverage.
+@dataclass(frozen=True, eq=False)
+class SimpleModel:
+    """Effects that are linear in their `deviations`, and what it takes to correct them row by row.
 
-    A term whose effect the data do not bound gets NaN.
+    `solution` turns a row's equations into its influence on the effects. `information` holds some
+    fitted shifts, and what a row with such a shift is expected to say.
     """
+
+    varies: np.ndarray
+    mean_score: float
+    coef: np.ndarray
+    solution: np.ndarray
+    information: np.ndarray
+
+    @classmethod
+    def fit(cls, plan: AdjustedPlan, deviations: np.ndarray) -> tuple[Self, np.ndarray, np.ndarray]:
+        """Also rows × terms: the effect plus the row's influence on it, and the row's leverage.
+
+        A term whose effect the data do not bound gets NaN.
+        """
+        varies, mean_score = deviations.any(axis=0), float(plan.adjustment.score.location.mean())
+        columns = _columns(plan, deviations, varies, mean_score)
+        fit, own = RowScores.fit(plan, columns), plan.effect_positions
+        fitted = columns @ fit.coef[own.start :]
+        information = fit.expected_information(fitted)
+        contrasts = _contrasts(plan)[0] / information[:, None]
+        # These equations replace the likelihood's own for the effects. One Newton step solves them.
+        slopes = fit.information.copy()
+        slopes[own] = -(contrasts * plan.weights[:, None]).T @ fit.residual_slopes / len(plan)
+        inverse = scaled_inverse(slopes)
+        some = np.argsort(fitted)[np.linspace(0, len(plan) - 1, _INFORMATION_POINTS).astype(int)]
+        curve = np.array([fitted[some], information[some]])
+        model = cls(varies, mean_score, fit.coef, inverse[own].T, curve)
+
+        effects = model._corrected(plan, deviations, fit.scores, contrasts)
+        leverage = -contrasts * (fit.residual_slopes @ inverse[:, own]) * plan.weights[:, None]
+        leverage /= len(plan)
+        is_loose = fit.is_unbounded[own] | (leverage.max(axis=0) > _MOST_LEVERAGE)
+        effects[:, ~(np.diag(slopes)[own] > 0) | is_loose] = np.nan
+        return model, effects, leverage
+
+    def of_other_rows(
+        self, rows: AdjustedPlan, deviations: np.ndarray, at_once: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Rows × terms: the corrected effects, and whether each treatment was hardly possible."""
+        columns = _columns(rows, deviations, self.varies, self.mean_score)
+        contrasts, is_unlikely = _contrasts(rows)
+        fitted = (columns * self.coef[rows.family.size :]).sum(axis=1)
+        contrasts /= np.interp(fitted, *self.information)[:, None]
+        effects = np.empty(deviations.shape)
+        for run in blocks(len(rows), at_once):
+            location = None if rows.centering is None else rows.centering.location[run]
+            pool = pool_rows(rows.family, rows.response[run], columns[run], location=location)
+            own = Likelihood(rows.family, rows.sample.shift, pool, rows.weights[run])
+            at = solver.derivatives(own.design, own.atom_weights, self.coef)
+            scores = own.rows_to_atoms() @ at.scores
+            effects[run] = self._corrected(rows, deviations[run], scores, contrasts[run])
+        return effects, is_unlikely
+
+    def _corrected(
+        self, plan: AdjustedPlan, deviations: np.ndarray, scores: np.ndarray, contrasts: np.ndarray
+    ) -> np.ndarray:
+        own, varies, equations = plan.effect_positions, self.varies, scores.copy()
+        effects = np.tile(self.coef[own], (len(scores), 1))
+        effects[:, varies] += deviations[:, varies] * self.coef[len(self.coef) - varies.sum() :]
+        equations[:, own] = contrasts * -scores[:, :1]
+        return (effects + equations @ self.solution) / plan.sample.shift.scale
+
+
+def _columns(
+    plan: AdjustedPlan, deviations: np.ndarray, varies: np.ndarray, mean_score: float
+) -> np.ndarray:
     # The propensities stay out of this model. Its error would otherwise share their noise.
-    varies, score = deviations.any(axis=0), plan.adjustment.score.location
-    others = np.column_stack([score - score.mean(), deviations[:, varies]])
+    others = plan.adjustment.score.location - mean_score, deviations[:, varies]
     interactions = (plan.treatments * deviations)[:, varies]
-    columns = np.hstack([plan.sample.shift_matrix, others, interactions])
-    fit, own = RowScores.fit(plan, columns), plan.effect_positions
-    effects = np.tile(fit.coef[own], (len(plan), 1))
-    effects[:, varies] += deviations[:, varies] * fit.coef[len(fit.coef) - varies.sum() :]
-
-    # These equations replace the likelihood's own for the effects, and one Newton step solves them.
-    contrasts = contrasts / fit.expected_information(columns @ fit.coef[own.start :])[:, None]
-    equations, slopes = fit.scores.copy(), fit.information.copy()
-    equations[:, own] = contrasts * fit.residuals[:, None]
-    slopes[own] = -(contrasts * plan.weights[:, None]).T @ fit.residual_slopes / len(plan)
-    inverse = scaled_inverse(slopes)
-    effects += equations @ inverse[own].T
-    effects[:, ~(np.diag(slopes)[own] > 0) | fit.is_unbounded[own]] = np.nan
-    leverage = -contrasts * (fit.residual_slopes @ inverse[:, own]) * plan.weights[:, None]
-    return effects / plan.sample.shift.scale, leverage / len(plan)
+    return np.column_stack([plan.sample.shift_matrix, *others, interactions])
 
 
-def _deviations(plan: AdjustedPlan, n_jobs: int | None) -> np.ndarray:
+def effect_deviations(plan: AdjustedPlan, n_jobs: int | None) -> np.ndarray:
     """Rows × terms: each row's out-of-bag effect less the mean. Zeros if that is all noise."""
     scores = EffectScores.of(plan)
     trial = EffectTrial.of(plan, scores, n_jobs)

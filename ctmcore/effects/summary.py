@@ -50,8 +50,11 @@ class EffectSummary:
     def averages(self, level: float, tests: pd.DataFrame, n_jobs: int | None) -> pd.DataFrame:
         """Each term's average effect, with the p-value of its `tests` as a whole."""
         check_level(level)
-        table = average_effects(self.plan, self.design, level, n_jobs)
-        return table.assign(heterogeneity_p_value=tests["p_value"].groupby("term").min())
+        return with_heterogeneity(average_effects(self.plan, self.design, level, n_jobs), tests)
+
+
+def with_heterogeneity(averages: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+    return averages.assign(heterogeneity_p_value=tests["p_value"].groupby("term").min())
 
 
 def effect_cautions(averages: pd.DataFrame) -> list[str]:

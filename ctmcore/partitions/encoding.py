@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ctmcore.data.rows import Training
+from ctmcore.forest.centering import Centering
 from ctmcore.trees.binned import BinnedSample
 
 
@@ -30,3 +31,19 @@ def binned_like(sample: BinnedSample, rows: Training) -> BinnedSample:
         groups=None if rows.groups is None else pd.factorize(rows.groups)[0].astype(np.int32),
         kept=np.ones(n_rows, bool),
     )
+
+
+def folds_like(model: Centering, n_rows: int, sampled: np.ndarray) -> np.ndarray:
+    """For each row of a partition, a fold of the `model` that never saw it.
+
+    `sampled` gives, for each row of the sample, its position in the partition or −1.
+    """
+    folds = (np.arange(n_rows) % len(model.models)).astype(np.uint8)
+    folds[sampled[sampled >= 0]] = model.folds[sampled >= 0]
+    return folds
+
+
+def positions_in(numbers: np.ndarray, of_sample: np.ndarray) -> np.ndarray:
+    """Where each row of the sample is in a partition, or −1. Both go by their numbers, in order."""
+    found = np.minimum(np.searchsorted(numbers, of_sample), len(numbers) - 1)
+    return np.where(numbers[found] == of_sample, found, -1)

@@ -10,10 +10,9 @@ on it. So the forest sees all rows, and its size does not grow with the partitio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError
@@ -25,7 +24,7 @@ from ctmcore.fitting.likelihood import Likelihood
 from ctmcore.forest.centering import Centering
 from ctmcore.forest.plan import WEIGHTS_PER_BLOCK, ForestPlan, Queries, trees_per_shard
 from ctmcore.forest.tuning import LEAF_GROWTH
-from ctmcore.trees.binned import BinnedSample
+from ctmcore.partitions.encoding import binned_like, folds_like, positions_in
 from ctmcore.trees.flat_trees import Forest
 
 _POINTS_BEYOND = 12
@@ -76,17 +75,17 @@ class EncodedPartition:
     sampled: np.ndarray
     mean_weight: float
 
-    def grow(self, trees: range, guests: Iterable["EncodedPartition"] = ()) -> PooledTrees:
+    def grow(self, trees: range, guests: Iterable[Self] = ()) -> Forest:
         """`guests` are partitions on which no tree grows. All their rows join these trees."""
         plan, forest = self.plan, self.plan.grow(trees)
-        is_drawn = np.unpackbits(forest.in_bag, axis=1, count=len(plan)).astype(bool)
+        is_drawn, is_added = self.members(forest, trees)
         pool = plan.likelihood.pool
         given = pool.members, self._shares, len(pool.atoms.sign)
         weights = forest.weights(forest.own_leaves, *given, by_leaf_size=False)
-        sums = _LeafSums(_atom_table(plan.likelihood), weights, forest.sizes, self._in(is_drawn))
-        owners = plan.sample.by_row(np.arange(plan.sample.n_groups)) % len(self.trees)
-        is_own = np.array(trees)[:, None] == self.trees.start + owners
-        sums = sums.joined(self._routed(forest, is_own & ~is_drawn))
+        sums = _LeafSums(
+            _atom_table(plan.likelihood), weights, forest.sizes, self.of_sample(is_drawn)
+        )
+        sums = sums.joined(self._routed(forest, is_added))
         for guest in guests:
             sums = sums.joined(guest._routed(forest, np.ones((len(trees), len(guest.plan)), bool)))
             del guest  # Or it would stay in memory while the next is read.
@@ -104,7 +103,15 @@ class EncodedPartition:
         """Each partition's weights have a mean of 1, and must go back to the scale of them all."""
         return self.plan.likelihood.shares * self.mean_weight
 
-    def _in(self, is_used: np.ndarray) -> np.ndarray:
+    def members(self, forest: Forest, trees: range) -> tuple[np.ndarray, np.ndarray]:
+        """Trees × rows: those that each tree drew, and the others that belong to it."""
+        sample = self.plan.sample
+        is_drawn = np.unpackbits(forest.in_bag, axis=1, count=len(sample)).astype(bool)
+        owners = sample.by_row(np.arange(sample.n_groups)) % len(self.trees)
+        return is_drawn, (np.array(trees)[:, None] == self.trees.start + owners) & ~is_drawn
+
+    def of_sample(self, is_used: np.ndarray) -> np.ndarray:
+        """Marks on this partition's rows, as marks on the rows of the plan's sample."""
         return is_used[:, self.sampled] & (self.sampled >= 0)
 
     def _routed(self, forest: Forest, is_used: np.ndarray) -> _LeafSums:
@@ -120,7 +127,7 @@ class EncodedPartition:
             (shares.ravel(), members.ravel(), starts), (len(codes), len(atoms))
         )
         by_node = members_of(leaves, len(forest.nodes))
-        return _LeafSums(atoms, by_node @ by_row, np.diff(by_node.indptr), self._in(is_used))
+        return _LeafSums(atoms, by_node @ by_row, np.diff(by_node.indptr), self.of_sample(is_used))
 
 
 @stored("PartitionedPlan")
@@ -138,8 +145,14 @@ class PartitionedPlan(ForestPlan):
     more_atoms: np.ndarray
 
     @classmethod
-    def of(
-        cls, plan: ForestPlan, numbers: np.ndarray, rows: int, partitions: int, is_tuned: bool
+    def for_table(
+        cls,
+        plan: ForestPlan,
+        numbers: np.ndarray,
+        rows: int,
+        partitions: int,
+        is_tuned: bool,
+        **more: Any,
     ) -> Self:
         """For a table of so many `rows`. A leaf size that `is_tuned` grows with a tree's rows."""
         own, each = plan.base_fields(), rows // partitions
@@ -149,6 +162,7 @@ class PartitionedPlan(ForestPlan):
         own["grid"] = _reaching_out(own["grid"])
         return cls(
             **own,
+            **more,
             partitions=partitions,
             partition_rows=each,
             numbers=numbers[plan.sample.kept],
@@ -190,26 +204,29 @@ class PartitionedPlan(ForestPlan):
 
         Each covariate to split on is categorical, so that only its categories need to be binned.
         """
-        binned, own = self._binned(rows), self.trees_by_partition[partition : partition + 1]
-        sampled = np.minimum(np.searchsorted(numbers, self.numbers), len(numbers) - 1)
-        is_here = numbers[sampled] == self.numbers
+        binned, sampled = binned_like(self.sample, rows), positions_in(numbers, self.numbers)
+        own = self.trees_by_partition[partition : partition + 1]
         plan = replace(ForestPlan(**self.base_fields()), sample=binned)
         if self.centering is not None:
             # As on a whole table, each row is centered by one fold's model, which never saw it.
-            folds = (np.arange(len(binned)) % len(self.centering.models)).astype(np.uint8)
-            folds[sampled[is_here]] = self.centering.folds[is_here]
+            folds = folds_like(self.centering, len(binned), sampled)
             plan = replace(plan, centering=replace(self.centering, folds=folds))
             location = plan.center(binned.codes, np.arange(len(binned)))
             assert location is not None
             plan = replace(plan, centering=Centering(self.centering.models, folds, location))
         mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
         trees = range(own[0][0].start, own[0][-1].stop) if own else range(0)
-        return EncodedPartition(plan, trees, np.where(is_here, sampled, -1), mean_weight)
+        return EncodedPartition(plan, trees, sampled, mean_weight)
 
-    def with_atoms(self, of_shards: Sequence[np.ndarray]) -> Self:
-        """The plan that can predict, given the `atoms` of all grown shards."""
+    def part_of(self, shard: Forest) -> np.ndarray:
+        """What the plan must know of a grown shard: here, its atoms."""
+        assert isinstance(shard, PooledTrees)
+        return shard.atoms
+
+    def completed(self, parts: Sequence[np.ndarray]) -> Self:
+        """The plan that can predict, given the parts of all shards."""
         known = _atom_table(self.likelihood)
-        every = np.concatenate([known, *of_shards])
+        every = np.concatenate([known, *parts])
         first = distinct_rows(every[:, :3].T)[0]
         return replace(self, more_atoms=every[first[first >= len(known)]])
 
@@ -224,11 +241,7 @@ class PartitionedPlan(ForestPlan):
     def shard_weights(
         self, forest: Forest, queries: Queries, by_row: bool = False
     ) -> sparse.csr_array:
-        if by_row:
-            raise InputError(
-                "A forest that was grown on partitions keeps no weights of single rows. Raise "
-                "`partition_rows` in [data] above the number of rows."
-            )
+        refuse_row_weights(by_row)
         assert isinstance(forest, PooledTrees)
         leaves = forest.leaves(queries.codes, queries.leave_out)
         sums = forest.sums.astype(np.float64), forest.columns, forest.starts
@@ -242,23 +255,12 @@ class PartitionedPlan(ForestPlan):
             (weights.data, columns, weights.indptr), (leaves.shape[1], len(known))
         )
 
-    def _binned(self, rows: Training) -> BinnedSample:
-        sample, bins, n_rows = self.sample, self.sample.bins, len(rows.response)
-        codes = np.zeros((sample.codes.shape[1], n_rows), np.uint16)
-        for own, position, binning in zip(codes, bins.positions, bins.binnings, strict=False):
-            column = self.features.columns[position]
-            values = rows.X[column.name].array
-            levels = column.encode(pd.Series(values.categories), "missing")
-            own[:] = binning.codes(np.append(levels, np.nan)).astype(np.uint16)[values.codes]
-        weights = np.ones(n_rows) if rows.weights is None else rows.weights / rows.weights.mean()
-        return replace(
-            sample,
-            codes=np.ascontiguousarray(codes.T),
-            shift_matrix=np.empty((n_rows, 0)),
-            response=rows.response,
-            weights=weights,
-            groups=None if rows.groups is None else pd.factorize(rows.groups)[0].astype(np.int32),
-            kept=np.ones(n_rows, bool),
+
+def refuse_row_weights(are_wanted: bool) -> None:
+    if are_wanted:
+        raise InputError(
+            "A forest that was grown on partitions keeps no weights of single rows. Raise "
+            "`partition_rows` in [data] above the number of rows."
         )
 
 

@@ -53,11 +53,7 @@ class ForestKind(Model):
         return bool(analysis.model.arguments.get("shift"))
 
     def why_whole(self, analysis: Analysis) -> str:
-        # Partitions add up their leaves on a grid of responses, which these do not fit onto.
-        if analysis.model.arguments.get("shift"):
-            return "the forest has shift terms"
-        is_interval = analysis.data.response.kind in ("interval", "rounded")
-        return "the forest's responses are intervals" if is_interval else ""
+        return ""
 
     def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
         stages: dict[str, Stage] = {}

@@ -59,6 +59,10 @@ def effects(inputs: Inputs, executor: RunExecutor) -> Outputs:
     """The average effect of each shift term, and the tests of whether it varies."""
     design = coefficient_design(inputs.analysis, inputs.dataset)
     averages, tests = executor.workers.call(_summarize_effects, inputs.model.block, design)
+    return effect_tables(inputs, averages, tests)
+
+
+def effect_tables(inputs: Inputs, averages: pd.DataFrame, tests: pd.DataFrame) -> Outputs:
     tables = {"tables/average_effects": averages, "tables/heterogeneity": tests.reset_index(1)}
     cautions = [*effect_cautions(averages), *inputs.dataset.design.cautions()]
     groups = {path: as_group(table) for path, table in tables.items()}

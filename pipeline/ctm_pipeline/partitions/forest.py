@@ -18,15 +18,19 @@ from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.forest import ForestKind
 from ctm_pipeline.models.forest_stages import described
 from ctm_pipeline.models.model import fit_once, planned, store_rows
+from ctm_pipeline.partitions.effects import effects
 from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctm_pipeline.tables.reading import as_list
 from ctmcore.base.persistence import OnDemand
 from ctmcore.estimators.forest import TransformationForest
-from ctmcore.partitions.forest import EncodedPartition, PartitionedPlan, PooledTrees
+from ctmcore.partitions.effects import for_partitions
+from ctmcore.partitions.forest import EncodedPartition, PartitionedPlan
+from ctmcore.trees.flat_trees import Forest
 
 # An encoded partition also holds about this much for each row: its pooled response and its scores.
 _BYTES_BESIDE_CODES = 80
@@ -36,9 +40,13 @@ class ForestOnPartitions(ForestKind):
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "trees": _trees}
 
+    def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
+        stages = super().later_stages(analysis)
+        return stages | {"effects": effects} if "effects" in stages else stages
+
     def unbinned(self, analysis: Analysis) -> Collection[str]:
         """The covariates whose exact values the fit needs."""
-        return ()
+        return as_list(analysis.model.arguments.get("shift") or ())
 
     def cost_of_table(self, dataset: Sampled, settings: dict[str, Any]) -> Cost:
         whole, columns = dataset.whole, dataset.X.shape[1]
@@ -84,10 +92,10 @@ def _grown(executor: RunExecutor, first: Block, partitions: list[StoredPartition
     shards = executor.within("trees").cached_map("shard", _grow, pieces, first).blocks
     encoded.cache_clear()
 
-    def atoms() -> tuple:
-        return first, list(executor.map(_atoms, shards))
+    def parts() -> tuple:
+        return first, list(executor.map(_part_of, shards, first))
 
-    executor.store(_with_atoms, {executor.block("plan"): atoms})
+    executor.store(_completed, {executor.block("plan"): parts})
     return StoredModel(executor.block("plan"), tuple(shards))
 
 
@@ -101,7 +109,7 @@ def _planned(
 ) -> tuple[TransformationForest, PartitionedPlan]:
     plan = planned(estimator, sample, chosen, map_from_task)[1]
     is_tuned = estimator.min_samples_leaf == "auto" and not chosen
-    return estimator, PartitionedPlan.of(plan, numbers, rows, partitions, is_tuned)
+    return estimator, for_partitions(plan, numbers, rows, partitions, is_tuned)
 
 
 def _shards(stored: Block) -> list[tuple[int, range, range]]:
@@ -122,17 +130,17 @@ def _size_of_encoded(encoded: EncodedPartition) -> int:
     return encoded.plan.sample.codes.nbytes + _BYTES_BESIDE_CODES * len(encoded.plan)
 
 
-def _grow(piece: tuple[EncodedPartition, range, list[StoredPartition]], plan: Block) -> PooledTrees:
+def _grow(piece: tuple[EncodedPartition, range, list[StoredPartition]], plan: Block) -> Forest:
     encoded, trees, guests = piece
     return encoded.grow(trees, (_encoded(plan, guest) for guest in guests))
 
 
-def _atoms(shard: Block) -> np.ndarray:
-    return shard.load().atoms
+def _part_of(shard: Block, plan: Block) -> np.ndarray:
+    return plan_in(plan).part_of(shard.load())
 
 
-def _with_atoms(
-    first: Block, of_shards: list[np.ndarray]
+def _completed(
+    first: Block, parts: list[np.ndarray]
 ) -> tuple[TransformationForest, PartitionedPlan]:
     estimator, plan = load_once(first)
-    return estimator, plan.with_atoms(of_shards)
+    return estimator, plan.completed(parts)
