@@ -57,15 +57,19 @@ def folds_of(groups: np.ndarray | None, n_rows: int, seed: int) -> np.ndarray:
     return deal_folds(clusters, FOLDS, generator(seed, Purpose.HELD_OUT))
 
 
+def folds_needed(n_folds: int, n_clusters: int) -> int:
+    """A large sample needs only its first folds."""
+    return min(math.ceil(n_folds * ENOUGH_HELD_OUT / n_clusters), n_folds)
+
+
 def _cross_validated(refit: Refit, sample: Sample) -> HeldOutPits | None:
-    """A large sample needs only its first folds. A fold whose refit fails is left out."""
+    """A fold whose refit fails is left out."""
     n_clusters = len(sample) if sample.groups is None else len(np.unique(sample.groups))
     if n_clusters < 2:
         return None
     folds = folds_of(sample.groups, len(sample), seed=0)
-    needed = math.ceil(FOLDS * ENOUGH_HELD_OUT / n_clusters)
     pits = np.full((2, len(sample)), np.nan)
-    for fold in np.unique(folds)[:needed]:
+    for fold in np.unique(folds)[: folds_needed(FOLDS, n_clusters)]:
         held = folds == fold
         # The fit itself has given the warnings that concern the user.
         with suppress(*FIT_FAILURES), warnings.catch_warnings(action="ignore", category=FitWarning):

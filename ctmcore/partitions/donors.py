@@ -29,7 +29,7 @@ from ctmcore.trees.flat_trees import Forest
 
 # The representatives that all trees together give a query, and the fewest in one leaf.
 _IN_A_NEIGHBORHOOD, _FEWEST_IN_A_LEAF = 4_000, 16
-# While trees grow, rows count as alike if they share these bins: of the residual, of all shift terms
+# While trees grow, rows are alike if they share these bins: of the residual, of all shift terms
 # together, and of anything else.
 _RESIDUAL_BINS, _TERM_BINS, _OTHER_BINS = 32, 6, 3
 _ROWS_FOR_BINS = 20_000
@@ -78,7 +78,7 @@ class _Points:
         return like_rows_together(self.lower, self.upper, self._shift, self.expected)
 
     def coordinates(self, rows: np.ndarray | slice) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The marks of each row's kind; and its residual, its terms, and what else tells it apart."""
+        """The marks of each row's kind; and its residual, its terms, and its other numbers."""
         family, response = self.plan.family, self.plan.response[rows]
         ends = [self.lower[rows], self.upper[rows]]
         if response.is_truncated:

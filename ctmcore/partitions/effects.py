@@ -42,7 +42,7 @@ def adjusted_like(own: Adjustment, encoded: EncodedPartition) -> AdjustedPlan:
 @stored("AdjustedDonorPlan")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AdjustedDonorPlan(AdjustedPlan, DonorPlan):
-    """Local effects shrink toward those of the whole table, which exceed the sample's by `offsets`."""
+    """Effects shrink toward those of the whole table, which exceed the sample's by `offsets`."""
 
     offsets: np.ndarray | None = None
 

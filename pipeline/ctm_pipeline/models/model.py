@@ -68,6 +68,10 @@ class Model(Generic[Fitted]):
     def predictor(self, model: StoredModel, workers: Workers) -> Predictor:
         return Predictor(workers, model)
 
+    def rows_to_check(self, inputs: Inputs, executor: RunExecutor) -> np.ndarray:
+        """The rows that `held_out` can be asked for, in order."""
+        return np.arange(len(inputs.dataset))
+
     def held_out(
         self, inputs: Inputs, executor: RunExecutor, rows: np.ndarray
     ) -> tuple[str, Sequence[Scores]]:

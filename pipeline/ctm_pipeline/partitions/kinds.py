@@ -8,6 +8,7 @@ from ctm_pipeline.cluster.stage import Stage
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.models.cost import Cost
 from ctm_pipeline.models.kinds import model_of
+from ctm_pipeline.models.model import Model
 from ctm_pipeline.partitions.forest import ForestOnPartitions
 from ctm_pipeline.partitions.linear import LinearOnPartitions
 from ctm_pipeline.partitions.shuffle import shuffle
@@ -19,6 +20,12 @@ _MODELS: dict[str, ForestOnPartitions | LinearOnPartitions | TreeOnPartitions] =
     "forest": ForestOnPartitions(),
     "linear": LinearOnPartitions(),
 }
+
+
+def model_for(analysis: Analysis, dataset: Dataset) -> Model:
+    """The analysis's kind of model, as it works on this table."""
+    is_in_parts = isinstance(dataset, Sampled) and analysis.has_model
+    return _MODELS[analysis.model.kind] if is_in_parts else model_of(analysis)
 
 
 def first_stages(analysis: Analysis) -> dict[str, Stage]:

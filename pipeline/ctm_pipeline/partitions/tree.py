@@ -25,6 +25,7 @@ from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.path import StorePath
 from ctm_pipeline.tables.reading import as_list
 from ctmcore.data.rows import Training
+from ctmcore.estimators.held_out import FOLDS, folds_needed, folds_of
 from ctmcore.estimators.tree import TransformationTree
 from ctmcore.partitions.tree import Branch, TreePlan, Trunk
 
@@ -45,6 +46,11 @@ class TreeOnPartitions(TreeKind):
         stages = {"plan": Work(growing.seconds / whole.count), "branches": growing}
         size = of_sample.size + _BYTES_FOR_A_ROW * whole.rows
         return replace(of_sample, stages=stages | of_sample.stages, size=size)
+
+    def rows_to_check(self, inputs: Inputs, executor: RunExecutor) -> np.ndarray:
+        groups, n_rows = inputs.dataset.groups, len(inputs.dataset)
+        needed = folds_needed(FOLDS, n_rows if groups is None else len(np.unique(groups)))
+        return np.flatnonzero(folds_of(groups, n_rows, inputs.seed) < needed)
 
     def _fit(self, inputs: Inputs, executor: RunExecutor) -> Outputs:
         rows = store_rows(knowing_psus(inputs), executor)

@@ -11,8 +11,8 @@ from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.models.scores import Scores, score_rows
+from ctm_pipeline.partitions.kinds import model_for
 from ctm_pipeline.stages.worms import worm_groups
 from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import agreeing
@@ -39,10 +39,10 @@ def grouping_columns(analysis: Analysis, dataset: Dataset) -> list[str]:
 def diagnostics(inputs: Inputs, executor: RunExecutor) -> Outputs:
     spec, dataset = inputs.analysis.diagnostics, inputs.dataset
     rng = generator(inputs.seed, Purpose.DIAGNOSTICS)
-    rows = bounded_rows(len(dataset), spec.rows, rng)
+    model, cautions = model_for(inputs.analysis, dataset), []
+    rows = model.rows_to_check(inputs, executor)
+    rows = rows[bounded_rows(len(rows), spec.rows, rng)]
     weights = dataset.row_weights[rows]
-
-    model, cautions = model_of(inputs.analysis), []
 
     def predict(part: np.ndarray) -> Future:
         return model.shared_predictor(inputs, executor).distribution(dataset.X.take(part))
