@@ -70,7 +70,8 @@ class SimpleModel:
 
         A term whose effect the data do not bound gets NaN.
         """
-        varies, mean_score = deviations.any(axis=0), float(plan.adjustment.score.location.mean())
+        varies = np.asarray(deviations.any(axis=0))
+        mean_score = float(plan.adjustment.score.location.mean())
         columns = _columns(plan, deviations, varies, mean_score)
         fit, own = RowScores.fit(plan, columns), plan.effect_positions
         fitted = columns @ fit.coef[own.start :]

@@ -196,10 +196,6 @@ class _EncodedForDonors(EncodedPartition):
 class DonorPlan(PartitionedPlan):
     """It has no `more_atoms`."""
 
-    @cached_property
-    def likelihood(self) -> Likelihood:
-        return ForestPlan.likelihood.func(self)
-
     @property
     def block_rows(self) -> int:
         return max(WEIGHTS_PER_BLOCK // (self.settings.n_estimators * _per_leaf(self)), 64)

@@ -19,8 +19,8 @@ def binned_like(sample: BinnedSample, rows: Training) -> BinnedSample:
         levels = columns[position].encode(pd.Series(values.categories), "missing")
         own[:] = binning.codes(np.append(levels, np.nan)).astype(np.uint16)[values.codes]
     shifted = np.empty((n_rows, len(sample.shift.columns)))
-    for own, column in zip(shifted.T, sample.shift.columns, strict=True):
-        own[:] = column.encode(rows.X[column.name])
+    for number, column in enumerate(sample.shift.columns):
+        shifted[:, number] = column.encode(rows.X[column.name])
     terms = replace(sample.shift, positions=tuple(range(shifted.shape[1])))
     return replace(
         sample,

@@ -234,6 +234,8 @@ class PartitionedPlan(ForestPlan):
     def likelihood(self) -> Likelihood:
         """That of the sample, where the atoms that only the partitions have get no weight."""
         own = super().likelihood
+        if not len(self.more_atoms):
+            return own
         lower, upper, sign, spikes = np.concatenate([_atom_table(own), self.more_atoms]).T
         atoms = Atoms(lower, upper, sign, np.empty((len(sign), 0)), np.zeros(len(sign), np.int32))
         return replace(own, pool=own.pool._replace(atoms=atoms, spikes=spikes))
