@@ -60,6 +60,10 @@ class CensusGroups:
     sizes: np.ndarray
     lacking: np.ndarray
 
+    def covers(self, keys: pd.DataFrame) -> np.ndarray:
+        """Which sampled rows belong to this population. A row with a missing key is taken to."""
+        return (places_among(self.keys, keys) >= 0) | keys.isna().any(axis=1).to_numpy()
+
 
 @dataclass(frozen=True, eq=False)
 class Census:
@@ -159,6 +163,12 @@ def join_groups(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame
         for (name, found), code in zip(levels.items(), codes[1:], strict=True)
     }
     return pd.DataFrame(columns, pd.RangeIndex(len(rows))), inverse
+
+
+def places_among(known: pd.DataFrame, keys: pd.DataFrame) -> np.ndarray:
+    """For each row of `keys`, its position among the distinct rows `known`, or -1."""
+    found = join_groups(known, keys)[1][len(known) :]
+    return np.where(found < len(known), found, -1)
 
 
 @dataclass(eq=False)

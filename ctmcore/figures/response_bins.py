@@ -67,6 +67,11 @@ class ResponseBins:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def with_cumulative(self, cumulative: np.ndarray) -> Self:
+        """With the CDF of more rows at the top of each bin. The shape within a bin stays."""
+        factors = np.maximum(np.diff(cumulative, prepend=0) / self.shares, _ROUNDING)
+        return replace(self, masses=self.masses * factors.repeat(self.stops - self.starts))
+
     def cumulative_of(self, distribution: Distribution) -> np.ndarray:
         """Each row's CDF at the top of each bin: rows × bins. The last bin holds all the rest."""
         return np.column_stack(

@@ -7,7 +7,7 @@ figures are computed. Those groups are then split and pooled again, until no loo
 Here a cell is a combination of positions on the axes, so a margin is made of several cells.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,10 +17,8 @@ import pandas as pd
 from scipy import special
 
 from ctmcore.distributions.direct import DirectEstimates
-from ctmcore.figures.request import Request
 from ctmcore.figures.sampled_cells import SampledCells
 from ctmcore.partitions.pooled_rows import PooledRows
-from ctmcore.tabulation.direct import Direct
 from ctmcore.tabulation.survey import Domains
 
 # A pass aims at no more new groups than this, within the bounds on the pieces of one range.
@@ -105,11 +103,17 @@ class Cuts:
         return np.unique(self.cells + 1j * self.values)
 
 
-def looks_of(survey: Domains, request: Request, levels: Iterable[float]) -> list[Look]:
-    """Those of the direct figures, and of their intervals at these levels."""
+def looks_of(survey: Domains, read: Callable[[Domains], Any]) -> list[Look]:
+    """Those that it takes to `read` some figures and their intervals off a survey."""
     looks: list[Look] = []
-    for level in levels:
-        _Watched(looks).bands(survey, request, level)
+
+    def watch(cells: SampledCells) -> SampledCells:
+        plain = cells.plain.steps
+        given = plain.family, plain.values, plain.weights, plain.followed_until
+        steps = _WatchedSteps(*given, members=cells.members, looks=looks)
+        return replace(cells, plain=replace(cells.plain, distributions=steps))
+
+    read(replace(survey, watch=watch))
     return looks
 
 
@@ -152,16 +156,3 @@ class _WatchedSteps(DirectEstimates):
     def where_known(self, upto: Any, figures: np.ndarray) -> np.ndarray:
         self.looks.append((self.members, np.full(len(self), upto), False))
         return super().where_known(upto, figures)
-
-
-@dataclass
-class _Watched(Direct):
-    looks: list[Look]
-
-    def cells(self, survey: Domains) -> SampledCells:
-        cells = super().cells(survey)
-        plain = cells.plain.steps
-        steps = _WatchedSteps(
-            plain.family, plain.values, plain.weights, members=survey.members, looks=self.looks
-        )
-        return replace(cells, plain=replace(cells.plain, distributions=steps))

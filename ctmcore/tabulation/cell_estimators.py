@@ -62,8 +62,6 @@ class CellEstimator:
     options: ClassVar[tuple[str, ...]] = ()
     """What it can take: "population", "standard", "standardize", "benchmark", "rows", "moves"."""
     needs_model: ClassVar[bool] = True
-    needs_rows: ClassVar[bool] = True
-    """Whether it needs the rows one by one, so that pooled ones will not do."""
     needs_refits: ClassVar[bool] = False
     """Whether its figures are the model's alone, so that their bands come from refits."""
     trusts_model: ClassVar[bool] = False

@@ -29,7 +29,7 @@ def cell_sizes(survey: Domains) -> dict[str, np.ndarray]:
     effect = _design_effect(ranked, rows)
     with np.errstate(divide="ignore"):
         effective = np.where(np.isnan(effect), ranked.independent_rows, rows / effect)
-    most = rows if survey.standard is None else _standardized_rows(survey, np.ones(len(numbers)))
+    most = rows if survey.standard is None else _standardized_rows(survey, counts, counts)
     return {
         "rows": rows,
         "psus": np.where(np.isinf(cells.psus), rows, cells.psus).astype(np.int64),
@@ -42,17 +42,18 @@ def cell_sizes(survey: Domains) -> dict[str, np.ndarray]:
 def kish_sizes(survey: Domains) -> dict[str, np.ndarray]:
     """Each cell's rows, and its effective rows by Kish's formula, which knows only the weights."""
     weights, rows = survey.design.weights / survey.design.weights.max(), _rows(survey)
-    total, squares = survey.members @ weights, survey.members @ (weights**2 * survey.unevenness)
+    squared = weights**2 * survey.unevenness
+    total, squares = survey.members @ weights, survey.members @ squared
     effective = np.divide(total**2, squares, out=np.zeros(len(rows)), where=rows > 0)
     if survey.standard is not None:
-        effective = _standardized_rows(survey, weights)
+        effective = _standardized_rows(survey, weights, squared)
     return {"rows": rows, "effective_rows": effective}
 
 
-def _standardized_rows(survey: Domains, weights: np.ndarray) -> np.ndarray:
+def _standardized_rows(survey: Domains, weights: np.ndarray, squared: np.ndarray) -> np.ndarray:
     """Kish's size under the standard's shares. A group of one row shows no variance, but has it."""
     assert survey.standard is not None
-    totals, squares = (survey.parts @ w for w in (weights, weights**2))
+    totals, squares = (survey.parts @ w for w in (weights, squared))
     inverse = np.divide(squares, totals**2, out=np.full(len(totals), np.inf), where=totals > 0)
     shares = survey.standard.counted_shares
     return 1 / (inverse.reshape(-1, len(shares)) @ shares**2)

@@ -19,17 +19,18 @@ from ctmcore.figures.cells import Cells
 from ctmcore.figures.response_bins import ResponseBins, made_proper
 from ctmcore.figures.sampled_cells import SampledCells
 from ctmcore.tabulation.survey import Domains
+from ctmcore.tabulation.working_model import HeldOut
 
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """One cell. `held_out` (sampled rows × bins) holds the model's CDFs, and `size` its units.
+    """One cell. `held_out` holds the model's CDFs of all sampled rows, and `size` its units.
 
     The `sources` count with their sampling weights times their `ratios`. The target is either the
     sampled rows `targets`, or a census over which the model's mean CDF is `projected`.
     """
 
-    held_out: np.ndarray
+    held_out: HeldOut
     size: float
     sources: np.ndarray
     ratios: np.ndarray | float = 1.0
@@ -55,7 +56,7 @@ def corrected_cells(
         return sparse.csr_array(entries, shape=(len(cells), len(survey.X)))
 
     sizes = np.array([each.size for each in corrections])
-    return _SampledCells(
+    sampled = _SampledCells(
         _Cells(steps, sizes, means=np.array(means)),
         survey.design,
         marking([cell.members for cell in cells]),
@@ -63,6 +64,7 @@ def corrected_cells(
         is_size_known=any(each.projected is not None for each in corrections),
         sources=marking([cell.sources for cell in cells]),
     )
+    return survey.watched(sampled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,7 @@ class _Cell:
         self._given = given
         self.sources, targets = self._given.sources, given.targets
         self.members = np.union1d(self.sources, targets)
+        self._of_sources, self._of_targets = given.held_out[self.sources], given.held_out[targets]
         self._source_shares = _shares(weights[self.sources] * given.ratios)
         self._target_shares = _shares(weights[targets])
         self._member_shares = _shares(weights[self.members])
@@ -127,8 +130,8 @@ class _Cell:
             return values[:0], values[:0], np.nan
         target = given.projected
         if target is None:
-            target = self._target_shares @ given.held_out[given.targets]
-        model = np.diff(target - self._source_shares @ given.held_out[self.sources], prepend=0)
+            target = self._of_targets.mean(self._target_shares)
+        model = np.diff(target - self._of_sources.mean(self._source_shares), prepend=0)
         masses = np.bincount(self._at_bins, model, len(values))
         masses[self._at_responses] += self._curve.masses
         family = self._bins.family
@@ -144,11 +147,10 @@ class _Cell:
             return influence
         # Summation by parts turns the function's values into weights for a CDF.
         by_parts = -np.diff(at_steps[self._at_bins], append=0)
-        held_out, targets = self._given.held_out, self._given.targets
         own = self._curve.contributions(at_steps[self._at_responses])
         for rows, shares, values in (
-            (self.sources, self._source_shares, own - held_out[self.sources] @ by_parts),
-            (targets, self._target_shares, held_out[targets] @ by_parts),
+            (self.sources, self._source_shares, own - self._of_sources @ by_parts),
+            (self._given.targets, self._target_shares, self._of_targets @ by_parts),
         ):
             influence[np.searchsorted(self.members, rows)] += shares * (values - shares @ values)
         return influence / self._member_shares

@@ -21,10 +21,11 @@ from ctmcore.tabulation.cell_estimators import Findings
 from ctmcore.tabulation.corrected_cells import Correction, corrected_cells
 from ctmcore.tabulation.design_bands import design_bands
 from ctmcore.tabulation.direct import Direct
+from ctmcore.tabulation.model_based import single_rows
 from ctmcore.tabulation.propensities import overlap
 from ctmcore.tabulation.shell import Shell
 from ctmcore.tabulation.survey import Domains
-from ctmcore.tabulation.working_model import WorkingModel
+from ctmcore.tabulation.working_model import HeldOut, WorkingModel
 
 PARTS = ("composition", "structure")
 _FIRST, _COUNTERFACTUAL, _SECOND = range(3)
@@ -43,6 +44,7 @@ def decomposed(
     Totals and sizes are left out, since they differ with the sizes of the groups as well.
     """
     request = shell.request
+    survey, cautions = single_rows(survey, shell, f"The parts of the contrast {contrast.name!r}")
     working = Assisted().working_model(survey, shell, fit, executor, moves_rows=True)
     (axis,) = contrast.pairs
     column, weights = survey.keys.columns[axis], survey.design.weights
@@ -84,7 +86,7 @@ def decomposed(
 
     shares, is_poor = (np.reshape(each, others) for each in zip(*overlaps, strict=True))
     what = f"the first group of the contrast over {column!r} could hardly be in the second"
-    cautions = (overlap_caution(what, shares[is_poor].max()),) if is_poor.any() else ()
+    cautions += (overlap_caution(what, shares[is_poor].max()),) if is_poor.any() else ()
     return Findings(bands, {"beyond_overlap": shares, "poor_overlap": is_poor}, cautions)
 
 
@@ -94,7 +96,7 @@ def _model_and_chances(
     column: str,
     first: sparse.csr_array,
     second: sparse.csr_array,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[HeldOut, np.ndarray]:
     """Both groups' CDFs as members of the second, and their propensities to be in the second."""
     rows, is_second = np.union1d(first.indices, second.indices), second.sum(axis=0) > 0
     moves = {}

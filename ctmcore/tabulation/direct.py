@@ -25,19 +25,19 @@ from ctmcore.tabulation.survey import Domains
 class Direct(CellEstimator):
     """Each cell's own weighted responses or, if some are censored, their Kaplan–Meier estimate."""
 
-    name, needs_model, needs_rows = "direct", False, False
+    name, needs_model = "direct", False
     options = ("standard",)
     meaning = "from the weighted responses in each cell alone, with no model"
 
     def check(self, response: Response) -> None:
         refuse_rows(
-            _is_unusable(response),
+            is_beyond_direct(response),
             "A direct estimate needs responses that are known or right-censored, and not truncated "
             "above. Use a model for those known only to lie in an interval or below a limit",
         )
 
     def takes(self, response: Response) -> bool:
-        return not _is_unusable(response).any()
+        return not is_beyond_direct(response).any()
 
     def tabulate(
         self, survey: Domains, shell: Shell, fit: SharedFit, executor: Executor
@@ -56,9 +56,9 @@ class Direct(CellEstimator):
 
     def cells(self, survey: Domains) -> SampledCells:
         if (standard := survey.standard) is None:
-            return self._cells(survey, survey.members)
+            return survey.watched(self._cells(survey, survey.members))
         parts = self._cells(survey, survey.parts)
-        return StandardizedCells.of(parts, standard.counted_shares)
+        return survey.watched(StandardizedCells.of(parts, standard.counted_shares))
 
     def _cells(self, survey: Domains, members: sparse.csr_array) -> SampledCells:
         response, design = survey.response, survey.design
@@ -77,6 +77,7 @@ class Direct(CellEstimator):
         return SampledCells(Cells(steps, sizes), design, members, contributions)
 
 
-def _is_unusable(response: Response) -> np.ndarray:
+def is_beyond_direct(response: Response) -> np.ndarray:
+    """Marks the rows that a direct estimate cannot use."""
     is_bounded = np.isnan(response.values) & np.isfinite(response.upper)
     return is_bounded | np.isfinite(response.window[1])

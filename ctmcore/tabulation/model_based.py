@@ -11,7 +11,7 @@ from ctmcore.tabulation.cell_estimators import CellEstimator
 from ctmcore.tabulation.direct import Direct
 from ctmcore.tabulation.folds import Folds
 from ctmcore.tabulation.shell import Shell
-from ctmcore.tabulation.survey import Domains
+from ctmcore.tabulation.survey import Domains, Survey
 from ctmcore.tabulation.targets import Projection
 from ctmcore.tabulation.working_model import CensusSums, WorkingModel
 
@@ -42,14 +42,27 @@ class ModelBased(CellEstimator):
         covariates = Covariates.of(model.features_.columns, survey.X, design.weights, held)
         is_self_sufficient = not moves_rows and model.holds_out(response, design.weights > 0)
         folds = Folds.deal(covariates, design, shell.seed, is_self_sufficient)
-        bins = _bins(survey, shell.request)
+        bins = bins_of(survey, shell.request)
         return WorkingModel(folds, folds.fits(fit, executor), bins, executor, shell.seed)
 
 
-def _bins(survey: Domains, request: Request) -> ResponseBins:
+def bins_of(survey: Survey, request: Request) -> ResponseBins:
     """They end at every threshold, class and fixed poverty line, which so need no interpolation."""
     cuts = survey.family.numbers([at for each in request.statistics for at in each.cuts])
     return ResponseBins.of(survey.family, survey.response, survey.design.weights, cuts)
+
+
+def single_rows(survey: Domains, shell: Shell, subject: str) -> tuple[Domains, tuple[str, ...]]:
+    """The survey or, of a large table, its sample with a caution about the `subject`.
+
+    This serves figures that move rows. They are biased by the product of two models' errors, which
+    more rows would not reduce, so intervals as narrow as the table's would not hold.
+    """
+    if survey.table is None:
+        return survey, ()
+    sample = survey.table.sample
+    caution = f"{subject} rest on a sample of {len(sample.X):,} rows, and so do their intervals."
+    return shell.domains(sample), (caution,)
 
 
 def failed_fits(target: Projection, sums: CensusSums) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ _Piece = tuple[Distribution, sparse.csr_array]
 class Modeled(CellEstimator):
     name, meaning = "model", "from the model alone"
     options = ("population", "rows", "moves", "standard")
-    needs_rows, needs_refits, trusts_model = False, True, True
+    needs_refits, trusts_model = True, True
 
     def prepare(self, survey: Survey, shell: Shell, covariates: pd.DataFrame) -> Shell:
         return replace(shell, queries=queries_of(survey, shell, covariates))

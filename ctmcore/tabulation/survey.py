@@ -1,8 +1,9 @@
 """The sample that a table is estimated from."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,43 @@ from scipy import sparse
 from ctmcore.data.response import Response
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
+from ctmcore.figures.sampled_cells import SampledCells
 from ctmcore.survey.designs import Design, everyone
 from ctmcore.tabulation.standard import Standard
+
+T = TypeVar("T")
+CLASS = "\0class"
+"""The column that holds each row's class. No column of a table can have this name."""
+
+
+class Classified(Protocol):
+    """A large table whose rows a model has put into `count` classes, without having seen them."""
+
+    count: int
+
+    @property
+    def sample(self) -> "Survey":
+        """That of the table, with the column `CLASS`."""
+
+    def census(self) -> np.ndarray:
+        """Groups × classes: the units of the shell's census."""
+
+    def pooled(self, read: Callable[["Domains"], Any]) -> "Survey":
+        """The rows pooled by `CLASS` too, so finely that `read` meets no quantile inside a pool."""
+
+    def map(self, function: Callable[..., T], *shared: Any) -> Iterator[T]:
+        """`function(keys, response, weights, classes, *shared)` for each part of the rows."""
+
+
+class LargeTable(Protocol):
+    """The rows behind a pooled survey, which no process holds."""
+
+    @property
+    def sample(self) -> "Survey":
+        """Some of them. Its design counts the variance of drawing them from the table."""
+
+    def classified(self, held: tuple[str, ...], most: int | None = None) -> Classified:
+        """In at most so many classes, by a model that does not use the covariates `held`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +57,7 @@ class Survey:
 
     Unless the design `is_described`, only its weights are known. If the rows were pooled, `counts`
     says how many each stands for, and `unevenness` turns its squared weight into the sum of theirs.
+    `table` then leads to the rows themselves, and `watch` may note where cells' CDFs are read.
 
     Of several imputations or plausible values it is the first, and `others` holds the rest.
     """
@@ -32,6 +69,8 @@ class Survey:
     counts: np.ndarray | float = 1
     unevenness: np.ndarray | float = 1
     others: tuple[Self, ...] = ()
+    table: LargeTable | None = None
+    watch: Callable[[SampledCells], SampledCells] | None = None
 
     @property
     def imputations(self) -> tuple[Self, ...]:
@@ -79,6 +118,9 @@ class Domains(Survey):
     def _every_part(self) -> sparse.csr_array:
         assert self.standard is not None
         return self.standard.parts(self.members, self.standard.locate(self.X))
+
+    def watched(self, cells: SampledCells) -> SampledCells:
+        return cells if self.watch is None else self.watch(cells)
 
     def whole(self) -> Self:
         """The same survey, with the entire population, as it is, as its one cell."""

@@ -98,7 +98,7 @@ def _about_cells(survey: Domains, shell: Shell) -> Findings:
         return found | _lacking_groups(survey, shell, about["reason"])
     if (census := shell.projection) is None:
         return found
-    cautions = census.cautions(survey.keys[survey.design.weights > 0])
+    cautions = census.cautions(survey.keys, survey.counts * (survey.design.weights > 0))
     return found | Findings({}, census.about(shape), cautions)
 
 

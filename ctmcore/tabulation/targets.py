@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError
-from ctmcore.figures.census import Census, CensusGroups, join_groups
+from ctmcore.figures.census import Census, CensusGroups, places_among
 from ctmcore.figures.populations import cross
 
 MAX_STANDARDIZED_LEVELS = 100
@@ -29,27 +29,16 @@ class Projection:
     @classmethod
     def of(cls, census: Census, members: sparse.csr_array, keys: pd.DataFrame) -> Self:
         """`keys` are the sample's, which must have something in common with those of the census."""
-        made = cls(census, members)
-        if not made.groups_of(keys).max() >= 0:
+        if not places_among(census.groups.keys, keys).max() >= 0:
             raise InputError(
                 f"No sampled row lies in a part of the population. The sample has {_named(keys)}, "
                 f"and the population {_named(census.groups.keys)}. Are they coded alike?"
             )
-        return made
+        return cls(census, members)
 
     @property
     def groups(self) -> CensusGroups:
         return self.census.groups
-
-    def groups_of(self, keys: pd.DataFrame) -> np.ndarray:
-        """The group of each sampled row, or -1 if the census has none for it."""
-        count = len(self.groups.keys)
-        found = join_groups(self.groups.keys, keys)[1][count:]
-        return np.where(found < count, found, -1)
-
-    def covers(self, keys: pd.DataFrame) -> np.ndarray:
-        """Which sampled rows belong to this population. A row with a missing key is taken to."""
-        return (self.groups_of(keys) >= 0) | keys.isna().any(axis=1).to_numpy()
 
     def about(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         """Each cell's units, and the share of them with covariates that the survey lacks."""
@@ -57,12 +46,14 @@ class Projection:
         lacking = self.members @ self.groups.lacking / np.where(sizes > 0, sizes, np.nan)
         return {"population_units": sizes.reshape(shape), "beyond_survey": lacking.reshape(shape)}
 
-    def cautions(self, keys: pd.DataFrame) -> tuple[str, ...]:
+    def cautions(self, keys: pd.DataFrame, counts: np.ndarray) -> tuple[str, ...]:
+        """Each row of the sample's `keys` stands for its number in `counts` of sampled rows."""
         cautions, total = list(self.census.cautions()), self.groups.sizes.sum()
-        if (is_outside := ~self.covers(keys)).any():
+        if (is_outside := ~self.groups.covers(keys) & (counts > 0)).any():
             cautions.append(
-                f"{is_outside.sum():,} sampled rows lie where the population has no units, such as "
-                f"{_named(keys[is_outside])}. They inform the model, but count in no cell."
+                f"{counts[is_outside].sum():,.0f} sampled rows lie where the population has no "
+                f"units, such as {_named(keys[is_outside])}. They inform the model, but count in "
+                "no cell."
             )
         if left_out := self.groups.sizes[self.members.sum(axis=0) == 0].sum():
             cautions.append(

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,11 @@ from ctmcore.distributions.distribution import Distribution, Status
 from ctmcore.estimators.base import DistributionEstimator
 from ctmcore.figures.census import MOST_ROWS, Census
 from ctmcore.figures.covariates import Covariates
+from ctmcore.figures.life_table import LifeTable
 from ctmcore.figures.populations import BLOCK_QUERIES
 from ctmcore.figures.response_bins import ResponseBins
 from ctmcore.tabulation.folds import Folds
+from ctmcore.tabulation.survey import CLASS, Classified
 
 Fits = Sequence[Shared[DistributionEstimator]]
 
@@ -39,6 +42,59 @@ class CensusSums:
 
 
 @dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A CDF for each of some rows: `of_rows` gives its position in `cumulative` (CDFs × bins)."""
+
+    cumulative: np.ndarray
+    of_rows: np.ndarray
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.cumulative, self.of_rows[rows])
+
+    @property
+    def by_row(self) -> np.ndarray:
+        return self.cumulative[self.of_rows]
+
+    def mean(self, shares: np.ndarray) -> np.ndarray:
+        distinct, position = self._distinct
+        return np.bincount(position, shares, len(distinct)) @ self.cumulative[distinct]
+
+    def __matmul__(self, by_bin: np.ndarray) -> np.ndarray:
+        distinct, position = self._distinct
+        return (self.cumulative[distinct] @ by_bin)[position]
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.of_rows, return_inverse=True)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassModel:
+    """The working model of a large table, which gives all rows of a class one CDF."""
+
+    bins: ResponseBins
+    cumulative: np.ndarray
+
+    @classmethod
+    def of(cls, classified: Classified, bins: ResponseBins) -> Self:
+        """From the sample. So that no class is empty, each gets one more row like the average."""
+        sample = classified.sample
+        weights, classes = sample.design.weights, sample.X[CLASS].to_numpy(np.intp)
+        own = LifeTable.of(
+            bins, sample.response, weights / weights.mean(), classes, classified.count
+        )
+        return cls(bins, (own + LifeTable(bins.shares, 1 - bins.running[bins.starts])).cumulative)
+
+    def held_out(self, X: pd.DataFrame) -> HeldOut:
+        return HeldOut(self.cumulative, X[CLASS].to_numpy(np.intp))
+
+    def project(self, units: np.ndarray) -> CensusSums:
+        """`units` is groups × classes."""
+        slopes = normal_density(special.ndtri(self.cumulative))
+        return CensusSums(units @ self.cumulative, units @ slopes, np.zeros(len(units)))
+
+
+@dataclass(frozen=True, eq=False)
 class WorkingModel:
     """`fits` holds a fitted estimator for each of the `folds`. It predicts CDFs at the `bins`.
 
@@ -57,8 +113,8 @@ class WorkingModel:
 
     def held_out(
         self, X: pd.DataFrame, rows: np.ndarray, moves: Mapping[str, Any] | None = None
-    ) -> np.ndarray:
-        """The CDFs (rows × bins) of sampled rows, each from a fit that did not see it.
+    ) -> HeldOut:
+        """The CDFs of sampled rows, each from a fit that did not see it.
 
         `moves` gives all of them one value of a covariate. Those not among `rows` have zeros.
         """
@@ -77,7 +133,7 @@ class WorkingModel:
             results = self.executor.map(_out_of_bag, parts, *shared)
         for part, cumulative in zip(parts, results, strict=True):
             found[part] = cumulative
-        return found
+        return HeldOut(found, np.arange(len(X)))
 
     def project(self, census: Census, key: str) -> CensusSums:
         """The fits are averaged, since their residuals could not correct any other fit's errors.

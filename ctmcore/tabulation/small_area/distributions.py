@@ -16,14 +16,10 @@ import numpy as np
 from scipy import special
 
 from ctmcore.base.randomness import Purpose, generator
-from ctmcore.data.response import Response
-from ctmcore.figures.response_bins import Binned, ResponseBins, made_proper
-from ctmcore.tabulation.direct import Direct
+from ctmcore.figures.response_bins import ResponseBins, made_proper
 from ctmcore.tabulation.small_area.effects import Noise
-from ctmcore.tabulation.small_area.groups import AreaGroups
-from ctmcore.tabulation.small_area.scores import Scores
-from ctmcore.tabulation.survey import Domains
-from ctmcore.tabulation.working_model import CensusSums, WorkingModel, normal_density
+from ctmcore.tabulation.small_area.evidence import Evidence
+from ctmcore.tabulation.working_model import CensusSums, normal_density
 
 _TINY = 1e-7
 _BISECTIONS = 24
@@ -77,17 +73,12 @@ class AreaDistributions:
     common: np.ndarray
 
     @classmethod
-    def fit(
-        cls, survey: Domains, groups: AreaGroups, working: WorkingModel, sums: CensusSums | None
-    ) -> Self:
+    def fit(cls, evidence: Evidence, sums: CensusSums | None, seed: int) -> Self:
         """`sums` are those over the census, if there is one."""
-        bins, rows, rng = working.bins, groups.rows, generator(working.seed, Purpose.AREAS, 0)
-        held_out = Binned(bins, working.held_out(survey.X, groups.used)[groups.used])
-        response = survey.response[groups.used]
-        target, sample, scores, noise, effects = (
-            _without_census(groups, held_out, response)
-            if sums is None
-            else _with_census(groups, held_out, response, sums)
+        bins, groups, scores, own = evidence.bins, evidence.groups, evidence.scores, evidence.sums
+        noise, rng = evidence.noise(scores.working), generator(seed, Purpose.AREAS, 0)
+        target, sample, effects = (
+            _without_census(evidence) if sums is None else _with_census(evidence, noise, sums)
         )
 
         first = effects(0.0, rng)
@@ -95,13 +86,12 @@ class AreaDistributions:
         # A row's own score has drawn its group's center toward itself.
         deviation = np.sqrt(np.maximum(variance - first.var(axis=0), variance / 2))
         trust, left, spread = scores.trust_in_sample(
-            rows, noise, first.mean(axis=0), deviation, groups.listed_sizes
+            groups.rows, noise, first.mean(axis=0), deviation, groups.listed_sizes
         )
 
-        own, is_known = _direct(survey, groups, bins)
-        is_seen = np.average(~np.isnan(survey.response.values[groups.used]), weights=rows.weights)
-        fractions, unseen = groups.fractions * is_seen, groups.unseen + rows.rows * (1 - is_seen)
-        trust = (fractions + (1 - fractions) * trust)[:, None] * is_known
+        is_seen = own.seen.sum() / own.totals.sum()
+        fractions, unseen = groups.fractions * is_seen, groups.unseen + own.rows * (1 - is_seen)
+        trust = (fractions + (1 - fractions) * trust)[:, None] * own.life.is_known
         # Covariates explain part of a unit's variance, so its CDF varies less than a binomial.
         weights = bins.cumulative * (1 - bins.cumulative) + _TINY
         unexplained = np.average(
@@ -109,13 +99,13 @@ class AreaDistributions:
         )
         chance = (1 - fractions) ** 2 * (left + noise.clustering / np.maximum(unseen, 1))
         trials = np.rint(1 / np.maximum(unexplained * chance, 1 / _MOST_TRIALS)).clip(1)
-        shares = rows.totals / rows.totals.sum()
+        shares = own.totals / own.totals.sum()
         common_chance = shares**2 @ (unexplained * (1 - fractions) / noise.independent.clip(_TINY))
         made = cls(
             bins,
             target,
             sample,
-            own,
+            own.life.cumulative,
             trust,
             effects(spread, rng),
             variance,
@@ -177,48 +167,40 @@ class AreaDistributions:
         return np.cumsum(errors) / heights / np.sqrt(self.common_trials)
 
 
-_Located = tuple[_Model, _Model, Scores, Noise, Callable[[Any, np.random.Generator], np.ndarray]]
-"""The model over each group's units and over its sample, the rows' scores and their noise, and a
-function that draws the groups' effects, given how far the groups differ in shape."""
+_Located = tuple[_Model, _Model, Callable[[Any, np.random.Generator], np.ndarray]]
+"""The model over each group's units and over its sample, and a function that draws the groups'
+effects, given how far the groups differ in shape."""
 
 
-def _with_census(
-    groups: AreaGroups, model: Binned, response: Response, sums: CensusSums
-) -> _Located:
+def _with_census(evidence: Evidence, noise: Noise, sums: CensusSums) -> _Located:
     """The census gives each group's covariates, so only the residual scores have an effect."""
-    bins, held_out, rows = model.bins, model.cumulative, groups.rows
-    over_sample = (
-        rows.averaging @ held_out,
-        rows.averaging @ normal_density(special.ndtri(held_out)),
-    )
+    bins, groups, cdfs = evidence.bins, evidence.groups, evidence.held_out.cumulative
+    over_sample = evidence.mean_of(cdfs), evidence.mean_of(normal_density(special.ndtri(cdfs)))
     cumulative, slopes = map(groups.from_census, (sums.cumulative, sums.slopes), over_sample)
     for of_census, of_sample in zip((cumulative, slopes), over_sample, strict=True):
         of_census[groups.unseen == 0] = of_sample[groups.unseen == 0]  # These are the same units.
-    scores = Scores.of(model, response, rows.weights)
-    noise, means = rows.noise(scores.working), rows.averaging @ scores.working
     # Areas that the model expects to do well tend to do better still, and large ones to differ.
     leading = np.column_stack([_mean_scores(bins, cumulative), np.log(groups.sizes.clip(_TINY))])
     areas = groups.model(leading, groups.summaries)
 
     def effects(spread: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
-        return areas.draws(means, noise.precisions(spread), rng)
+        return areas.draws(evidence.mean_scores, noise.precisions(spread), rng)
 
-    return _Model.of(cumulative, slopes), _Model.of(*over_sample), scores, noise, effects
+    return _Model.of(cumulative, slopes), _Model.of(*over_sample), effects
 
 
-def _without_census(groups: AreaGroups, model: Binned, response: Response) -> _Located:
+def _without_census(evidence: Evidence) -> _Located:
     """A group's covariates are then known only from its few rows, and are shrunk as well.
 
     Scores are taken in the whole sample's distribution. The model splits each into the part that
     the covariates explain and the rest, and each part has its own effects.
     """
-    bins, held_out, rows = model.bins, model.cumulative, groups.rows
-    overall = Binned(bins, np.broadcast_to(bins.cumulative, held_out.shape))
-    scores = Scores.of(overall, response, rows.weights)
-    explained = _mean_scores(bins, held_out) / scores.information
-    parts: list[tuple[np.ndarray, Noise]] = [
-        (rows.averaging @ part, rows.noise(part))
-        for part in (explained, scores.working - explained)
+    bins, groups, scores = evidence.bins, evidence.groups, evidence.scores
+    by_cdf = _mean_scores(bins, evidence.held_out.cumulative) / scores.information
+    explained, means = by_cdf[evidence.held_out.of_rows], evidence.mean_of(by_cdf)
+    parts = [
+        (means, evidence.noise(explained)),
+        (evidence.mean_scores - means, evidence.noise(scores.working - explained)),
     ]
 
     def effects(spread: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
@@ -228,28 +210,12 @@ def _without_census(groups: AreaGroups, model: Binned, response: Response) -> _L
             parts[1][0], parts[1][1].precisions(spread), rng
         )
 
-    shape = (rows.count, len(bins))
+    shape = (len(means), len(bins))
     same = _Model.of(np.broadcast_to(bins.cumulative, shape), np.ones(shape))
-    return same, same, scores, rows.noise(scores.working), effects
+    return same, same, effects
 
 
 def _mean_scores(bins: ResponseBins, cumulative: np.ndarray) -> np.ndarray:
     """The mean, under each CDF, of the response's normal score in the whole sample."""
     scores = special.ndtri(bins.cumulative - bins.shares / 2)
     return cumulative @ -np.diff(scores, append=0).astype(cumulative.dtype)
-
-
-def _direct(
-    survey: Domains, groups: AreaGroups, bins: ResponseBins
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's direct CDF (groups × bins), and where its follow-up lets that be known."""
-    members = groups.rows.averaging.copy()
-    members = type(members)(
-        (np.ones(members.nnz), groups.used[members.indices], members.indptr),
-        shape=(groups.rows.count, len(survey.X)),
-    )
-    steps = Direct().cells(replace(survey, members=members)).plain.steps
-    tops, own = bins.values[bins.stops - 1], np.zeros((groups.rows.count, len(bins)))
-    np.add.at(own, (steps.cell, np.searchsorted(tops[:-1], steps.points)), steps.masses)
-    is_followed = tops <= np.reshape(steps.followed_until, (-1, 1))
-    return np.cumsum(own, axis=1), is_followed & (groups.rows.rows > 0)[:, None]

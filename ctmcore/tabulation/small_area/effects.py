@@ -18,7 +18,6 @@ heterogeneity, 1938). That power is averaged over as well.
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse, special
@@ -42,6 +41,18 @@ def size_factors(sizes: np.ndarray) -> np.ndarray:
     logs = np.log(sizes, out=np.zeros(len(sizes)), where=sizes > 0)
     logs[sizes > 0] -= logs.sum() / max(np.count_nonzero(sizes), 1)
     return np.exp(-np.outer(_POWERS, logs) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupSizes:
+    """Each group's sampled `rows` and their `totals` of weight, and the sums of the squared shares
+    `of_rows` and `of_clusters`. A row has so many `mates` in its cluster, on average."""
+
+    rows: np.ndarray
+    totals: np.ndarray
+    of_rows: np.ndarray
+    of_clusters: np.ndarray
+    mates: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +93,23 @@ class GroupedRows:
         of_rows = weights @ (scores - means[cluster]) ** 2 / df if has_pairs else 0.0
         if len(totals) == np.count_nonzero(self.rows):  # No group has two clusters to compare.
             total = of_rows if has_pairs else float(np.cov(scores, aweights=weights))
-            return Noise.of(self, total, 0.0)
+            return Noise(self.sizes, max(total, _LEAST_DEVIATION**2), 0.0)
         between = totals @ (means - (self.averaging @ scores)[group]) ** 2
         from_rows = of_rows * np.sum(squares / totals - squares / self.totals[group])
         of_clusters = max(between - from_rows, 0) / np.sum(totals - totals**2 / self.totals[group])
         total = of_rows + of_clusters
-        return Noise.of(self, total, of_clusters / total if total else 0.0)
+        correlation = of_clusters / total if total else 0.0
+        return Noise(self.sizes, max(total, _LEAST_DEVIATION**2), correlation)
 
-    def concentrations(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each group's sum of the squared shares of its rows, and that of its clusters."""
+    @cached_property
+    def sizes(self) -> GroupSizes:
         of_clusters = np.bincount(self.cluster, self._shares) ** 2
-        return (
+        return GroupSizes(
+            self.rows,
+            self.totals,
             np.bincount(self.group, self._shares**2, self.count),
             np.bincount(self._group_of_cluster, of_clusters, self.count),
+            np.bincount(self.cluster)[self.cluster].mean() - 1,
         )
 
     @cached_property
@@ -108,20 +123,23 @@ class GroupedRows:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """One row's `variance` about its group's mean, and how many `independent` rows each group is
-    worth. `clustering` is the factor by which clusters raise the variance of a mean."""
+    """One row's `variance` about its group's mean, and its `correlation` with its mates."""
 
+    sizes: GroupSizes
     variance: float
-    independent: np.ndarray
-    clustering: float
+    correlation: float
 
-    @classmethod
-    def of(cls, rows: GroupedRows, variance: float, correlation: float) -> Self:
-        of_rows, of_clusters = rows.concentrations()
-        mixed = (1 - correlation) * of_rows + correlation * of_clusters
-        independent = np.divide(1, mixed, out=np.zeros(rows.count), where=mixed > 0)
-        mates = np.bincount(rows.cluster)[rows.cluster].mean() - 1
-        return cls(max(variance, _LEAST_DEVIATION**2), independent, 1 + correlation * mates)
+    @cached_property
+    def independent(self) -> np.ndarray:
+        """How many independent rows each group is worth."""
+        sizes, correlation = self.sizes, self.correlation
+        mixed = (1 - correlation) * sizes.of_rows + correlation * sizes.of_clusters
+        return np.divide(1, mixed, out=np.zeros(len(mixed)), where=mixed > 0)
+
+    @property
+    def clustering(self) -> float:
+        """The factor by which clusters raise the variance of a mean."""
+        return 1 + self.correlation * self.sizes.mates
 
     def precisions(self, more: np.ndarray | float = 0.0) -> np.ndarray:
         """One over the variance of each group's mean, with `more` times a row's variance added."""

@@ -16,12 +16,14 @@ from ctmcore.figures.scales import Scale
 from ctmcore.resampling.bands import Bands, BandStatus
 from ctmcore.tabulation.cell_estimators import Findings
 from ctmcore.tabulation.direct import Direct
-from ctmcore.tabulation.model_based import ModelBased, failed_fits
+from ctmcore.tabulation.model_based import ModelBased, bins_of, failed_fits
 from ctmcore.tabulation.shell import Shell
 from ctmcore.tabulation.small_area.distributions import AreaDistributions
 from ctmcore.tabulation.small_area.effects import DRAWS
+from ctmcore.tabulation.small_area.evidence import Evidence
 from ctmcore.tabulation.small_area.groups import AreaGroups, area_column
 from ctmcore.tabulation.survey import Domains
+from ctmcore.tabulation.working_model import CensusSums, ClassModel
 
 MAX_GROUPS = 50_000
 MAX_FIGURES = 500_000
@@ -44,16 +46,8 @@ class SmallArea(ModelBased):
         self, survey: Domains, shell: Shell, fit: SharedFit, executor: Executor
     ) -> Findings:
         request, level, target = shell.request, shell.tabulation.level, shell.projection
-        groups = AreaGroups.of(survey, target)
-        figures = survey.members.shape[0] * sum(len(each.columns()) for each in request.statistics)
-        if groups.rows.count > MAX_GROUPS or figures > MAX_FIGURES:
-            raise InputError(
-                f"Small-area estimates are limited to {MAX_GROUPS:,} areas or parts of areas, and "
-                f"to {MAX_FIGURES:,} figures. This table has {groups.rows.count:,} and {figures:,}."
-            )
-        working = self.working_model(survey, shell, fit, executor)
-        sums = None if target is None else working.project(target.census, shell.key)
-        fitted = AreaDistributions.fit(survey, groups, working, sums)
+        evidence, sums = self._evidence(survey, shell, fit, executor)
+        groups, fitted = evidence.groups, AreaDistributions.fit(evidence, sums, shell.seed)
         reader, estimate = _Reader(request, fitted.bins, groups), fitted.estimate()
         if shell.tabulation.benchmark:
             estimate = _benchmarked(estimate, fitted.own, groups)
@@ -76,6 +70,28 @@ class SmallArea(ModelBased):
         about = {"direct_weight": np.where(reader.is_empty, np.nan, weights).reshape(request.shape)}
         failed = failed_fits(target, sums) if target and sums else ()
         return Findings(bands, about, groups.cautions + failed)
+
+    def _evidence(
+        self, survey: Domains, shell: Shell, fit: SharedFit, executor: Executor
+    ) -> tuple[Evidence, CensusSums | None]:
+        target, table = shell.projection, survey.table
+        rows = survey if table is None else shell.domains(table.sample)
+        groups = AreaGroups.of(rows, target)
+        figures = shell.size * sum(len(each.columns()) for each in shell.request.statistics)
+        if groups.rows.count > MAX_GROUPS or figures > MAX_FIGURES:
+            raise InputError(
+                f"Small-area estimates are limited to {MAX_GROUPS:,} areas or parts of areas, and "
+                f"to {MAX_FIGURES:,} figures. This table has {groups.rows.count:,} and {figures:,}."
+            )
+        if table is None:
+            working = self.working_model(survey, shell, fit, executor)
+            held_out = working.held_out(survey.X, groups.used)
+            evidence = Evidence.of(survey, shell, groups, working.bins, held_out)
+            return evidence, None if target is None else working.project(target.census, shell.key)
+        classified = table.classified(self.held(rows.keys))
+        model = ClassModel.of(classified, bins_of(rows, shell.request))
+        evidence = Evidence.of_table(survey, shell, groups, classified, model)
+        return evidence, None if target is None else model.project(classified.census())
 
 
 class _Reader:
@@ -109,7 +125,9 @@ def _benchmarked(cumulative: np.ndarray, own: np.ndarray, groups: AreaGroups) ->
     Raking scales each bin by one factor in all groups, and then each group to a total of 1.
     """
     shares = groups.sizes / groups.sizes.sum()
-    direct = np.average(np.diff(own, prepend=0), axis=0, weights=groups.rows.totals * (shares > 0))
+    direct = np.average(
+        np.diff(own, prepend=0), axis=0, weights=groups.sampled.totals * (shares > 0)
+    )
     masses = np.diff(cumulative, prepend=0) + _RAKED
     for _ in range(_MOST_RAKINGS):
         average = shares @ masses

@@ -1,6 +1,7 @@
 """The groups of a small-area table: each area, or each of its parts on the table's other axes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from ctmcore.base.errors import InputError
 from ctmcore.data.columns import distinct_rows, members_of
 from ctmcore.figures.census import join_groups
 from ctmcore.tabulation.folds import clusters_of
-from ctmcore.tabulation.small_area.effects import AreaModel, GroupedRows
+from ctmcore.tabulation.small_area.effects import AreaModel, GroupedRows, GroupSizes
 from ctmcore.tabulation.survey import Domains
 from ctmcore.tabulation.targets import Projection
 
@@ -37,23 +38,20 @@ def area_column(keys: pd.DataFrame) -> str | None:
 class AreaGroups:
     """`rows` are the sampled rows `used`. `members` (cells × groups) marks the groups of each cell.
 
-    `sizes` holds the units of each group, and `fractions` the share of them that was sampled.
-    `unseen` counts the units that were not sampled, and is infinite where that is unknown.
-    `census` is each group's number in the census, or -1, and `summaries` describes its covariates
-    there.
+    `sampled` describes the groups' rows. Of a large table, `rows` holds only some of them.
+    `census` is each group's number in the census, or -1. `listed_sizes` are its units there, or 0,
+    and `summaries` describes their covariates.
     """
 
     keys: pd.DataFrame
     area: np.ndarray
     used: np.ndarray
     rows: GroupedRows
+    sampled: GroupSizes
     members: sparse.csr_array
-    sizes: np.ndarray
-    fractions: np.ndarray
-    unseen: np.ndarray
     census: np.ndarray
+    listed_sizes: np.ndarray
     summaries: np.ndarray
-    cautions: tuple[str, ...]
 
     @classmethod
     def of(cls, survey: Domains, target: Projection | None) -> Self:
@@ -69,41 +67,52 @@ class AreaGroups:
         rows = GroupedRows(group, survey.design.weights[used], clusters, len(keys))
 
         if target is None:
-            sizes, summaries = rows.totals, np.zeros((len(keys), 0))
+            units, summaries = np.zeros(len(keys)), np.zeros((len(keys), 0))
             members = survey.members[:, used] @ members_of(group, len(keys)).T
-            is_finite = np.full(len(keys), rows.weights.mean() >= _LEAST_MEAN_WEIGHT)
         else:
-            sizes = np.append(target.groups.sizes, 0)[in_census]
+            units = np.append(target.groups.sizes, 0)[in_census]
             summaries = target.census.summaries(_MOST_CONTEXT_LEVELS)[in_census]
             members = target.members @ members_of(inverse[: len(listed)], len(keys)).T
-            is_finite = sizes > 0
-        is_short = is_finite & (sizes < rows.rows)
-        cautions = () if target is None else _too_few_units(sizes, rows.rows, is_short)
-        is_finite &= ~is_short
-        fractions = np.divide(rows.rows, sizes, out=np.zeros(len(keys)), where=is_finite)
-        unseen = np.where(is_finite, sizes - rows.rows, np.inf)
         area = np.zeros(len(keys), int)
         if (column := area_column(sampled)) is not None:
             area = pd.factorize(keys[column], use_na_sentinel=False)[0]
         members = sparse.csr_array(members > 0, dtype=float)
-        return cls(
-            keys,
-            area,
-            used,
-            rows,
-            members,
-            sizes,
-            fractions,
-            unseen,
-            in_census,
-            summaries,
-            cautions,
-        )
+        return cls(keys, area, used, rows, rows.sizes, members, in_census, units, summaries)
+
+    def __post_init__(self) -> None:
+        if (units := self.listed_sizes.sum()) < self.sampled.rows[self.listed_sizes > 0].sum():
+            raise InputError(
+                f"The population has {units:,.6g} units, but the sample has more. It must hold "
+                "every unit, the sampled ones included, and counts must not be shares or thousands."
+            )
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The units of each group."""
+        return self.listed_sizes if self.listed_sizes.any() else self.sampled.totals
 
     @property
-    def listed_sizes(self) -> np.ndarray:
-        """The sizes that a census gives, or else 0. A few rows' weights say too little of one."""
-        return self.sizes * (self.census >= 0)
+    def fractions(self) -> np.ndarray:
+        """The share of each group's units that was sampled."""
+        shares = np.zeros(len(self.keys))
+        return np.divide(self.sampled.rows, self.sizes, out=shares, where=np.isfinite(self.unseen))
+
+    @cached_property
+    def unseen(self) -> np.ndarray:
+        """The units that were not sampled. Their number is infinite where it is unknown."""
+        rows, is_known = self.sampled.rows, self.listed_sizes > 0
+        if not is_known.any():
+            is_known[:] = self.sizes.sum() >= _LEAST_MEAN_WEIGHT * rows.sum()
+        return np.where(is_known & (self.sizes >= rows), self.sizes - rows, np.inf)
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        short = np.count_nonzero((self.listed_sizes > 0) & np.isinf(self.unseen))
+        message = (
+            f"{short:,} areas have more sampled rows than units in the population. Their "
+            "intervals take the population to be large."
+        )
+        return (message,) if short else ()
 
     def from_census(self, totals: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
         """Each group's mean, from totals over the census's groups."""
@@ -124,6 +133,7 @@ class AreaGroups:
                 fixed.append(members_of(codes, len(levels)).T.toarray())
         given = (terms[:, :_MOST_SUMMARIES] for terms in (leading, rest) if terms is not None)
         context = np.hstack([fixed[0][:, :0], *map(self._standardized, given)])
+        # A few rows' weights say too little of an area's size, so only a census gives it.
         sizes = np.bincount(self.area, self.listed_sizes)
         return AreaModel(self.area, np.hstack(fixed), context, sizes)
 
@@ -136,16 +146,3 @@ class AreaGroups:
         scores = np.zeros((len(sizes), varies.sum()))
         scores[sizes > 0] = (means - means.mean(axis=0))[:, varies] / means.std(axis=0)[varies]
         return scores[self.area] / np.sqrt(max(varies.sum(), 1))
-
-
-def _too_few_units(sizes: np.ndarray, rows: np.ndarray, is_short: np.ndarray) -> tuple[str, ...]:
-    if sizes.sum() < rows[sizes > 0].sum():
-        raise InputError(
-            f"The population has {sizes.sum():,.6g} units, but the sample has more. It must hold "
-            "every unit, the sampled ones included, and counts must not be shares or thousands."
-        )
-    message = (
-        f"{is_short.sum():,} areas have more sampled rows than units in the population. Their "
-        "intervals take the population to be large."
-    )
-    return (message,) if is_short.any() else ()

@@ -1,6 +1,6 @@
 """Sampled responses as normal scores under a model, and what they say of the areas' shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from ctmcore.tabulation.working_model import normal_density
 _NARROW = 1e-4
 _WAVES = np.array([2, 3, 4])
 _SPREADS_TRIED = 64
-_ROWS_AT_ONCE = 50_000
+ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Scores:
     information: float
 
     @classmethod
-    def of(cls, model: Binned, response: Response, weights: np.ndarray) -> Self:
-        """`model` holds a distribution for each row."""
+    def of(cls, model: Binned, response: Response, weights: np.ndarray, rows: int) -> Self:
+        """`model` holds a distribution for each row. They are all or some of so many `rows`."""
         values, is_censored = response.values, np.isnan(response.values)
         below = model.share_up_to(
             np.where(is_censored, response.lower, np.nextafter(values, -np.inf))
@@ -41,7 +41,7 @@ class Scores:
         upto = np.where(is_censored, 1, model.share_up_to(np.nan_to_num(values)))
         entry = model.share_up_to(response.window[0])
         # One wild row must not carry off its area, so no score lies beyond what n rows can show.
-        least = 1 / (2 * len(values))
+        least = 1 / (2 * rows)
         mean, variance = _truncated_normal(below, upto, least)
         seen_mean, seen_variance = _truncated_normal(entry, np.ones(len(values)), least)
         information = max(float(np.average(seen_variance - variance, weights=weights)), least)
@@ -72,7 +72,7 @@ class Scores:
         1 / k². The first wave is the shift, which the areas' effects have taken care of.
         """
         center, deviation = center[rows.group], deviation[rows.group]
-        parts = np.array_split(np.arange(len(center)), 1 + len(center) // _ROWS_AT_ONCE)
+        parts = np.array_split(np.arange(len(center)), 1 + len(center) // ROWS_AT_ONCE)
         waves = np.vstack([self._residual_waves(at, center[at], deviation[at]) for at in parts])
         trend = np.column_stack([np.ones(len(center)), self.working - center])
         roots = np.sqrt(rows.weights / rows.weights.mean())[:, None]
@@ -83,7 +83,9 @@ class Scores:
         tried, prior = deviations_tried(_SPREADS_TRIED)
         spreads = np.minimum(size_factors(sizes)[:, None] * tried[:, None], 1) ** 2
         spreads, independent = spreads.reshape(-1, rows.count), noise.independent
-        variances = (spreads + (1 - spreads) / independent.clip(_NARROW))[:, rows.rows > 0]
+        # Of a large table, these rows are only a sample.
+        seen = replace(noise, sizes=rows.sizes).independent
+        variances = (spreads + (1 - spreads) / seen.clip(_NARROW))[:, rows.rows > 0]
         weights = (_WAVES[0] / _WAVES) ** 2 * (spread > _NARROW) * (len(means) > 1)
         misfit = weights.sum() * np.log(variances) + means**2 @ weights / variances
         posterior = special.softmax(np.resize(prior, len(spreads)) - misfit.sum(axis=1) / 2)

@@ -1,20 +1,29 @@
 """A cube's `population`: its table, tallied by the cube's axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.cubes import BreaksSpec, CubeSpec
+from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.population import open_population
 from ctm_pipeline.store.blocks import content_key
 from ctmcore.base.errors import InputError
+from ctmcore.base.executor import blocks
+from ctmcore.data.columns import members_of
 from ctmcore.data.features import Features
-from ctmcore.figures.census import Census
+from ctmcore.figures.census import Census, places_among
 from ctmcore.figures.covariates import Covariates
+from ctmcore.tabulation.axes import keys_of
+
+_ROWS_IN_BLOCK = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +71,30 @@ class Censuses:
             }
             self.sources[census] = CensusSource({"population": attributes}, tuple(table.notes()))
         return self._tallies.setdefault(key, census)
+
+
+def census_blocks(
+    analysis: Analysis, dataset: Dataset, cube: Cube
+) -> Iterator[tuple[pd.DataFrame, sparse.csr_array]]:
+    """Every unit of a cube's census: blocks of covariates, with each group's units in each row.
+
+    If the tally kept only a sample of the rows, the table is read again.
+    """
+    spec, target = cube.spec, cube.shell.projection
+    assert spec.population is not None
+    assert target is not None
+    census, groups, own = target.census, target.groups, dataset.for_cube(cube.name)
+    if not census.is_sampled:
+        yield from map(census.block, blocks(len(census.values), _ROWS_IN_BLOCK))
+        return
+    keys = partial(keys_of, columns=list(spec.over), axes=cube.shell.axes)
+    names, sizes = list(dict.fromkeys([*own.X, *spec.over])), np.zeros(len(groups.sizes))
+    with open_population(spec.population, analysis.data, own.columns, names) as table:
+        for block in table.blocks(list(own.X), keys):
+            members = members_of(places_among(groups.keys, block.keys), len(sizes))
+            sizes += members @ block.counts
+            yield block.X, sparse.csr_array(members * block.counts)
+        if not np.allclose(sizes, groups.sizes, rtol=1e-9):
+            raise InputError(
+                f"{table.table.file.name} changed after it was checked. Run the analysis again."
+            )

@@ -73,24 +73,13 @@ def _noted(dataset: Dataset, data: DataSpec, reason: str) -> Dataset:
 
 def _why_whole(analysis: Analysis) -> str:
     """What the analysis asks for that partitions cannot give, or nothing."""
-    data, cubes = analysis.data, analysis.cubes.values()
+    data = analysis.data
     response = data.response
-    is_complete = (
-        response.kind in ("exact", "count", "ordinal", "binary") and not response.is_truncated
-    )
     reasons = {
         "its waves are in several files": data.waves,
         "its waves may not share their PSUs": data.states_waves and not data.same_psus,
         "it holds several imputations": data.imputation,
         "the response has plausible values": response.plausible_values,
-        "a cube has a standard population": any(cube.standard for cube in cubes),
         "the weights are calibrated": data.calibrated_on,
-        "of the likelihood-ratio test": analysis.likelihood_ratio,
-        "a cube stores the weights of rows": any(cube.store_weights for cube in cubes),
-        "a cube's estimator needs every row's residual": any(c.method.needs_rows for c in cubes),
-        "a cube decomposes a contrast": any(cube.is_decomposed for cube in cubes),
-        "a cube's population is compared with all of it": any(cube.population for cube in cubes),
-        "a domain cube describes a censored, rounded or truncated response": not is_complete
-        and any(cube.kind == "domain" for cube in cubes),
     }
     return next((reason for reason, applies in reasons.items() if applies), "")

@@ -14,12 +14,12 @@ from ctm_pipeline.partitions.sampling import Arrays, joined, taken
 from ctm_pipeline.partitions.stored import Partition, StoredPartition
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
-from ctmcore.data.response import Response
 from ctmcore.partitions.narrowing import Cuts
 from ctmcore.partitions.pooled_rows import PooledRows
+from ctmcore.partitions.response_grid import ResponseGrid
 from ctmcore.survey.designs import Design
 from ctmcore.tabulation.axes import Axis
-from ctmcore.tabulation.survey import Survey
+from ctmcore.tabulation.survey import CLASS, Survey
 
 # Pooling takes several numbers for each row and each replicate weight.
 _WEIGHTS_AT_ONCE = 500_000
@@ -29,38 +29,39 @@ _LARGEST_EXTRACT = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Division:
-    """What a cube tells rows apart by. `like` has the kind of the response, but needs no rows."""
+    """What a cube tells rows apart by: `axes`, the keys of a `grid`, and so many `classes`."""
 
     axes: tuple[Axis, ...]
-    like: Response
+    grid: ResponseGrid
     is_described: bool
+    classes: int = 1
 
     def locate(self, run: Partition) -> tuple[np.ndarray, np.ndarray]:
         """Each row's cell, and its response."""
-        cell = np.zeros(len(run.numbers), np.int64)
+        cell, response = np.zeros(len(run.numbers), np.int64), run.response()
         frame = run.frame([axis.column for axis in self.axes])
         for axis in self.axes:
             cell = cell * (len(axis) + 1) + axis.locate(frame) + 1
-        return cell, run.response().values
+        if self.classes > 1:
+            cell = cell * self.classes + run.arrays[CLASS]
+        if len(self.grid) == 1:
+            return cell, response.values
+        return cell * len(self.grid) + self.grid.keys(response), response.known_ends
 
     def survey(self, groups: PooledRows, design: Design) -> Survey:
         """The groups' ends as the rows of a survey."""
         cell, axes = groups.keys[groups.of_ends, 0], self.axes
-        positions = np.unravel_index(cell, [len(axis) + 1 for axis in axes]) if axes else ()
+        shape = *(len(axis) + 1 for axis in axes), self.classes, len(self.grid)
+        *positions, classes, keys = np.unravel_index(cell, shape)
         X = {axis.column: axis.values_at(at - 1) for axis, at in zip(axes, positions, strict=True)}
         return Survey(
-            pd.DataFrame(X, pd.RangeIndex(len(cell))),
-            self._response(groups.ends),
+            pd.DataFrame(X | {CLASS: classes}),
+            self.grid.response(keys, groups.ends, groups.low[groups.of_ends]),
             design,
             self.is_described,
             counts=groups.end_rows,
             unevenness=groups.unevenness,
         )
-
-    def _response(self, values: np.ndarray) -> Response:
-        if levels := self.like.levels:
-            return Response.ordinal([levels[int(code)] for code in values], levels)
-        return Response.count(values) if self.like.kind == "count" else Response.exact(values)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from ctm_pipeline.tables import ColumnInfo, InputTable
 from ctm_pipeline.tables.table import TooLarge
 from ctmcore.base.errors import InputError
 from ctmcore.survey.strata import SurveyDesign
-from ctmcore.tabulation.tabulation import steps
+from ctmcore.tabulation.tabulation import Breaks, steps
 
 SAMPLE_ROWS = 200_000
 MAX_PARTITIONS = 2_000
@@ -48,7 +48,7 @@ def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowR
         if not columns.known[name].is_factor:
             raise NeedsWholeTable(f"{name!r} is part of the design, but is also used as a number")
     size = min(SAMPLE_ROWS, data.partition_rows)
-    domains = {name: cube for name, cube in analysis.cubes.items() if cube.kind == "domain"}
+    domains = {name: cube for name, cube in analysis.cubes.items() if cube.has_domains}
     # A domain cube has a sample of its own, so that adding a cube never changes the fit.
     by_cube = {name: _cube_reservoir(columns, cube, size) for name, cube in domains.items()}
     for_fit, tally = _fit_reservoir(columns, size), Tally(columns)
@@ -171,7 +171,11 @@ def _fit_reservoir(columns: Columns, size: int) -> Reservoir:
 
 
 def _cube_reservoir(columns: Columns, cube: CubeSpec, size: int) -> Reservoir:
-    axes = [(name, columns.known[name], axis) for name, axis in cube.over.items()]
+    groups: dict[str, AxisSpec] = dict.fromkeys(cube.standard, "levels")
+    for name, each in cube.tabulation.standard.items():
+        if isinstance(each.groups, Breaks):
+            groups[name] = BreaksSpec(breaks=each.groups.edges)
+    axes = [(name, columns.known[name], axis) for name, axis in (cube.over | groups).items()]
     levels = _level_groupings(columns, list(columns.layout.domains), 0)
     cells = Grouping(partial(_cells, axes), size)
     extremes = partial(_extremes, [*_fitted_names(columns), *columns.layout.domains])

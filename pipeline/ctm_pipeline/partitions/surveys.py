@@ -4,7 +4,10 @@ For a table that is held whole, the survey is its rows. For one in partitions, r
 equal responses are pooled into groups, which make a short survey with the same figures.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,47 +15,93 @@ from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import survey_in
+from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.partitions.designs import WholeDesign, design_of
 from ctm_pipeline.partitions.inputs import stored_partitions
 from ctm_pipeline.partitions.pooling import Division, Pooling
+from ctm_pipeline.partitions.stored import StoredPartition
+from ctmcore.base.errors import InputError, RowError
+from ctmcore.figures.request import Request
 from ctmcore.partitions.narrowing import Cuts, looks_of
 from ctmcore.partitions.pooled_rows import PooledRows
+from ctmcore.partitions.response_grid import ResponseGrid
+from ctmcore.tabulation.axes import Axis, Coding
+from ctmcore.tabulation.direct import Direct
 from ctmcore.tabulation.model_check import level_of_tests
 from ctmcore.tabulation.shell import Shell
-from ctmcore.tabulation.survey import Survey
+from ctmcore.tabulation.survey import Domains, Survey
+
+_PLAIN_KINDS = "exact", "count", "ordinal", "binary", "rounded"
+Read = Callable[[Domains], Any]
 
 
 def survey_of(inputs: Inputs, executor: RunExecutor, cube: Cube) -> Survey:
-    dataset, analysis = inputs.dataset, inputs.analysis
+    dataset, analysis, shell = inputs.dataset, inputs.analysis, cube.shell
     if not (dataset.summary.partitions and cube.spec.has_domains):
         return survey_in(dataset, analysis)
-    design = design_of(inputs, executor)
-    division = Division(cube.shell.axes, dataset.response[:1], analysis.data.has_design)
-    stored = executor.within("pooled", cube.key, analysis.level).cached(
-        "groups", lambda: astuple(_narrowed(inputs, executor, cube, division, design))
-    )
-    groups = PooledRows(*stored)
+    levels = [analysis.level]
+    if cube.spec.method.needs_model:
+        levels.append(level_of_tests(shell.request, shell.size))
+    read = partial(_read_directly, shell.request, levels)
+    survey = pooled_survey(inputs, executor, cube, stored_partitions(inputs, executor), 1, read)
+    if cube.spec.is_decomposed or not cube.spec.is_modeled:
+        try:  # The plan saw only the sample, which may lack the few rows that need a model.
+            Direct().check(survey.response)
+        except RowError as error:
+            raise InputError(f"[cubes.{cube.name}]: {error.problem}") from None
+    return survey
+
+
+def pooled_survey(
+    inputs: Inputs,
+    executor: RunExecutor,
+    cube: Cube,
+    partitions: Sequence[StoredPartition],
+    classes: int,
+    read: Read,
+) -> Survey:
+    """Pool the partitions and split groups, until `read` finds no quantile or limit inside one."""
+    data, design = inputs.analysis.data, design_of(inputs, executor)
+    sample = inputs.dataset.for_cube(cube.name)
+    shell, standard = replace(cube.shell, target=None, queries=None), cube.shell.standard
+    parts = shell.size * classes * design.unit_count * (len(standard.shares) if standard else 1)
+    is_plain = data.response.kind in _PLAIN_KINDS and not data.response.is_truncated
+    y = sample.response
+    grid = ResponseGrid(y[:1]) if is_plain else ResponseGrid.of(y, parts)
+    division = Division(_axes(cube.shell, sample), grid, data.has_design, classes)
+
+    def narrowed() -> tuple:
+        cuts = Cuts.first(y.known_ends, min(parts * grid.used, len(sample)))
+        scratch = executor.within("narrowing", cube.key)
+        pooling = Pooling.first(scratch, partitions, division, design, cuts)
+        while True:
+            given = pooling.cuts, pooling.groups, division, design, shell, read
+            cuts, ranges = executor.workers.call(_more_cuts, *given)
+            if not len(ranges):
+                scratch.discard()
+                return astuple(pooling.groups)
+            pooling = pooling.split(cuts, ranges)
+
+    inner = executor.within("pooled", cube.key, inputs.analysis.level)
+    groups = PooledRows(*inner.cached("groups", narrowed))
     return division.survey(groups, design.pooled(groups, groups.keys[:, -1]))
 
 
-def _narrowed(
-    inputs: Inputs, executor: RunExecutor, cube: Cube, division: Division, design: WholeDesign
-) -> PooledRows:
-    """Pool the partitions and split groups, until no quantile or limit lies inside one."""
-    sample, partitions = inputs.dataset.for_cube(cube.name), stored_partitions(inputs, executor)
-    shell, levels = replace(cube.shell, target=None, queries=None), [inputs.analysis.level]
-    if cube.spec.method.needs_model:
-        levels.append(level_of_tests(shell.request, shell.size))
-    cuts = Cuts.first(sample.response.known_ends, min(shell.size * design.unit_count, len(sample)))
-    scratch = executor.within("narrowing", cube.key)
-    pooling = Pooling.first(scratch, partitions, division, design, cuts)
-    while True:
-        given = pooling.cuts, pooling.groups, division, design, shell, levels
-        cuts, ranges = executor.workers.call(_more_cuts, *given)
-        if not len(ranges):
-            scratch.discard()
-            return pooling.groups
-        pooling = pooling.split(cuts, ranges)
+def _axes(shell: Shell, sample: Dataset) -> tuple[Axis, ...]:
+    """A census may lack a level that an axis leaves out, so with one, all levels are kept apart."""
+    frame = sample.frame
+    axes = (
+        Axis.of(axis.name, "levels", Coding(frame[axis.column]))
+        if shell.projection and sample.columns[axis.column].is_factor
+        else axis
+        for axis in shell.axes
+    )
+    return *axes, *(shell.standard.axes if shell.standard else ())
+
+
+def _read_directly(request: Request, levels: list[float], survey: Domains) -> None:
+    for level in levels if Direct().takes(survey.response) else ():
+        Direct().bands(survey, request, level)
 
 
 def _more_cuts(
@@ -61,7 +110,7 @@ def _more_cuts(
     division: Division,
     design: WholeDesign,
     shell: Shell,
-    levels: list[float],
+    read: Read,
 ) -> tuple[Cuts, np.ndarray]:
     survey = division.survey(groups, design.pooled(groups, groups.keys[:, -1]))
-    return cuts.narrowed(groups, looks_of(shell.domains(survey), shell.request, levels))
+    return cuts.narrowed(groups, looks_of(shell.domains(survey), read))

@@ -1,18 +1,15 @@
 """The cubes, with all intervals that need no refit."""
 
-from dataclasses import replace
 from functools import partial
 
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.dataset.resampling import domain_design
-from ctm_pipeline.models.stored_fit import StoredFit
-from ctm_pipeline.partitions.surveys import survey_of
+from ctm_pipeline.partitions.large_table import tabulated
 from ctm_pipeline.stages.stored_outputs import stored_cube, stored_support
 from ctm_pipeline.stages.support import support_of
 from ctmcore.tabulation.doubts import doubts
-from ctmcore.tabulation.tabulate import tabulate
 
 
 def cubes(inputs: Inputs, executor: RunExecutor) -> Outputs:
@@ -27,8 +24,7 @@ def cubes(inputs: Inputs, executor: RunExecutor) -> Outputs:
 
 
 def _tabulated(inputs: Inputs, executor: RunExecutor, cube: Cube) -> Outputs:
-    shell, fit = replace(cube.shell, seed=inputs.seed), StoredFit(inputs, executor)
-    estimates = tabulate(survey_of(inputs, executor, cube), shell, fit, executor)
+    estimates = tabulated(inputs, executor, cube)
     groups = cube.groups(estimates)
     cautions = [*cube.notes, *estimates.cautions, *doubts(estimates)]
     if cube.map is not None:

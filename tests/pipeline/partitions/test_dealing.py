@@ -165,7 +165,6 @@ def test_a_table_that_changes_before_it_is_dealt_is_refused(settings, survey, cl
     ("sections", "reason"),
     [
         ({"model": {"kind": "tree"}}, "tree is fitted to all rows at once"),
-        ({"likelihood_ratio": {}}, "likelihood-ratio test"),
         ({"data": {"psu": "x"}}, "'x' is part of the design"),
         ({"data": {"psu": ["psu", "sex"], "fpc": "units", "strata": "stratum"}}, "within PSUs"),
     ],
