@@ -47,6 +47,7 @@ def on_partitions(path: Path, out: Path, model: dict[str, Any], **data: int) -> 
     settings = settings_of(path, model, {}, **data) | {"importance": {"enabled": False}}
     show("On two workers", with_total(isolated(measured_run, parse_analysis(settings), out)))
     results = open_results(out)
+    print(results.record.model.settings)
     for name in {"average_effects", "heterogeneity"} & set(results.tables):
         print(results.tables[name])
     return test_crps(results.model)

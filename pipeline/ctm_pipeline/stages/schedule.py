@@ -5,8 +5,7 @@ from functools import partial
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.stage import Stage
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.models.kinds import model_of
-from ctm_pipeline.partitions.kinds import first_stages
+from ctm_pipeline.partitions.kinds import first_stages, model_for
 from ctm_pipeline.partitions.on_sample import on_sample
 from ctm_pipeline.stages.bootstrap import bootstrap
 from ctm_pipeline.stages.cubes import cubes
@@ -21,7 +20,7 @@ _ON_SAMPLE = {
 
 
 def stages_of(analysis: Analysis, dataset: Dataset) -> dict[str, Stage]:
-    model = model_of(analysis)
+    model = model_for(analysis, dataset)
     stages = model.stages() if analysis.has_model else {}
     if dataset.summary.partitions:
         stages = first_stages(analysis)
