@@ -183,7 +183,9 @@ class TransformationForest(OutOfBagEstimator, ForestEffects):
         trees = min(self.settings_.n_estimators, _TREES_OF_A_REPLICATE)
         return self.assemble(self._plan().with_settings(n_estimators=trees), ())
 
-    def grown_rougher(self, X: Any, y: Any, sample_weight: Any, groups: Any, seed: int) -> Self:
+    def grown_rougher(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, seed: int, trees: int | None = None
+    ) -> Self:
         """A refit that smooths half as much, and so has less bias and more noise.
 
         Its leaves are half as large, its centering takes twice the rounds, and each node tries
@@ -193,7 +195,7 @@ class TransformationForest(OutOfBagEstimator, ForestEffects):
         leaf = plan.settings.min_samples_leaf
         settings = with_changes(
             plan.settings,
-            n_estimators=TransformationForest().n_estimators,
+            n_estimators=trees or TransformationForest().n_estimators,
             min_samples_leaf=max(leaf // 2, min(leaf, _SMALLEST_LEAF)),
             max_features=len(plan.sample.bins.binnings),
             seed=seed,

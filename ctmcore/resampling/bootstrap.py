@@ -5,10 +5,9 @@ seed and its number. The bias shows in replicates whose responses are drawn from
 variance shows in the same ones or, under a survey's design, in replicates that vary the weights.
 """
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -37,7 +36,7 @@ _ROWS_PROBED = 8
 
 _Place = tuple[int, str, str]
 """The number of a table, and a `Key` within it."""
-_Replicate = tuple[tuple[tuple[_Place, Floats], ...], float] | str
+Replicate = tuple[tuple[tuple[_Place, Floats], ...], float] | str
 """The figures and the factor on their squared deviations, or why the refit failed."""
 
 
@@ -50,19 +49,34 @@ class ModeledTable:
     design: Design
 
 
+def _variance(spread: Spread) -> tuple[Floats, Floats]:
+    return spread.variance, spread.count - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """`error` turns the `varied` ones' spread into a squared error and its degrees of freedom.
+
+    The bias shows in those that were `drawn` from a world whose figures are the `truth`, and in the
+    same `of_rival`.
+    """
+
+    varied: Sequence[Replicate]
+    truth: Mapping[_Place, Floats] = field(default_factory=dict)
+    drawn: Sequence[Replicate] = ()
+    of_rival: Sequence[Replicate] = ()
+    error: Callable[[Spread], tuple[Floats, Floats]] = _variance
+
+
 @dataclass(frozen=True, eq=False)
 class Bootstrap:
-    """How a fit is varied. Unless it `is_parametric`, the variance comes from the design's weights.
-
-    If the fit's rows are a sample of a table, the table's variance is this `share` of theirs.
-    """
+    """How a fit is varied. Unless it `is_parametric`, the design's weights give the variance."""
 
     design: Design
     is_parametric: bool
     replicates: int
     seed: int
     takes_weights_as_given: bool = False
-    share: float = 1.0
 
     @classmethod
     def of(
@@ -105,7 +119,8 @@ class Bootstrap:
     ) -> list[dict[Key, Bands]]:
         """Bands for the `figures` of each table. A run stores replicates by the `determinants`."""
         wanted = {(n, *key): each for n, own in enumerate(figures) for key, each in own.items()}
-        truth, drawn, of_rival, varied = self._replicates(fit, tables, executor, determinants)
+        made = self.replicated(fit, tables, executor, determinants)
+        truth, drawn, varied = made.truth, made.drawn, made.varied
 
         spreads = {at: Spread(each.value, each.scale) for at, each in wanted.items()}
         # A world has no shift coefficients like a linear model's, so those show no bias.
@@ -115,7 +130,7 @@ class Bootstrap:
         failures = _add(varied, spreads)
         succeeded = len(varied) - failures.total()
         failed_draws = _add(drawn, errors)
-        failures += _add(of_rival, rivals) + (Counter() if drawn is varied else failed_draws)
+        failures += _add(made.of_rival, rivals) + (Counter() if drawn is varied else failed_draws)
 
         maxima = {
             at: Maxima(spreads[at], each.axis, level)
@@ -130,24 +145,23 @@ class Bootstrap:
             _add(varied, maxima)
 
         def bands(at: _Place) -> Bands:
-            figure, variance = wanted[at], spreads[at].variance
+            figure, (variance, df) = wanted[at], made.error(spreads[at])
             square = variance + bias_against_direct(figure, variance)
             if at in known:
                 seen = variance + errors[at].squared_bias, rivals[at].mean_square
                 square = np.max([square, *seen], axis=0)
             facts = level, failures, succeeded, maxima.get(at)
-            return make_bands(figure, spreads[at], square, *facts)
+            return make_bands(figure, spreads[at], square, df, *facts)
 
         return [{key: bands((n, *key)) for key in own} for n, own in enumerate(figures)]
 
-    def _replicates(
+    def replicated(
         self,
         fit: SharedFit,
         tables: Sequence[ModeledTable],
         executor: Executor,
         determinants: Sequence[str],
-    ) -> tuple[dict[_Place, Floats], Sequence[_Replicate], Sequence[_Replicate], Sequence]:
-        """The world's figures; the model's and the rival's from its draws; and the variance's."""
+    ) -> Replicates:
         model, rows = fit.to_refit(), fit.training()
         executor = executor.within("bootstrap", self.seed)
         clusters = executor.share(self.design.clusters)
@@ -159,7 +173,7 @@ class Bootstrap:
             zip(large, executor.map(_thinned, large, world), strict=True)
         )
         tables = [replace(t, population=thin.get(t.population, t.population)) for t in tables]
-        kind = self.is_parametric, self.takes_weights_as_given, self.share
+        kind = self.is_parametric, self.takes_weights_as_given
         executor = executor.within("figures", *kind, *determinants)
         shared = executor.share(tables), executor.share(self)
         ((truth, has_rival),) = executor.cached_map("world", _truth, [world], shared[0])
@@ -171,10 +185,10 @@ class Bootstrap:
         if not self.is_parametric:
             numbers = range(self.replicates)
             varied = executor.cached_map("weights", _reweighted, numbers, model, rows, *shared)
-        return dict(truth), drawn, of_rival, varied
+        return Replicates(varied, dict(truth), drawn, of_rival)
 
 
-def _add(replicates: Iterable[_Replicate], sums: Mapping[_Place, Spread | Maxima]) -> Counter[str]:
+def _add(replicates: Iterable[Replicate], sums: Mapping[_Place, Spread | Maxima]) -> Counter[str]:
     """Add each replicate's figures to the `sums`, and count the reasons for failures."""
     failures = Counter[str]()
     for replicate in replicates:
@@ -192,7 +206,7 @@ def _thinned(population: Averages, world: World) -> Population:
 
 
 def _truth(world: World, tables: Sequence[ModeledTable]) -> tuple[tuple, bool]:
-    return _evaluate(world.model, tables, [None] * len(tables)), world.rival is not None
+    return figures_of(world.model, tables, [None] * len(tables)), world.rival is not None
 
 
 def _drawn(
@@ -202,7 +216,7 @@ def _drawn(
     world: World,
     tables: Sequence[ModeledTable],
     bootstrap: Bootstrap,
-) -> _Replicate:
+) -> Replicate:
     """A refit to the world's responses; without a `model`, that of the world's rival."""
     rows = training.present()
     rows = replace(rows, response=world.draw(rows.response, bootstrap.seed, number))
@@ -214,7 +228,7 @@ def _drawn(
         bootstrap.weights(table.design, number)[0] if bootstrap.is_parametric else None
         for table in tables
     ]
-    return _replicate(model, rows, number, tables, weights, 1.0)
+    return refitted_figures(model, rows, number, tables, weights, 1.0)
 
 
 def _reweighted(
@@ -223,23 +237,21 @@ def _reweighted(
     training: Training,
     tables: Sequence[ModeledTable],
     bootstrap: Bootstrap,
-) -> _Replicate:
-    full, (own, factor) = bootstrap.design.weights, bootstrap.weights(bootstrap.design, number)
-    rows = replace(
-        training, weights=(full > 0) * (full + math.sqrt(bootstrap.share) * (own - full))
-    )
+) -> Replicate:
+    own, factor = bootstrap.weights(bootstrap.design, number)
+    rows = replace(training, weights=(bootstrap.design.weights > 0) * own)
     weights = [bootstrap.weights(table.design, number)[0] for table in tables]
-    return _replicate(model, rows, number, tables, weights, factor)
+    return refitted_figures(model, rows, number, tables, weights, factor)
 
 
-def _replicate(
+def refitted_figures(
     model: DistributionEstimator,
     rows: Training,
     number: int,
     tables: Sequence[ModeledTable],
     weights: Sequence[Floats | None],
     factor: float,
-) -> _Replicate:
+) -> Replicate:
     try:
         given = rows.X, rows.response, rows.weights, number, rows.groups
         refitted = model.for_replicates().refit(*given)
@@ -248,10 +260,10 @@ def _replicate(
     probe = rows.X.take(np.flatnonzero(rows.is_present)[:_ROWS_PROBED])
     if np.all(refitted.predict_distribution(probe).status & Status.NOT_CONVERGED):
         return "The fit did not converge"
-    return _evaluate(refitted, tables, weights), factor
+    return figures_of(refitted, tables, weights), factor
 
 
-def _evaluate(
+def figures_of(
     model: DistributionEstimator, tables: Sequence[ModeledTable], weights: Sequence[Floats | None]
 ) -> tuple[tuple[_Place, Floats], ...]:
     return tuple(

@@ -99,12 +99,13 @@ def make_bands(
     figure: Figure,
     spread: Spread,
     mean_square: Floats,
+    df: Floats,
     level: float,
     failures: Counter[str],
     replicates: int,
     maxima: "Maxima | None" = None,
 ) -> Bands:
-    """`mean_square` is the squared error that the bands allow for, and `spread` its variance."""
+    """`mean_square` is the squared error that the bands allow for, known with these `df`."""
     error, scaled_error = np.sqrt(mean_square)
     is_constant = scaled_error <= _ROUNDING_NOISE * np.abs(figure.scale.forward(figure.value))
     reasons = {
@@ -116,7 +117,7 @@ def make_bands(
     status = np.select(list(reasons.values()), list(reasons), BandStatus.OK).astype(np.uint8)
     has_band = status == BandStatus.OK
     # The error is known no better than the replicates or the cell's PSUs allow.
-    df = np.minimum(np.minimum(spread.count, figure.psus) - 1, figure.degrees_of_freedom)
+    df = np.minimum(np.minimum(df, figure.psus - 1), figure.degrees_of_freedom)
     strays = spread.strays / np.maximum(spread.count + spread.strays.sum(axis=0), 1)
 
     def limits(tail: Floats | float) -> tuple[Floats, Floats]:

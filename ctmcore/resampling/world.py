@@ -61,9 +61,7 @@ class World:
 
         forest = _default_forest(model, rows, seed)
         lead = 0.0 if forest is None or forest is model else _lead(model, forest, rows, seed)
-        # A model that does not smooth has no bias but its lack of fit. Where it is clearly better
-        # than the forest, the forest's errors would be taken for such a lack.
-        if forest is None or (lead > _CLEAR_LEAD and not model.traits.smooths):
+        if forest is None or _has_no_bias(model, lead):
             world = model.refit(*given[:3], groups=rows.groups)
         else:
             world = forest.grown_rougher(*given, derived_seed(seed, Purpose.WORLD, 1))
@@ -82,6 +80,23 @@ class World:
         rng = generator(seed, Purpose.PARAMETRIC, number)
         draws = correlated_uniforms(len(observed), self.clusters, self.correlation, rng)
         return draw_responses(self.rows, observed, rng, draws)
+
+
+def forest_to_judge_by(
+    model: DistributionEstimator, training: Training, seed: int
+) -> TransformationForest | None:
+    """The forest whose rougher refits show the model's bias. None if no forest can show any."""
+    rows = _as_seen(training.present(), model, None)
+    forest = _default_forest(model, rows, seed)
+    if forest is None or model.traits.smooths:
+        return forest
+    return None if _has_no_bias(model, _lead(model, forest, rows, seed)) else forest
+
+
+def _has_no_bias(model: DistributionEstimator, lead: float) -> bool:
+    """A model that does not smooth has no bias but its lack of fit. Where it is clearly better than
+    the forest, the forest's errors would be taken for such a lack."""
+    return lead > _CLEAR_LEAD and not model.traits.smooths
 
 
 def _as_seen(rows: Training, model: DistributionEstimator, clusters: np.ndarray | None) -> Training:

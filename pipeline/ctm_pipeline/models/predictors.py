@@ -1,8 +1,9 @@
 """Predicting on the cluster. A forest's shards stay where they are, and queries go to them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,15 @@ from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.models import sparse_weights
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.stored_model import StoredModel, plan_in
+from ctmcore.base.executor import blocks
 from ctmcore.distributions.conformal import HeldOutPits
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.forest.fitted_forest import pits_of, rows_for_pits
 from ctmcore.forest.importance import permuted_queries
 from ctmcore.forest.plan import Queries
 from ctmcore.trees.flat_trees import Forest
+
+_BYTES_TOGETHER = 2**27
 
 
 class Predictor:
@@ -46,7 +50,10 @@ class ForestPredictor(Predictor):
         super().__init__(workers, model)
         self._plan = model.block
         self._block_rows: int = workers.call(_block_rows, self._plan)
-        self._shards = [workers.submit(_load_shard, shard) for shard in model.shards]
+        # Shards that follow each other share a worker, so that few sums have to travel.
+        groups = max(workers.threads(), math.ceil(model.size_of_shards() / _BYTES_TOGETHER))
+        parts = blocks(len(model.shards), math.ceil(len(model.shards) / groups))
+        self._groups = [workers.submit(_load_shards, model.shards[part]) for part in parts]
 
     def distribution(self, rows: pd.DataFrame) -> Future:
         return _joined(self._workers, self._finished(_local_fits, self._queries(rows)))
@@ -86,9 +93,11 @@ class ForestPredictor(Predictor):
 
         A tree of sums would be shorter, but would round differently from the forest in Python.
         """
-        submit = self._workers.submit
-        parts = (submit(_shard_weights, self._plan, shard, asked, by_row) for shard in self._shards)
-        return reduce(partial(submit, sparse_weights.add), parts)
+        total = None
+        for group in self._groups:
+            total = self._workers.submit(_with_weights, total, self._plan, group, asked, by_row)
+        assert total is not None
+        return total
 
 
 class _Asked(NamedTuple):
@@ -99,10 +108,10 @@ class _Asked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Shard:
+class _Shards:
     """Tells Dask how large the trees are, so that it moves queries to them and not the reverse."""
 
-    forest: Forest
+    forests: list[Forest]
     size: int
 
     def __sizeof__(self) -> int:
@@ -129,9 +138,10 @@ def _block_rows(plan: Block) -> int:
     return plan_in(plan).block_rows
 
 
-def _load_shard(block: Block) -> _Shard:
-    forest = block.load()
-    return _Shard(forest, sum(getattr(field, "nbytes", 0) for field in vars(forest).values()))
+def _load_shards(stored: Sequence[Block]) -> _Shards:
+    forests = [block.load() for block in stored]
+    fields = (field for forest in forests for field in vars(forest).values())
+    return _Shards(forests, sum(getattr(field, "nbytes", 0) for field in fields))
 
 
 def _queries(plan: Block, rows: pd.DataFrame, start: int) -> _Asked:
@@ -144,13 +154,20 @@ def _out_of_bag_queries(plan: Block, rows: np.ndarray, permute: Sequence[str | N
     return _Asked(queries, np.tile(rows, len(permute)))
 
 
-def _shard_weights(stored: Block, shard: _Shard, asked: _Asked, by_row: bool) -> xr.DataArray:
+def _with_weights(
+    total: xr.DataArray | None, stored: Block, shards: _Shards, asked: _Asked, by_row: bool
+) -> xr.DataArray:
     plan = plan_in(stored)
-    weights = plan.shard_weights(shard.forest, asked.queries, by_row=by_row)
-    if by_row:
-        return sparse_weights.labeled(weights, query=asked.labels, row=pd.RangeIndex(len(plan)))
     # An atom is a group of rows with one term in the likelihood. Its label is its response.
-    return sparse_weights.labeled(weights, query=asked.labels, atom=plan.likelihood.pool.atoms[0])
+    columns = (
+        {"row": pd.RangeIndex(len(plan))} if by_row else {"atom": plan.likelihood.pool.atoms[0]}
+    )
+    for forest in shards.forests:
+        weights = plan.shard_weights(forest, asked.queries, by_row=by_row)
+        own = sparse_weights.labeled(weights, query=asked.labels, **columns)
+        total = own if total is None else sparse_weights.add(total, own)
+    assert total is not None
+    return total
 
 
 def _local_fits(plan: Block, asked: _Asked, total: xr.DataArray) -> Distribution:

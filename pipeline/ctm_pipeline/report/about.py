@@ -36,6 +36,7 @@ _OBSERVED = {
 _BOOTSTRAPS = {
     "parametric": "a parametric bootstrap, which draws new responses from a flexible fit",
     "survey": "a Rao–Wu bootstrap, which draws sampling units again within their strata",
+    "partitions": "fits to parts of the table, which is too large to be fitted again",
     "replicate_weights": "the replicate weights supplied with the data",
 }
 
@@ -185,8 +186,8 @@ def _bands(study: Study) -> Iterator[str]:
     if not done:
         return
     text = (
-        f"The {study.band} intervals come from {_BOOTSTRAPS[done['kind']]}. The whole model was "
-        f"fitted again for each of {done['replicates']:,} replicates"
+        f"The {study.band} intervals come from {_BOOTSTRAPS[done['kind']]}. A model was "
+        f"fitted anew for each of {done['replicates']:,} replicates"
     )
     text += f", of which {done['failed']:,} failed." if done.get("failed") else "."
     if isinstance(df := done.get("degrees_of_freedom"), int | float):

@@ -5,7 +5,7 @@ from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cubes.cube import stored_estimates
 from ctm_pipeline.models.model import settled
 from ctm_pipeline.models.stored_fit import StoredFit
-from ctm_pipeline.partitions.bootstrap import on_the_sample
+from ctm_pipeline.partitions.bootstrap import on_partitions
 from ctm_pipeline.partitions.surveys import survey_of
 from ctmcore.resampling.bootstrap import Bootstrap
 from ctmcore.tabulation.refit_bands import Unbanded, with_refit_bands
@@ -31,7 +31,7 @@ def bootstrap(inputs: Inputs, executor: RunExecutor) -> Outputs:
         for cube in cubes
     ]
     if dataset.summary.partitions:
-        inputs, plan = on_the_sample(inputs, executor, plan)
+        plan = on_partitions(inputs, executor, plan, cubes)
 
     made, fit = Outputs(), StoredFit(inputs, executor)
     for cube, estimates in zip(cubes, with_refit_bands(tables, plan, fit, executor), strict=True):

@@ -24,7 +24,8 @@ def bands_of(value, draws, level=0.9, factor=1, **figure):
         maxima = Maxima(spread, figure.axis, level)
         for draw in draws:
             maxima.add(np.array(draw, dtype=float), factor)
-    return make_bands(figure, spread, spread.variance, level, Counter(), len(draws), maxima)
+    df = spread.count - 1
+    return make_bands(figure, spread, spread.variance, df, level, Counter(), len(draws), maxima)
 
 
 def test_limits_are_those_of_the_t_distribution():

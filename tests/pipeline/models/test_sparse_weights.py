@@ -39,14 +39,14 @@ def test_dask_sees_the_true_size():
     assert size < sizeof(labeled(matrix, query=QUERIES, atom=ATOMS)) < 1.1 * size
 
 
-def test_no_task_takes_more_than_two_shards_weights(people_csv, client, tmp_path, monkeypatch):
+def test_no_task_takes_more_than_one_sum_of_weights(people_csv, client, tmp_path, monkeypatch):
     submit, taken = Workers.submit, []
 
     def counting(self, function, *args, **options):
         keys = [getattr(arg, "key", "") for arg in args]
-        taken.append(sum(key.startswith("shard_weights") for key in keys))
+        taken.append(sum(key.startswith("with_weights") for key in keys))
         return submit(self, function, *args, **options)
 
     monkeypatch.setattr(Workers, "submit", counting)
     results_of(analysis(people_csv, model=FOREST | {"n_estimators": 100}), tmp_path, client)
-    assert max(taken) == 2
+    assert max(taken) == 1
