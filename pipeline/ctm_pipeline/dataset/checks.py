@@ -58,7 +58,7 @@ def check_for_total(
     `ends` are the rows after which another file of a folder begins.
     """
     for own_file, part, rows in () if column.info.is_factor else by_file(file, numbers):
-        cuts = np.searchsorted(rows, ends, side="right")
+        cuts = np.searchsorted(numbers[part], ends, side="right")
         for data, own in zip(np.split(column.data[part], cuts), np.split(rows, cuts), strict=True):
             _check_last_row(own_file, name, data, own)
 

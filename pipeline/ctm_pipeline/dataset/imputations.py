@@ -1,6 +1,7 @@
 """Noticing a table that holds each row several times, once for each imputation."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -49,8 +50,13 @@ def stacking_notes(weights: np.ndarray | None) -> list[str]:
     return []
 
 
-def refuse_stacked(table: InputTable | WaveFiles, analysis: Analysis) -> None:
-    """Taken as one sample, they give too large a population and too small standard errors."""
+def refuse_stacked(
+    table: InputTable | WaveFiles, analysis: Analysis, read: Callable[..., dict[str, Values]]
+) -> None:
+    """Taken as one sample, they give too large a population and too small standard errors.
+
+    `read` takes the requests for the weights and, last, a column that may number imputations.
+    """
     if (data := analysis.data).imputation:
         return
     used = {*data.named_columns, *(name for cube in analysis.cubes.values() for name in cube.over)}
@@ -63,7 +69,7 @@ def refuse_stacked(table: InputTable | WaveFiles, analysis: Analysis) -> None:
         )
         notes = list(table.notes)
         try:
-            columns, _ = table.read(requests | {name: ColumnRequest("categorical", is_design=True)})
+            columns = read(requests | {name: ColumnRequest("categorical", is_design=True)})
         except InputError:
             continue  # A column that the analysis does not use must not stop it.
         finally:

@@ -1,6 +1,6 @@
 """Reading the columns that an analysis names, and narrowing them to the rows that it uses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from ctm_pipeline.dataset.outcome import censoring_notes, class_notes
 from ctm_pipeline.dataset.replicates import check_replicates
 from ctm_pipeline.dataset.rows import Dataset, DataSummary
 from ctm_pipeline.dataset.survey import calibration_notes, survey_columns
-from ctm_pipeline.dataset.wave_files import WaveFiles, open_waves
+from ctm_pipeline.dataset.wave_files import Opener, WaveFiles, open_waves
 from ctm_pipeline.dataset.waves import recurring_psus
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values, checksum, open_table
 from ctm_pipeline.tables.levels import extended, used_levels
@@ -37,11 +37,9 @@ def load_dataset(analysis: Analysis) -> Dataset:
 
 
 def open_data(
-    data: DataSpec,
-    wanted: Sequence[str],
-    opener: Callable[..., AbstractContextManager[InputTable]] = open_table,
+    data: DataSpec, wanted: Sequence[str], opener: Opener = open_table
 ) -> AbstractContextManager[InputTable | WaveFiles]:
-    return open_waves(data, wanted) if data.waves else opener(data.path, data, wanted)
+    return open_waves(data, wanted, opener) if data.waves else opener(data.path, data, wanted)
 
 
 def read_whole(
@@ -68,8 +66,7 @@ def read_whole(
             )
             dataset = with_imputations(analysis, layout, own, numbers, build)
             if data.check_total_row and not table.typed:
-                ends = list(table.parts) if isinstance(table, InputTable) else []
-                check_for_total(layout.file, column, response, numbers, ends)
+                check_for_total(layout.file, column, response, numbers, list(table.parts))
         files = {wave: (data.waves[wave].path, each) for wave, each in waves.items()}
         datasets[name] = replace(
             dataset, summary=dataset.summary.model_copy(update={"waves": files})
@@ -91,10 +88,7 @@ def _read(
     passes = []
     for number in range(max(map(len, ways.values()))):
         requests = {name: own[number] for name, own in ways.items() if number < len(own)}
-        if isinstance(table, WaveFiles):
-            columns, numbers = table.read(requests)
-        else:
-            columns, numbers = table.read(requests, most_rows=most_rows)
+        columns, numbers = table.read(requests, most_rows=most_rows)
         passes.append(columns)
     return {
         response: {n: passes[ways[n].index(each)][n] for n, each in layout.requests.items()}

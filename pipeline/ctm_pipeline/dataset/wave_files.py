@@ -1,8 +1,8 @@
 """The files of several waves, read as one table with a column that names each row's wave."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
@@ -12,13 +12,15 @@ import pandas as pd
 
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.dataset.row_names import ROWS_OF_A_WAVE, WaveNames
-from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values, open_table
+from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values
 from ctm_pipeline.tables.column import toml_key, toml_text
 from ctm_pipeline.tables.info import TRUTH, Spellings, as_number, caseless
 from ctm_pipeline.tables.kinds import looks_like_codes
 from ctm_pipeline.tables.levels import extended, joint_order
 from ctmcore.base.errors import InputError
 from ctmcore.base.formatting import first_few
+
+Opener = Callable[..., AbstractContextManager[InputTable]]
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,26 @@ class WaveFiles:
     """Has the methods of an `InputTable` that reading a table whole needs."""
 
     def __init__(self, data: DataSpec, tables: dict[str, InputTable]) -> None:
-        self._data, self._tables = data, tables
+        self._data, self.tables = data, tables
         self._positions: dict[tuple, int] = {}
         self.file = _Files(WaveNames.of({wave: each.path for wave, each in data.waves.items()}))
         self.typed = all(table.typed for table in tables.values())
         self.notes: list[str] = []
         for wave, spec in data.waves.items():
             for name in spec.columns:  # Settings under another spelling would be ignored.
-                with _naming(wave):
+                with naming_wave(wave):
                     tables[wave].position(spec.names.get(name, name))
 
     @property
     def names(self) -> list[str]:
         """The columns of any wave, by their names in the analysis."""
         found = [self._data.wave_column]
-        for wave, table in self._tables.items():
+        for wave, table in self.tables.items():
             found += self._in_analysis(wave, table.names)
         return list(dict.fromkeys(found))
 
     def has(self, name: str) -> bool:
-        is_there = (self._tables[wave].has(own) for wave, own in self._spellings(name).items())
+        is_there = (self.tables[wave].has(own) for wave, own in self._spellings(name).items())
         return name == self._data.wave_column or any(is_there)
 
     def position(self, name: str) -> int:
@@ -61,8 +63,8 @@ class WaveFiles:
                 f"[data.waves.{toml_key(wave)}]. If it was not recorded, set lacks = "
                 f"[{toml_text(name)}]."
             )
-            with _naming(wave, advice if self.has(name) else ""):
-                found.append((wave, self._tables[wave].position(own)))
+            with naming_wave(wave, advice if self.has(name) else ""):
+                found.append((wave, self.tables[wave].position(own)))
         if not found and name != self._data.wave_column:
             raise InputError(f"Every wave lacks the column {name!r}.")
         return self._positions.setdefault(tuple(found), len(self._positions))
@@ -72,22 +74,45 @@ class WaveFiles:
         if self.has(pattern):
             return [pattern]
         found = []
-        for wave, table in self._tables.items():
-            with _naming(wave):
+        for wave, table in self.tables.items():
+            with naming_wave(wave):
                 found += self._in_analysis(wave, table.matching(pattern))
         return list(dict.fromkeys(found))
 
-    def checksums(self) -> dict[str, str]:
-        return {wave: table.file.checksum() for wave, table in self._tables.items()}
+    @property
+    def parts(self) -> list[int]:
+        """The rows after which another file of a folder begins."""
+        tables = enumerate(self.tables.values())
+        return [at * ROWS_OF_A_WAVE + before for at, table in tables for before in table.parts]
 
-    def read(self, requests: Mapping[str, ColumnRequest]) -> tuple[dict[str, Values], np.ndarray]:
+    def checksums(self) -> dict[str, str]:
+        return {wave: table.file.checksum() for wave, table in self.tables.items()}
+
+    def read(
+        self, requests: Mapping[str, ColumnRequest], most_rows: int | None = None
+    ) -> tuple[dict[str, Values], np.ndarray]:
         """Whole columns, and the number of each row."""
+        counts = {wave: table.source.rows for wave, table in self.tables.items()}
+
+        def read(wave: str, own: Mapping[str, ColumnRequest]) -> tuple[dict, np.ndarray]:
+            others = sum(counts.values()) - counts[wave]
+            most = None if most_rows is None else most_rows - others
+            columns, rows = self.tables[wave].read(own, most_rows=most)
+            counts[wave] = len(rows)
+            return columns, rows
+
+        return self.joined(requests, read)
+
+    def joined(
+        self, requests: Mapping[str, ColumnRequest], read: Callable[..., tuple[dict, np.ndarray]]
+    ) -> tuple[dict[str, Values], np.ndarray]:
+        """What `read(wave, requests)` gives of each wave, under the file's own names."""
         parts: dict[str, dict[str, Values]] = {name: {} for name in requests}
         numbers = []
-        for at, (wave, table) in enumerate(self._tables.items()):
+        for at, (wave, table) in enumerate(self.tables.items()):
             own = {n: self._spellings(n)[wave] for n in requests if wave in self._spellings(n)}
-            with _naming(wave):
-                columns, rows = table.read({own[name]: requests[name] for name in own})
+            with naming_wave(wave):
+                columns, rows = read(wave, {own[name]: requests[name] for name in own})
             for name, spelling in own.items():
                 column = columns[spelling]
                 if column.info.label == spelling:
@@ -95,7 +120,7 @@ class WaveFiles:
                 parts[name][wave] = column
             numbers.append(rows.astype(np.int64) + at * ROWS_OF_A_WAVE)
             self.notes += [f"Wave {wave}: {note}" for note in table.notes]
-        sizes = dict(zip(self._tables, map(len, numbers), strict=True))
+        sizes = dict(zip(self.tables, map(len, numbers), strict=True))
         joined = {
             name: self._joined(name, parts.pop(name), sizes, request)
             if name != self._data.wave_column
@@ -125,7 +150,7 @@ class WaveFiles:
         self, name: str, parts: dict[str, Values], sizes: dict[str, int], request: ColumnRequest
     ) -> Values:
         # An empty column does not show what kind it is.
-        filled = {wave: each for wave, each in parts.items() if each.info.missing < sizes[wave]}
+        filled = {wave: each for wave, each in parts.items() if each.info.missing < len(each.data)}
         parts = filled or dict([next(iter(parts.items()))])
         (first, info), *others = ((wave, each.info) for wave, each in parts.items())
         for wave, other in others:
@@ -227,7 +252,7 @@ def _recode(name: str, wave: str) -> str:
 
 
 @contextmanager
-def _naming(wave: str, advice: str = "") -> Iterator[None]:
+def naming_wave(wave: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -235,11 +260,11 @@ def _naming(wave: str, advice: str = "") -> Iterator[None]:
 
 
 @contextmanager
-def open_waves(data: DataSpec, wanted: Sequence[str]) -> Iterator[WaveFiles]:
+def open_waves(data: DataSpec, wanted: Sequence[str], opener: Opener) -> Iterator[WaveFiles]:
     with ExitStack() as stack:
         tables = {}
         for wave, spec in data.waves.items():
             names = spec.own_names(wanted)
-            with _naming(wave):
-                tables[wave] = stack.enter_context(open_table(spec.path, spec.reading(data), names))
+            with naming_wave(wave):
+                tables[wave] = stack.enter_context(opener(spec.path, spec.reading(data), names))
         yield WaveFiles(data, tables)

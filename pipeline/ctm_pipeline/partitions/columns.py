@@ -1,7 +1,8 @@
 """Blocks of a table's typed columns as plain arrays, which can be sampled, dealt and stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.survey import design_rows
 from ctm_pipeline.partitions.sampling import ROW, Arrays, scrambled
-from ctm_pipeline.tables import ColumnInfo, InputTable, Values
+from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values
 from ctmcore.data.response import Response
 
 ANALYZED = "\0analyzed"
@@ -30,11 +31,34 @@ class CheckedBlock:
 
 @dataclass(frozen=True)
 class Columns:
-    """How the columns of an analysis are read, once it is `known` what each of them holds."""
+    """How the columns of an analysis are read, once it is `known` what each of them holds.
+
+    `waves` lists the values of the column of waves, if they may not share their PSUs.
+    """
 
     data: DataSpec
     layout: Layout
     known: Mapping[str, ColumnInfo]
+    waves: np.ndarray | None = None
+
+    def with_waves(self, each: Callable[..., Iterable[np.ndarray]]) -> Self:
+        """`each` calls a function on the table's ranges."""
+        if not self.data.states_waves or self.data.same_psus:
+            return self
+        if (info := self.known[self.data.wave_column]).is_factor:
+            return replace(self, waves=np.arange(len(info.levels)))
+        return replace(self, waves=np.unique(np.concatenate([*each(self._waves_in)])))
+
+    def _waves_in(self, table: InputTable) -> np.ndarray:
+        name = self.data.wave_column
+        blocks = table.read_blocks({name: ColumnRequest(self.known[name].kind)}, self.known)
+        return np.concatenate([[], *(np.unique(columns[name].data) for columns, _ in blocks)])
+
+    def wave_codes(self, arrays: Arrays) -> np.ndarray:
+        """From 1, and 0 where the wave is missing."""
+        assert self.waves is not None
+        values = np.nan_to_num(arrays[self.data.wave_column], nan=-np.inf)
+        return np.searchsorted(self.waves, values, side="right")
 
     def blocks(self, table: InputTable) -> Iterator[CheckedBlock]:
         """The table's rows, checked as a whole table's are."""
@@ -58,12 +82,13 @@ class Columns:
 
     def clusters(self, arrays: Arrays) -> np.ndarray:
         """A key for each row's stratum and PSU, which is the same in every block."""
-        keys = np.zeros(len(arrays[ROW]), np.int64)
-        for name in (self.data.strata, next(iter(self.data.psu), None)):
-            keys <<= PSU_BITS
-            if name is not None:
-                keys += arrays[name]
-        return keys
+        data, keys = self.data, np.zeros(len(arrays[ROW]), np.int64)
+        if data.strata:
+            keys += arrays[data.strata]
+        # As in `are_sampled_apart`. Where `same_psus` is not set, no PSU may recur.
+        if self.waves is not None and (data.same_psus is False or data.fpc):
+            keys = keys * (len(self.waves) + 1) + self.wave_codes(arrays)
+        return (keys << PSU_BITS) + (arrays[data.psu[0]] if data.psu else 0)
 
 
 def digest(arrays: Arrays) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.data import DataSpec
@@ -12,11 +13,11 @@ from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.imputations import refuse_stacked
 from ctm_pipeline.dataset.layout import Layout
-from ctm_pipeline.dataset.load import open_data, read_whole
-from ctm_pipeline.partitions.row_ranges import SharedTable, open_large
+from ctm_pipeline.dataset.load import read_whole
 from ctm_pipeline.partitions.scan import scan
+from ctm_pipeline.partitions.stacking import by_level
 from ctm_pipeline.partitions.tally import NeedsWholeTable
-from ctm_pipeline.tables import InputTable, open_table
+from ctm_pipeline.partitions.waves import open_shared
 from ctm_pipeline.tables.table import TooLarge
 
 
@@ -36,25 +37,23 @@ def load_rows(
         reasons |= dict.fromkeys(names, "responses of one column are protected against each other")
     wanted = dict.fromkeys(name for each in analyses.values() for name in each.data.named_columns)
     datasets: dict[str, Dataset] = {}
-    with open_data(
-        data, list(wanted), open_table if all(reasons.values()) else open_large
-    ) as table:
-        refuse_stacked(table, next(iter(analyses.values())))
-        if isinstance(table, InputTable) and not all(reasons.values()):
-            shared = SharedTable(table, data.partition_rows, readers)
+    with open_shared(data, list(wanted), readers) as shared:
+        table, first = shared.table, next(iter(analyses.values()))
+        if most := None if all(reasons.values()) else data.partition_rows:
             shared.count_rows()
-            # The scans start outside this block, so that the rows read so far are freed.
-            with suppress(TooLarge):
-                return read_whole(analyses, table, data.partition_rows)
-            for name, each in analyses.items():
-                try:
-                    if not reasons[name]:
-                        with naming_response(name):
-                            layout = Layout.of(table, each)
-                            row_ranges = shared.row_ranges(layout.requests)
-                            datasets[name] = scan(each, table, layout, row_ranges)
-                except NeedsWholeTable as cause:
-                    reasons[name] = str(cause)
+        # The scans start outside this block, so that the rows read so far are freed.
+        with suppress(TooLarge):
+            refuse_stacked(table, first, lambda requests: table.read(requests, most_rows=most)[0])
+            datasets = read_whole(analyses, table, most)
+            return {name: _noted(each, data, reasons[name]) for name, each in datasets.items()}
+        refuse_stacked(table, first, partial(by_level, shared))
+        for name, each in analyses.items():
+            try:
+                if not reasons[name]:
+                    with naming_response(name):
+                        datasets[name] = scan(each, Layout.of(table, each), shared)
+            except NeedsWholeTable as cause:
+                reasons[name] = str(cause)
         if whole := {name: each for name, each in analyses.items() if name not in datasets}:
             datasets |= {
                 n: _noted(d, data, reasons[n]) for n, d in read_whole(whole, table).items()
@@ -76,8 +75,6 @@ def _why_whole(analysis: Analysis) -> str:
     data = analysis.data
     response = data.response
     reasons = {
-        "its waves are in several files": data.waves,
-        "its waves may not share their PSUs": data.states_waves and not data.same_psus,
         "it holds several imputations": data.imputation,
         "the response has plausible values": response.plausible_values,
         "the weights are calibrated": data.calibrated_on,

@@ -55,6 +55,7 @@ def exact_columns(analysis: Analysis) -> list[str]:
     """Those that do more than serve the model as covariates."""
     data = analysis.data
     names = {*data.response.columns, *data.number_columns, *data.unit_columns, *data.calibrated_on}
+    names.update([data.wave_column] if data.states_waves else ())
     for cube in analysis.cubes.values():
         by_level = (name for name, axis in cube.over.items() if axis == "levels")
         names.update(cube.columns if cube.has_domains else by_level)

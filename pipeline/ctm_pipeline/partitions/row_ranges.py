@@ -1,14 +1,16 @@
 """A large table in ranges of consecutive rows, which several processes can read at once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any, Self, TypeVar
 
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.partitions.excerpts import excerpts
 from ctm_pipeline.partitions.text_pieces import PiecedText, cut
-from ctm_pipeline.tables import ColumnRequest, InputTable, open_table
+from ctm_pipeline.tables import ColumnRequest, InputTable, Values, open_table
 from ctm_pipeline.tables.files import sha256
 from ctm_pipeline.tables.parts import FolderSource
 from ctm_pipeline.tables.source import TableSource
@@ -24,17 +26,13 @@ open_large = partial(open_table, sources=SOURCES | {"csv": PiecedText}, in_place
 
 @dataclass(frozen=True)
 class RowRanges:
-    """Each of the `tables` reads one range. If they are not `shareable`, one holds all rows.
-
-    `checksum` waits for that of the table.
-    """
+    """Each of the `tables` reads one range. If they are not `shareable`, one is a whole file."""
 
     tables: list[InputTable]
     shareable: bool
-    executor: Executor
-    checksum: Callable[[], str]
+    executor: Executor = SERIAL
 
-    def waves(self) -> Iterator[Self]:
+    def rounds(self) -> Iterator[Self]:
         """The ranges in groups, each with as many as all before it."""
         start = 0
         while tables := self.tables[start : max(2 * start, 1)]:
@@ -53,7 +51,7 @@ class SharedTable:
     """
 
     def __init__(self, table: InputTable, size: int, connect: Callable[[], Workers] | None) -> None:
-        self._table, self._size, self._connect = table, size, connect
+        self.table, self._size, self._connect = table, size, connect
         files = table.source.files if isinstance(table.source, FolderSource) else [table.source]
         self._is_plain = all(each.file.path == each.file.original for each in files)
         self._texts = [each for each in files if isinstance(each, PiecedText)]
@@ -63,18 +61,33 @@ class SharedTable:
         if sum(each.likely_rows for each in self._texts) > self._size:
             _ = self._workers
 
-    def row_ranges(self, requests: Mapping[str, ColumnRequest]) -> RowRanges:
-        table, workers, checksum = self._table, self._workers, self._checksum
-        if not (self._is_plain and table.source.size):
-            return RowRanges([table], False, SERIAL, checksum)
-        # Every range takes the decimal mark that the first rows show.
-        table.readers(requests, next(table.blocks(list(requests)))[0])
-        return RowRanges(table.row_ranges(self._size), True, workers or SERIAL, checksum)
+    def files(self) -> list[InputTable]:
+        """Those that one process reads from the start, one after another."""
+        return [self.table]
+
+    def excerpts(self, requests: Mapping[str, ColumnRequest], most: int) -> dict[str, Values]:
+        """A factor may have at `most` so many levels."""
+        return excerpts(self.table, requests, most, self.row_ranges().each)
+
+    def row_ranges(self) -> RowRanges:
+        """They take any decimal mark that the `excerpts` have shown."""
+        workers, source = self._workers, self.table.source
+        if not (self._is_plain and source.size):
+            return RowRanges(self.files(), False)
+        tables = {first: copy(self.table) for first in range(1, source.size + 1, self._size)}
+        for first, table in tables.items():
+            table.source = source.row_range(range(first, first + self._size))
+            table.file, table.parts = table.source.file, table.source.parts
+        return RowRanges(list(tables.values()), True, workers or SERIAL)
+
+    def checksums(self) -> list[Callable[[], str]]:
+        """For each wave, a function that waits for its checksum."""
+        return [self._checksum]
 
     @cached_property
     def _workers(self) -> Workers | None:
         """Choosing them also has a text cut into pieces."""
-        table, texts = self._table, self._texts
+        table, texts = self.table, self._texts
         if not (self._is_plain and (texts or table.source.size)):
             return None
         workers = self._connect() if self._connect else None
@@ -88,7 +101,7 @@ class SharedTable:
     @cached_property
     def _checksum(self) -> Callable[[], str]:
         """Workers begin with it at once, file by file, so that it runs beside the scan."""
-        file, workers = self._table.file, self._workers
+        file, workers = self.table.file, self._workers
         if workers is None:
             return cache(file.checksum)
         futures = [workers.submit(sha256, each) for each in file.stamps.items()]
@@ -99,8 +112,10 @@ def _first_row(table: InputTable) -> TableSource:
     return table.source.row_range(range(1, 2))
 
 
-def can_read(row_range: InputTable) -> bool:
-    return _finds(row_range.source)
+def can_read(row_ranges: Sequence[InputTable], workers: Executor = SERIAL) -> bool:
+    """The first range of each wave stands for the others."""
+    firsts = {each.file.original: each.source for each in reversed(row_ranges)}
+    return bool(firsts) and all(workers.all_agree(_finds, each) for each in firsts.values())
 
 
 def _finds(source: TableSource) -> bool:

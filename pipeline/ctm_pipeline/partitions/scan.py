@@ -13,9 +13,10 @@ from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import as_dataset, refuse_no_rows
 from ctm_pipeline.dataset.outcome import censoring_notes
 from ctm_pipeline.partitions.columns import ANALYZED, Columns
-from ctm_pipeline.partitions.row_ranges import RowRanges
+from ctm_pipeline.partitions.row_ranges import SharedTable
 from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined
 from ctm_pipeline.partitions.tally import MAX_PSUS, TOO_MANY_PSUS, NeedsWholeTable, Tally
+from ctm_pipeline.partitions.waves import SharedWaves
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctm_pipeline.store.blocks import content_key
 from ctm_pipeline.tables import ColumnInfo, InputTable
@@ -31,19 +32,21 @@ _SHARE_FOR_LEVELS = 0.05
 _SEVERAL_STAGES = "the sampling within PSUs adds to the variance"
 
 
-def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowRanges) -> Sampled:
+def scan(analysis: Analysis, layout: Layout, shared: SharedTable | SharedWaves) -> Sampled:
     """A sample of the table, with the summary of the whole and the means to deal it out.
 
     A sampled row's weight is divided by its chance of being sampled, so the sample stands for the
     whole table. The sample holds every level, every PSU, and the extremes of every number.
     """
-    data = analysis.data
+    data, table, waiting = analysis.data, shared.table, shared.checksums()
     if len(data.stages) > 1:
         raise NeedsWholeTable(_SEVERAL_STAGES)
     try:
-        columns = Columns(data, layout, table.describe(layout.requests, MAX_PSUS, row_ranges.each))
+        known = {n: each.info for n, each in shared.excerpts(layout.requests, MAX_PSUS).items()}
     except TooLarge:
         raise NeedsWholeTable(TOO_MANY_PSUS) from None
+    row_ranges = shared.row_ranges()
+    columns = Columns(data, layout, known).with_waves(row_ranges.each)
     for name in data.unit_columns:
         if not columns.known[name].is_factor:
             raise NeedsWholeTable(f"{name!r} is part of the design, but is also used as a number")
@@ -53,17 +56,17 @@ def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowR
     by_cube = {name: _cube_reservoir(columns, cube, size) for name, cube in domains.items()}
     for_fit, tally = _fit_reservoir(columns, size), Tally(columns)
     reservoirs = [for_fit, *by_cube.values()]
-    for wave in row_ranges.waves():
-        # A wave knows which rows the earlier ones turned away, so it sends back about one sample.
+    for group in row_ranges.rounds():
+        # A group knows which rows the earlier ones turned away, so it sends back about one sample.
         emptied = [each.emptied() for each in reservoirs]
-        for counted, sampled in wave.each(_scanned, columns, emptied):
+        for counted, sampled in group.each(_scanned, columns, emptied):
             tally.absorb(counted)
             for reservoir, more in zip(reservoirs, sampled, strict=True):
                 reservoir.absorb(more)
     if not tally.rows_used:
         refuse_no_rows(layout.file, tally.left_out)
     if data.check_total_row and not table.typed:
-        tally.check_for_total()
+        tally.check_for_total(list(table.parts))
     count = math.ceil(tally.rows_used / data.partition_rows)
     if count > MAX_PARTITIONS:
         raise InputError(
@@ -71,7 +74,7 @@ def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowR
             f"{MAX_PARTITIONS:,}. Raise `partition_rows` in [data]."
         )
 
-    checksum = row_ranges.checksum()
+    checksums = [checksum() for checksum in waiting]
     whole = WholeTable(
         columns=columns,
         count=count,
@@ -80,12 +83,13 @@ def scan(analysis: Analysis, table: InputTable, layout: Layout, row_ranges: RowR
         design_rows=tally.design_rows.to_numpy(),
         analyzed_rows=tally.analyzed_rows.reindex(tally.design_rows.index, fill_value=0).to_numpy(),
         digest=tally.digest,
-        row_ranges=table.row_ranges(data.partition_rows) if row_ranges.shareable else [],
-        key=content_key(checksum, data.model_dump(mode="json", exclude={"path"})),
+        row_ranges=shared.row_ranges().tables if row_ranges.shareable else [],
+        key=content_key(*checksums, data.model_dump(mode="json", exclude={"path"})),
     )
-    as_sample = partial(_as_sample, analysis, whole, tally, checksum, table.notes + tally.notes)
+    as_sample = partial(_as_sample, analysis, whole, tally, checksums, table.notes + tally.notes)
     samples = {name: as_sample(reservoir, layout) for name, reservoir in by_cube.items()}
-    sample = as_sample(for_fit, replace(layout, domains=()))
+    waves = [name for name in layout.domains if data.states_waves and name == data.wave_column]
+    sample = as_sample(for_fit, replace(layout, domains=tuple(waves)))
     # Only a cube's sample holds every level of the columns that define cells.
     of_cube = next(iter(samples.values()), sample).summary
     described = {
@@ -112,16 +116,16 @@ def _as_sample(
     analysis: Analysis,
     whole: WholeTable,
     tally: Tally,
-    checksum: str,
+    checksums: list[str],
     notes: list[str],
     reservoir: Reservoir,
     layout: Layout,
 ) -> Sampled:
     columns, data = whole.columns, analysis.data
     arrays, chances = reservoir.sample()
-    values = columns.values(arrays)
-    values = values if layout.domains else columns.layout.for_fit(data, values)
-    dataset = as_dataset(analysis, layout, values, arrays[ROW], checksum, [])
+    unused = set(columns.layout.domains) - {*layout.domains, *data.named_columns}
+    values = {name: each for name, each in columns.values(arrays).items() if name not in unused}
+    dataset = as_dataset(analysis, layout, values, arrays[ROW], checksums[0], [])
     summary, design, analyzed = dataset.summary, dataset.design, arrays[ANALYZED]
     if (
         data.psu
@@ -150,6 +154,7 @@ def _as_sample(
         "censored": tally.censored,
         "effective_rows": float(tally.weight_powers[0] ** 2 / tally.weight_powers[1]),
         "partitions": whole.count,
+        "waves": {w: (data.waves[w].path, checksums[at]) for at, w in enumerate(data.waves)},
     }
     replicates = design.replicate_weights
     design = replace(
@@ -189,6 +194,8 @@ def _fitted_names(columns: Columns) -> list[str]:
 def _groupings(columns: Columns, size: int) -> list[Grouping]:
     def by_design(arrays: Arrays) -> np.ndarray:
         keys = 2 * columns.clusters(arrays) + arrays[ANALYZED]
+        if columns.waves is not None:  # The sample then shows any PSU that is in several waves.
+            keys = combined([keys, columns.wave_codes(arrays)])
         # A row whose correction differs from its stratum's gets into the sample, and is refused.
         return combined([keys, arrays[columns.data.fpc[0]]]) if columns.data.fpc else keys
 

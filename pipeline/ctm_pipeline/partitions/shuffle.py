@@ -13,8 +13,9 @@ from ctm_pipeline.partitions.columns import ANALYZED, digest
 from ctm_pipeline.partitions.dealt import DealtFile, blocks_of
 from ctm_pipeline.partitions.inputs import index_of, whole_of
 from ctm_pipeline.partitions.packing import Packing
-from ctm_pipeline.partitions.row_ranges import can_read, open_large
+from ctm_pipeline.partitions.row_ranges import can_read
 from ctm_pipeline.partitions.sampling import Arrays, joined, taken
+from ctm_pipeline.partitions.waves import open_shared
 from ctm_pipeline.partitions.whole import WholeTable
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.path import StorePath
@@ -58,8 +59,9 @@ class _Dealer:
     def streamed(self) -> Iterator[_Dealt]:
         """This process reads the table, and holds one range of it at a time."""
         columns, data = self.whole.columns, self.whole.columns.data
-        with open_large(data.path, data, data.named_columns) as table:
-            runs = groupby(columns.blocks(table), lambda b: b.numbers[0] // data.partition_rows)
+        with open_shared(data, data.named_columns) as shared:
+            blocks = (block for table in shared.files() for block in columns.blocks(table))
+            runs = groupby(blocks, lambda block: block.numbers[0] // data.partition_rows)
             for number, run in runs:
                 yield self._file(number, (block.arrays for block in run))
 
@@ -79,7 +81,7 @@ def _dealt(whole: WholeTable, dealer: _Dealer, executor: RunExecutor) -> list[De
     row_ranges = whole.row_ranges
     count = math.ceil(whole.rows_read / whole.columns.data.partition_rows)
     executor.advance(total=count)
-    if row_ranges and executor.workers.all_agree(can_read, row_ranges[0]):
+    if can_read(row_ranges, executor.workers):
         dealt = executor.workers.map(dealer.row_range, enumerate(row_ranges))
     else:
         dealt = dealer.streamed()

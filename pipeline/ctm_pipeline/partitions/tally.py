@@ -25,8 +25,9 @@ class NeedsWholeTable(Exception):
 class Tally:
     """The counts of some consecutive rows. Clusters go by the keys of `Columns.clusters`.
 
-    `responses` is a short stand-in for the responses, which is all that the check for a last row
-    of totals needs. `weight_powers` holds the sum of the weights and that of their squares.
+    `responses` has a short stand-in for those of each block, with the number of the last. That is
+    all that the check for a row of totals needs. `weight_powers` holds the sum of the weights and
+    that of their squares.
     """
 
     columns: Columns
@@ -40,8 +41,7 @@ class Tally:
     weight_powers: np.ndarray = field(default_factory=lambda: np.zeros(2))
     design_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=np.int64))
     analyzed_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=np.int64))
-    responses: np.ndarray = field(default_factory=lambda: np.empty(0))
-    last_with_response: int = 0
+    responses: list[tuple[np.ndarray, int]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -69,8 +69,7 @@ class Tally:
                 tally.missing[name] = int(np.count_nonzero(np.isnan(arrays[name]) & analyzed))
         response = block.columns[data.response.name]
         if not response.info.is_factor and (is_known := np.isfinite(response.data)).any():
-            tally.responses = response.data[is_known]
-            tally.last_with_response = block.numbers[is_known][-1]
+            tally.responses = [(_shortened(response.data[is_known]), block.numbers[is_known][-1])]
         return tally
 
     def absorb(self, later: Self) -> None:
@@ -87,15 +86,17 @@ class Tally:
         self.analyzed_rows = _added(self.analyzed_rows, later.analyzed_rows)
         if len(self.design_rows) > MAX_PSUS:
             raise NeedsWholeTable(TOO_MANY_PSUS)
-        self.responses = _shortened(np.concatenate([self.responses, later.responses]))
-        self.last_with_response = later.last_with_response or self.last_with_response
+        self.responses += later.responses
         self.notes += [note for note in later.notes if note not in self.notes]
 
-    def check_for_total(self) -> None:
-        name = self.columns.data.response.name
-        values = Values(self.responses, self.columns.known[name])
-        numbers = np.full(len(self.responses), self.last_with_response)
-        check_for_total(self.columns.layout.file, name, values, numbers)
+    def check_for_total(self, ends: list[int]) -> None:
+        """`ends` are the rows after which another file of a folder begins."""
+        if self.responses:
+            name = self.columns.data.response.name
+            parts, lasts = zip(*self.responses, strict=True)
+            values = Values(np.concatenate(parts), self.columns.known[name])
+            numbers = np.repeat(lasts, [*map(len, parts)])
+            check_for_total(self.columns.layout.file, name, values, numbers, ends)
 
 
 def _added(first: pd.Series, second: pd.Series) -> pd.Series:

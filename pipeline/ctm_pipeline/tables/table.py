@@ -1,18 +1,15 @@
 """An open table of any format: its columns by name, read whole or in blocks."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from os import PathLike, fspath
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ctm_pipeline.tables.cells import as_shown
 from ctm_pipeline.tables.column import ColumnRequest, Context, Values, is_text
@@ -159,42 +156,11 @@ class InputTable:
         columns = {}
         for name in list(readers):
             with collecting(name):
-                columns[name] = self._finish(readers.pop(name))
+                columns[name] = self.finish(readers.pop(name))
         pa.default_memory_pool().release_unused()
         return columns, np.concatenate(numbers)
 
-    def describe(
-        self,
-        requests: Mapping[str, ColumnRequest],
-        most_levels: int,
-        each: Callable[..., Iterable[Any]],
-    ) -> dict[str, ColumnInfo]:
-        """How `read` would understand each column, found without holding the column.
-
-        Beyond the first block, a column of categories is shown only the values that are new.
-        `each(function, *given)` calls `function(*given, row_range)` on the table's ranges.
-        """
-        cells, rows = next(self.blocks(list(requests)))
-        readers = self.readers(requests, cells)
-        for name, reader in readers.items():
-            reader.context.is_excerpt = True
-            reader.add(cells[name], rows)
-        undecided = [name for name, reader in readers.items() if not reader.is_numeric]
-        seen = {name: _first_of_new(cells[name], pa.array([]))[1] for name in undecided}
-        for firsts in each(_first_cells, undecided, most_levels) if seen else ():
-            for name, (found, rows) in ((n, one) for n in seen for one in firsts[n]):
-                if readers[name].is_numeric:
-                    continue
-                new, seen[name] = _first_of_new(found, seen[name])
-                if len(new):
-                    readers[name].add(found.take(new), rows[new])
-                if len(seen[name]) > most_levels and not readers[name].is_numeric:
-                    if requests[name].is_design:
-                        raise TooLarge
-                    raise readers[name].context.error(f"has more than {most_levels:,} levels.")
-        return {name: self._finish(reader).info for name, reader in readers.items()}
-
-    def _finish(self, reader: ColumnReader) -> Values:
+    def finish(self, reader: ColumnReader) -> Values:
         column = reader.finish()
         self.notes += [note for note in reader.context.notes if note not in self.notes]
         return column
@@ -202,54 +168,14 @@ class InputTable:
     def read_blocks(
         self, requests: Mapping[str, ColumnRequest], known: Mapping[str, ColumnInfo | None]
     ) -> Iterator[tuple[dict[str, Values], np.ndarray]]:
-        """What `read` gives, a block at a time, for columns that `describe` has made `known`."""
+        """What `read` gives, a block at a time, for columns whose kinds and levels are `known`."""
         requests = {name: replace(each, known=known[name]) for name, each in requests.items()}
         for cells, rows in self.blocks(list(requests)):
             columns = {}
             for name, reader in self.readers(requests, cells).items():
                 reader.add(cells[name], rows)
-                columns[name] = self._finish(reader)
+                columns[name] = self.finish(reader)
             yield columns, rows
-
-    def row_ranges(self, size: int) -> list["InputTable"]:
-        """Copies that read `size` rows each, in any process, if the table can be read in part."""
-        tables = {first: copy(self) for first in range(1, self.source.size + 1, size)}
-        for first, table in tables.items():
-            table.source = self.source.row_range(range(first, first + size))
-            table.file, table.parts = table.source.file, table.source.parts
-        return list(tables.values())
-
-
-def _first_cells(names: list[str], most: int, table: InputTable) -> dict[str, list[tuple]]:
-    """For each column, the cells in which a value first occurs, with their rows.
-
-    A column is left once it has shown more than the `most` values that a factor may have.
-    """
-    seen: dict[str, pa.Array] = dict.fromkeys(names, pa.array([]))
-    firsts: dict[str, list[tuple]] = {name: [] for name in names}
-    for cells, rows in table.blocks(names):
-        for name in (name for name in names if len(seen[name]) <= most):
-            new, seen[name] = _first_of_new(cells[name], seen[name])
-            if len(new):
-                firsts[name].append((cells[name].take(new), rows[new]))
-    return firsts
-
-
-def _first_of_new(cells: pa.Array, seen: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """Where each value that was not `seen` first occurs, and all values that are seen by then."""
-    if pa.types.is_dictionary(cells.type):
-        listed = cells.dictionary
-        if listed.type == seen.type and not pc.is_in(listed, seen).false_count:
-            return np.empty(0, np.intp), seen
-        firsts = pc.index_in(cells.indices.unique(), cells.indices).to_numpy()
-        new, seen = _first_of_new(cells.take(firsts).dictionary_decode(), seen)
-        return firsts[new], seen
-    # The files of one table may store a column in different types.
-    seen = seen if seen.type == cells.type else cells[:0]
-    distinct = cells.unique()
-    new = distinct.filter(pc.invert(pc.is_in(distinct, seen)))
-    firsts = pc.index_in(new, cells).to_numpy() if len(new) else np.empty(0, np.intp)
-    return np.sort(firsts), pa.concat_arrays([seen, new])
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ctm_pipeline import prepare
-from ctm_pipeline.partitions.row_ranges import can_read
+from ctm_pipeline.partitions.row_ranges import SharedTable, can_read
 from ctm_pipeline.partitions.sampling import ROW, Grouping, Reservoir, joined, taken
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.store.blocks import Block
@@ -67,10 +67,10 @@ def test_workers_check_a_table_as_the_driver_would(settings, survey, client, tmp
 def test_a_process_that_finds_another_file_does_not_read_it(survey, tmp_path):
     survey.to_parquet(path := tmp_path / "t.parquet")
     with open_table(path) as table:
-        row_range = table.row_ranges(1_000)[0]
-    assert can_read(row_range)
+        row_ranges = SharedTable(table, 1_000, None).row_ranges().tables
+    assert can_read(row_ranges)
     survey.assign(x=survey["x"] + 1).to_parquet(path)
-    assert not can_read(row_range)
+    assert not can_read(row_ranges)
 
 
 def test_a_sample_is_unbiased_and_does_not_depend_on_the_blocks():
@@ -164,7 +164,6 @@ def test_a_table_that_changes_before_it_is_dealt_is_refused(settings, survey, cl
 @pytest.mark.parametrize(
     ("sections", "reason"),
     [
-        ({"model": {"kind": "tree"}}, "tree is fitted to all rows at once"),
         ({"data": {"psu": "x"}}, "'x' is part of the design"),
         ({"data": {"psu": ["psu", "sex"], "fpc": "units", "strata": "stratum"}}, "within PSUs"),
     ],

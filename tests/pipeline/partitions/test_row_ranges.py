@@ -10,12 +10,11 @@ from deltalake import write_deltalake
 from ctm_pipeline import prepare
 from ctm_pipeline.partitions import text_pieces
 from ctm_pipeline.partitions.row_ranges import SharedTable, can_read, open_large
-from ctm_pipeline.tables import ColumnRequest, checksum, files, open_table
+from ctm_pipeline.tables import checksum, files, open_table
 from ctm_pipeline.tables.reading import Reading
 from ctmcore import InputError
 
 LINES = [f'{n},"a, ""{n % 7}""",é{n % 3}' for n in range(60)]
-REQUESTS = {"x": ColumnRequest(), "z": ColumnRequest()}
 
 
 def text(lines=LINES, end="\n", **replaced):
@@ -35,7 +34,7 @@ def contents(tables):
 
 def in_ranges(location, reading=None):
     with open_large(location, reading, ["x"]) as table:
-        row_ranges = SharedTable(table, 25, None).row_ranges(REQUESTS)
+        row_ranges = SharedTable(table, 25, None).row_ranges()
         return row_ranges.shareable, contents(row_ranges.tables)
 
 
@@ -93,10 +92,10 @@ def test_a_folder_of_texts_is_numbered_through(tmp_path):
 def test_a_text_that_has_changed_is_not_read(tmp_path):
     (path := tmp_path / "t.csv").write_text(text(), "utf-8")
     with open_large(path) as table:
-        first = SharedTable(table, 25, None).row_ranges(REQUESTS).tables[0]
-    assert can_read(first)
+        row_ranges = SharedTable(table, 25, None).row_ranges().tables
+    assert can_read(row_ranges)
     path.write_text(text(row50="0,0,0"), "utf-8")
-    assert not can_read(first)
+    assert not can_read(row_ranges)
 
 
 def test_workers_check_a_text_as_one_process_does(settings, survey, client, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from ctm_pipeline.partitions.excerpts import excerpts
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, delimited, open_table
 from ctmcore import InputError
 
@@ -63,7 +64,7 @@ def test_a_code_far_down_a_large_table_is_seen(monkeypatch):
         open_table(saved(["1.1", "1.2"] * 200 + ["1.10"])) as table,
         pytest.raises(InputError, match=r"'1\.1' and '1\.10'"),
     ):
-        table.describe({"x": ColumnRequest()}, 100, lambda f, *given: [f(*given, table)])
+        excerpts(table, {"x": ColumnRequest()}, 100, lambda f, *given: [f(*given, table)])
 
 
 def test_a_new_code_does_not_pass_for_a_fitted_one():

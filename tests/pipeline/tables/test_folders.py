@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from ctm_pipeline.partitions.row_ranges import SharedTable
 from ctm_pipeline.tables import checksum, open_table
 from ctmcore import InputError
 from tests.pipeline.tables.forms import read_table
@@ -218,7 +219,7 @@ def test_row_ranges_of_a_folder_hold_each_row_once(at, monkeypatch):
     for name, values in {"a": [1, 2, 3], "b": [], "c": [4], "d": [5, 6, 7]}.items():
         put(f"t/k={name}/part.parquet", values)
     with open_table(at("t"), in_place=True) as table:
-        row_ranges = table.row_ranges(2)
+        row_ranges = SharedTable(table, 2, None).row_ranges().tables
     blocks = [list(each.blocks(["x"])) for each in row_ranges]
     rows = [[row for _, rows in each for row in rows] for each in blocks]
     assert rows == [[1, 2], [3, 4], [5, 6], [7]]
