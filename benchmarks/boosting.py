@@ -1,6 +1,6 @@
 """Accuracy and cost of BoostedCTM, and its speed beside R's mboost.
 
-    python -m benchmarks.boosting --data FOLDER [--rscript PATH]
+    python -m benchmarks.boosting --data FOLDER [--rscript PATH] [--only defaults]
 
 FOLDER holds the files that docs/benchmarks.md lists. Times are CPU seconds on one thread.
 """
@@ -16,12 +16,13 @@ import pandas as pd
 
 from benchmarks.measuring import isolated, measured, show
 from benchmarks.tasks import PUBLIC, Task, file_tasks, public_task
-from ctmcore import BoostedCTM, Distribution
+from ctmcore import BoostedCTM, Distribution, TransformationForest
 from ctmcore.boosting import Graph, Spline
 
 PERCENTILES = np.arange(1, 100) / 100
 ITERATIONS, GRID_POINTS = 500, 50
 GROWTH = [Spline("age", transform="cbrt")]
+PARTS = ("growth", "stunting", "defaults")
 AGE_RANGES = [0, 0.25, 0.5, 0.75, 1, 2, 5, 10, 22]
 
 
@@ -113,12 +114,24 @@ def growth_chart(heads: Task) -> None:
     show("Head circumference", pd.DataFrame(rows))
 
 
-def defaults(tasks: list[Task]) -> None:
-    rows = {}
-    for task in tasks:
-        rows[task.name] = isolated(fit, BoostedCTM(unseen="missing", random_state=0), task)[0]
-        marginal = np.quantile(task.y[~task.test], PERCENTILES)
-        rows[task.name]["crps without covariates"] = crps(marginal, task.y[task.test])
+def beside_forest(task: Task, exact: bool) -> dict[str, float]:
+    """Default boosting, with its time over the default forest's."""
+    X, y = task.X[~task.test], task.y[~task.test]
+    forest, cost = TransformationForest(random_state=0), dict[str, float]()
+    TransformationForest(2, random_state=0).fit(X[:300], y[:300])  # Loads the compiled code.
+    with measured(cost):
+        forest.fit(X, y)
+    row = fit(BoostedCTM(unseen="missing", random_state=0), task)[0]
+    row["÷ forest's"] = row["seconds"] / cost["seconds"]
+    row["crps without covariates"] = crps(np.quantile(y, PERCENTILES), task.y[task.test])
+    if exact:
+        stepwise = BoostedCTM(n_iter=row["iterations"], unseen="missing", random_state=0)
+        row["÷ crps of exact steps"] = row["crps"] / fit(stepwise, task)[0]["crps"]
+    return row
+
+
+def defaults(tasks: list[Task], exact: bool) -> None:
+    rows = {task.name: isolated(beside_forest, task, exact) for task in tasks}
     show("All defaults", pd.DataFrame(rows).T)
 
 
@@ -126,14 +139,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rscript", help="an Rscript that has mboost; without it, R is skipped")
-    parser.add_argument("--public", nargs="*", default=[], choices=PUBLIC, help="more tables")
+    parser.add_argument("--public", nargs="*", default=list(PUBLIC), choices=PUBLIC)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--exact", action="store_true", help="also fit the defaults step by step")
     arguments = parser.parse_args()
     tasks = {task.name: task for task in file_tasks(arguments.data)}
     if arguments.rscript:
         speed(arguments.rscript, tasks["dutch_heads"])
-    growth_chart(tasks["dutch_heads"])
-    stunting(arguments.data)
-    defaults([*tasks.values(), *(public_task(name, *PUBLIC[name]) for name in arguments.public)])
+    if "growth" in arguments.only:
+        growth_chart(tasks["dutch_heads"])
+    if "stunting" in arguments.only:
+        stunting(arguments.data)
+    if "defaults" in arguments.only:
+        public = [public_task(name, *PUBLIC[name]) for name in arguments.public]
+        defaults([*tasks.values(), *public], arguments.exact)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import sparse
@@ -79,6 +79,7 @@ class Margin:
             x = transformed
         return (x - self.center) / self.scale
 
+    @cached_property
     def penalty(self) -> sparse.sparray:
         size = self.size - 1
         if self.knots is not None:
@@ -120,7 +121,7 @@ class TermBasis:
     def penalty(self) -> sparse.sparray:
         if not self.margins:
             return RIDGE * sparse.eye_array(1)
-        penalties = [margin.penalty() for margin in self.margins]
+        penalties = [margin.penalty for margin in self.margins]
         return reduce(lambda slow, fast: sparse.kronsum(fast, slow), penalties)
 
     def completed(self, coefficients: np.ndarray) -> np.ndarray:
@@ -165,6 +166,19 @@ class DesignMatrix:
 
     def columns(self, term: int) -> slice:
         return slice(*self.column_bounds[term : term + 2])
+
+    def take(self, rows: np.ndarray) -> "DesignMatrix":
+        columns, entries = self.rows.columns[rows], self.rows.values[rows]
+        return replace(self, rows=Rows(as_input(columns, np.int32), as_input(entries)))
+
+    @cached_property
+    def whole(self) -> sparse.csr_array:
+        """All terms' bases as one matrix, which shares the memory of `rows`."""
+        columns, entries = self.rows
+        kind = np.int32 if columns.size <= np.iinfo(np.int32).max else np.int64
+        starts = np.arange(len(columns) + 1, dtype=kind) * columns.shape[1]
+        shape = len(columns), self.column_bounds[-1]
+        return sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape=shape)
 
     def matrix(self, term: int) -> sparse.csr_array:
         """One term's basis B_x."""

@@ -1,17 +1,22 @@
 """The risk of the events Y <= v, averaged over the points v of the grid."""
 
+from functools import partial
+
 import numpy as np
 
 from ctmcore._kernels.boosting import Counts, Grid, risk_and_gradient
 from ctmcore._kernels.jit import as_input
+from ctmcore.boosting.descent import RowRisk
 from ctmcore.boosting.grid import ResponseGrid
-from ctmcore.boosting.losses import loss_table
+from ctmcore.boosting.losses import expected_curvature, loss_table
 from ctmcore.boosting.patterns import PatternDesign, widened
 from ctmcore.data.response import Response
 
+_ROWS_FOR_CURVATURE = 200
 
-class GridRisk:
-    """A `Risk` for responses of which the grid decides, at each point v, whether Y <= v."""
+
+class GridRisk(RowRisk):
+    """For responses of which the grid decides, at each point v, whether Y <= v."""
 
     def __init__(
         self,
@@ -25,16 +30,24 @@ class GridRisk:
         self._counts = _counts(patterns, grid.first_at_or_above(response))
         self.start = _unconditional(grid, self._counts) if start is None else start
         self._state = np.tile(self.start, (len(patterns), 1))
-        basis = grid.basis
+        self._basis = basis = grid.basis
+        self._bends = partial(expected_curvature, loss, grid.family.link)
         room = (widened(np.zeros((1, width))) for width in basis.shape)
         self._grid = Grid(widened(basis), widened(basis.T), *room)
 
-    def add(self, term: int, step: np.ndarray) -> None:
+    def add(self, term: int | None, step: np.ndarray) -> None:
         self.patterns.add(self._state, term, step)
 
     def risk(self, gradient: np.ndarray | None = None) -> float:
         out, rows = np.empty((0, 0)) if gradient is None else gradient, self.patterns.design.rows
         return risk_and_gradient(self._state, self._grid, self._counts, self._loss, rows, out)
+
+    def curvature(self) -> np.ndarray:
+        """From a regular sample of the rows."""
+        some = slice(None, None, -(-len(self.patterns.of_row) // _ROWS_FOR_CURVATURE))
+        h = np.einsum("pk,vk->pv", self._state[self.patterns.of_row[some]], self._basis)
+        bends = np.average(self._bends(h), axis=0, weights=self.patterns.shares[some])
+        return np.einsum("v,vk,vl->kl", bends / len(bends), self._basis, self._basis)
 
 
 def _counts(patterns: PatternDesign, first: np.ndarray) -> Counts:

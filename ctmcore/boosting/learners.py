@@ -5,8 +5,9 @@ the normal matrix G ⊗ I + λ (P ⊗ I + I ⊗ diag(d)) of a term, where G = B_
 The matrices of all terms are factored together, once, and one solve fits them all.
 """
 
-import operator
 from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -35,18 +36,10 @@ class Learners:
         roughness: np.ndarray,
         patterns: PatternDesign,
     ) -> None:
-        design, weights = patterns.design, patterns.weights
-        grams, penalties, cells = [], [], []
-        for j, term in enumerate(terms):
-            gram, penalty = _matrices(term, roughness, design.matrix(j), weights)
-            grams.append(gram)
-            penalties.append(smoothing[j] * penalty)
-            columns = np.arange(*design.column_bounds[j : j + 2])
-            cells.append((columns[:, None] * len(roughness) + np.arange(term.rank)).ravel())
-        self._gram = sparse.block_diag(grams, format="csr")
-        self._penalty = sparse.block_diag(penalties, format="csr")
-        self._factors = _factor(sparse.block_diag([*map(operator.add, grams, penalties)]))
-        self._cells, self._starts = np.concatenate(cells), np.cumsum([0, *map(len, cells)])
+        self._cells, self._starts = _cells(terms, len(roughness))
+        self._gram, penalty = _matrices(terms, roughness, patterns)
+        self._penalty = sparse.diags_array(np.repeat(smoothing, np.diff(self._starts))) @ penalty
+        self._factors = _factor(self._gram + self._penalty)
 
     def best(self, gradient: np.ndarray) -> tuple[int, np.ndarray]:
         """The term that is chosen for this gradient, and its coefficients in the same shape."""
@@ -56,6 +49,11 @@ class Learners:
         step = np.zeros(gradient.shape)
         step.ravel()[self._cells[own]] = solution[own]
         return term, step
+
+    def norm(self, gradient: np.ndarray) -> float:
+        """The size of a gradient, as far as the learners can fit it."""
+        target = gradient.ravel()[self._cells]
+        return float(np.sqrt(abs(np.sum(target * self._factors.solve(target)))))
 
     def _choose(self, target: np.ndarray, solution: np.ndarray) -> tuple[int, slice | np.ndarray]:
         """The term that leaves the least squared error, and which of the cells it changes."""
@@ -119,24 +117,28 @@ def smoothings(
     terms: Sequence[TermBasis], roughness: np.ndarray, values: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Each term's λ, on the rows with these covariates and weights."""
-    found = []
-    for term in terms:
-        patterns = PatternDesign.collapse([term], values, weights)
-        found.append(_smoothing(term, roughness, patterns.design.matrix(0), patterns.weights))
-    return np.array(found)
+    patterns = PatternDesign.collapse(terms, values, weights)
+    gram, penalty = _matrices(terms, roughness, patterns)
+    # As the real and the imaginary part, the two have their entries in the same places.
+    both, starts = sparse.csc_array(gram + 1j * penalty), _cells(terms, len(roughness))[1]
+    blocks = (both[first:end, first:end] for first, end in pairwise(starts))
+    return np.array([_smoothing(term, block) for term, block in zip(terms, blocks, strict=True)])
 
 
-def _smoothing(
-    term: TermBasis, roughness: np.ndarray, basis: sparse.csr_array, weights: np.ndarray
-) -> float:
-    """The λ at which the trace of the term's hat matrix equals its degrees of freedom."""
-    gram, penalty = _matrices(term, roughness, basis, weights)
+def _smoothing(term: TermBasis, normal: sparse.csc_array) -> float:
+    """The λ at which the trace of the term's hat matrix equals its degrees of freedom.
 
+    `normal` comes as G + iP, and is overwritten.
+    """
+    gram, penalty = normal.data.real.copy(), normal.data.imag.copy()
+
+    @cache
     def degrees_of_freedom(log_smoothing: float) -> float:
         # tr((G + λP)⁻¹ G) is the derivative of log det(sG + λP) at s = 1. A complex step gets
         # it from one sparse factorization, where the trace itself would need the dense inverse.
         step = 1e-10
-        pivots = _factor(gram * (1 + 1j * step) + np.exp(log_smoothing) * penalty).U.diagonal()
+        normal.data[:] = gram * (1 + 1j * step) + np.exp(log_smoothing) * penalty
+        pivots = _factor(normal).U.diagonal()
         return float(np.sum(pivots.imag / pivots.real) / step)
 
     low, high = _LOG_SMOOTHING_RANGE
@@ -148,15 +150,22 @@ def _smoothing(
     return float(np.exp(root))
 
 
+def _cells(terms: Sequence[TermBasis], functions: int) -> tuple[np.ndarray, np.ndarray]:
+    """The unknowns' places in the flattened array, and where each term's start among them."""
+    ranks = np.repeat([term.rank for term in terms], [term.size for term in terms])
+    starts = np.cumsum([0, *(term.size * term.rank for term in terms)])
+    return np.flatnonzero(np.arange(functions) < ranks[:, None]), starts
+
+
 def _matrices(
-    term: TermBasis, roughness: np.ndarray, basis: sparse.csr_array, weights: np.ndarray
-) -> tuple[sparse.sparray, sparse.sparray]:
-    """The Gram matrix and the Kronecker-sum penalty of the tensor product."""
-    gram = basis.T @ (sparse.diags_array(weights) @ basis)
-    return (
-        sparse.kron(gram, sparse.eye_array(term.rank), format="csc"),
-        sparse.kronsum(sparse.diags_array(roughness[: term.rank]), term.penalty(), format="csc"),
-    )
+    terms: Sequence[TermBasis], roughness: np.ndarray, patterns: PatternDesign
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The Gram matrices and the Kronecker-sum penalties of the tensor products, in blocks."""
+    cells = _cells(terms, len(roughness))[0]
+    along_covariates = sparse.block_diag([term.penalty() for term in terms])
+    gram = sparse.kron(patterns.gram, sparse.eye_array(len(roughness)), format="csr")
+    penalty = sparse.kronsum(sparse.diags_array(roughness), along_covariates, format="csr")
+    return gram[cells][:, cells], penalty[cells][:, cells]
 
 
 def _factor(matrix: sparse.sparray) -> SuperLU:

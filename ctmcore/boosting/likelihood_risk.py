@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from ctmcore._kernels.boosted_likelihood import risk_and_gradient
 from ctmcore._kernels.jit import as_input
 from ctmcore._kernels.likelihood import EXACT
+from ctmcore.boosting.descent import RowRisk
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.monotone import bend_for, least_rises
 from ctmcore.boosting.patterns import PatternDesign, widened
@@ -22,8 +23,8 @@ from ctmcore.fitting.pooling import pool_rows
 _LEAST_INFORMATION = 0.01
 
 
-class LikelihoodRisk:
-    """A `Risk`. A density is taken per step of the grid, so the response's unit has no effect."""
+class LikelihoodRisk(RowRisk):
+    """A density is taken per step of the grid, so the response's unit has no effect."""
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class LikelihoodRisk:
         spacing = np.ptp(grid.family.working(grid.points)) / len(grid.points) or 1.0
         self._unit = float(np.log(spacing) * atoms.weights[atoms.design.kind == EXACT].sum())
 
-    def add(self, term: int, step: np.ndarray) -> None:
+    def add(self, term: int | None, step: np.ndarray) -> None:
         self.patterns.add(self._state, term, np.einsum("ck,kr->cr", step, self._to_rises))
 
     def risk(self, gradient: np.ndarray | None = None) -> float:
@@ -53,6 +54,10 @@ class LikelihoodRisk:
             used = gradient[:, : len(self.start)]
             used[:] = np.einsum("cr,kr->ck", used, self._to_rises)
         return risk - self._unit
+
+    def curvature(self) -> np.ndarray:
+        """That of the unconditional fit, for which the grid's basis is `standardized`."""
+        return np.eye(len(self.start))
 
 
 def standardized(grid: ResponseGrid, response: Response, weights: np.ndarray) -> ResponseGrid:

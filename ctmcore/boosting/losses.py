@@ -43,12 +43,17 @@ def natural_rate(loss: str, link: Link) -> float:
     """
     if loss == LIKELIHOOD:
         return _SHARE_OF_NEWTON_STEP
-    h = np.linspace(-3, 3, 601)
-    density = np.exp(link.log_pdf(h))
-    if loss == "binomial":
-        return float(1 / np.max(density**2 / (link.cdf(h) * link.sf(h))))
+    rate = float(1 / np.max(expected_curvature(loss, link, np.linspace(-3, 3, 601))))
     # The absolute loss has no minimum, and narrows the distributions for as long as it runs.
-    return float(1 / np.max(density**2)) / (1 if loss == "brier" else 20)
+    return rate / 20 if loss == "absolute" else rate
+
+
+def expected_curvature(loss: str, link: Link, h: np.ndarray) -> np.ndarray:
+    """The loss's second derivative where F(h) is right. The absolute loss gets Brier's."""
+    squared = np.exp(link.log_pdf(h)) ** 2
+    if loss != "binomial":
+        return squared
+    return squared / np.maximum(link.cdf(h) * link.sf(h), np.finfo(float).tiny)
 
 
 def _loss_and_derivative(loss: str, link: Link, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

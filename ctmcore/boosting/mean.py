@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, deal_folds, generator
 from ctmcore.boosting.bases import DesignMatrix, TermBasis
 from ctmcore.boosting.descent import Descent, still_falling
+from ctmcore.boosting.expansion import Expansion
 from ctmcore.boosting.learners import Learners, smoothings
-from ctmcore.boosting.patterns import PatternDesign
+from ctmcore.boosting.patterns import Folds, PatternDesign
 from ctmcore.data.sample import Sample
 
 _FOLDS = 5
@@ -36,6 +36,7 @@ class AdditiveMean:
     coefficients: np.ndarray
     gains: np.ndarray
     n_iter: int
+    smoothing: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -52,107 +53,117 @@ class AdditiveMean:
         Also returns each row's mean from the fold that left the row out. The residuals from those
         are as large as a new row's, while those from a fit to all rows would be too small.
         """
-        # About half of a term's degrees of freedom go to the location, and a mean has no more.
-        terms = [replace(term, rank=1, df=term.df / 2) for term in terms]
+        terms = _of_location(terms)
         smoothing = smoothings(terms, _NOT_ROUGH, sample.values, sample.weights)
         everyone = PatternDesign.collapse(terms, sample.values, sample.weights)
-        basis = sparse.hstack([everyone.design.matrix(j) for j in range(len(terms))], format="csr")
 
-        def descents_without(fold: np.ndarray) -> tuple[list[_SquaredRisk], list[Descent]]:
-            # A single row cannot be left out.
-            left_out = ((fold == number) & (len(fold) > 1) for number in range(fold.max() + 1))
-            fits = [_SquaredRisk(everyone, basis.T, target, rows) for rows in left_out]
-            learners = (Learners(terms, smoothing, _NOT_ROUGH, fit.patterns) for fit in fits)
-            return fits, [Descent(*pair, _RATE) for pair in zip(fits, learners, strict=True)]
+        def folds_by(fold: np.ndarray) -> list[_Fold]:
+            folds, numbers = Folds(everyone, fold), range(fold.max() + 1)
+            return [_Fold.of(terms, smoothing, target, folds, number) for number in numbers]
 
         if n_iter is None and sample.groups is not None and sample.groups.any():
-            n_iter = _advance(*descents_without(_folds(sample.groups, seed)), None, max_iter)[0]
+            n_iter = _advance(folds_by(_folds(sample.groups, seed)), None, max_iter)[0]
         # Whole groups are left out only to choose the steps. Their residuals would hold all of a
         # group's own effect, and h would learn what the average of the folds has learned already.
         fold = _folds(np.arange(len(sample)), seed)
-        fits, descents = descents_without(fold)
-        n_iter, coefficients = _advance(fits, descents, n_iter, max_iter)
+        folds = folds_by(fold)
+        n_iter, coefficients = _advance(folds, n_iter, max_iter)
 
-        starts = np.array([fit.start[0] for fit in fits])
-        held_out = starts[fold] + (basis @ coefficients)[everyone.of_row, fold]
+        starts = np.array([each.start for each in folds])
+        held_out = starts[fold] + everyone.design.times(coefficients)[everyone.of_row, fold]
         average, columns = coefficients.mean(axis=1, keepdims=True), everyone.design.columns
-        completed = [term.completed(average[columns(j)]) for j, term in enumerate(terms)]
-        gains = np.mean([_gains(descent, n_iter, len(terms)) for descent in descents], axis=0)
-        return cls(float(starts.mean()), np.concatenate(completed), gains, n_iter), held_out
+        completed = np.concatenate([t.completed(average[columns(j)]) for j, t in enumerate(terms)])
+        gains = np.mean([_gains(each.descent, n_iter, len(terms)) for each in folds], axis=0)
+        return cls(float(starts.mean()), completed, gains, n_iter, smoothing), held_out
 
     def at(self, design: DesignMatrix) -> np.ndarray:
         return self.offset + design.times(self.coefficients)[:, 0]
 
+    def refitted(
+        self, terms: Sequence[TermBasis], patterns: PatternDesign, target: np.ndarray
+    ) -> "AdditiveMean":
+        """One descent of as many steps on other rows, which leaves none of them out."""
+        assert self.smoothing is not None
+        start, descent = _descent(_of_location(terms), self.smoothing, patterns, target)
+        for _ in range(self.n_iter):
+            descent.step()
+        return replace(self, offset=start, coefficients=descent.coefficients)
 
-class _SquaredRisk:
-    """A `Risk`: half the mean squared error of the rows that are not held out."""
 
-    def __init__(
-        self,
-        rows: PatternDesign,
-        transposed: sparse.sparray,
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    """A descent on the other rows, and the risk of those left out, which have this `share`."""
+
+    start: float
+    descent: Descent
+    held_out: Expansion
+    share: float
+
+    @classmethod
+    def of(
+        cls,
+        terms: Sequence[TermBasis],
+        smoothing: np.ndarray,
         target: np.ndarray,
-        held_out: np.ndarray,
-    ) -> None:
-        shares = rows.shares * ~held_out
-        self.patterns = replace(rows, shares=shares / shares.sum())
-        self.start = np.array([np.sum(self.patterns.shares * target)])
-        self._change, self._transposed = np.zeros((len(rows), 1)), transposed
-        self._training, self._held_out = (
-            _pooled(rows.of_row, weights, target - self.start)
-            for weights in (self.patterns.shares, rows.shares * held_out)
+        folds: Folds,
+        number: int,
+    ) -> "_Fold":
+        left_out, own = folds.fold == number, folds.parts[number]
+        # A single row cannot be left out.
+        training = own if left_out.all() else folds.without(number)
+        start, descent = _descent(terms, smoothing, training, target)
+        return cls(
+            start, descent, _squared_risk(own, target[left_out] - start), folds.shares[number]
         )
 
-    def add(self, term: int, step: np.ndarray) -> None:
-        self.patterns.add(self._change, term, step)
 
-    def risk(self, gradient: np.ndarray | None = None) -> float:
-        weights, means, within = self._training
-        residuals = means - self._change[:, 0]
-        if gradient is not None:
-            gradient[:, 0] = self._transposed @ (weights * residuals)
-        return float(within + np.sum(weights * residuals**2)) / 2
-
-    def held_out_error(self) -> float:
-        weights, means, within = self._held_out
-        return float(within + np.sum(weights * (means - self._change[:, 0]) ** 2))
+def _of_location(terms: Sequence[TermBasis]) -> list[TermBasis]:
+    """About half of a term's degrees of freedom go to the location, and a mean has no more."""
+    return [replace(term, rank=1, df=term.df / 2) for term in terms]
 
 
-def _pooled(
-    pattern: np.ndarray, weights: np.ndarray, target: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each pattern's weight and mean, and the sum of squares within the patterns."""
-    totals = np.bincount(pattern, weights)
-    means = np.bincount(pattern, weights * target) / np.where(totals > 0, totals, 1)
-    return totals, means, float(np.sum(weights * (target - means[pattern]) ** 2))
+def _descent(
+    terms: Sequence[TermBasis], smoothing: np.ndarray, patterns: PatternDesign, target: np.ndarray
+) -> tuple[float, Descent]:
+    """The target's mean, and a descent from there."""
+    start = float(np.sum(patterns.shares * target))
+    learners = Learners(terms, smoothing, _NOT_ROUGH, patterns)
+    return start, Descent(_squared_risk(patterns, target - start), learners, _RATE)
+
+
+def _squared_risk(patterns: PatternDesign, residuals: np.ndarray) -> Expansion:
+    """Half the mean squared error."""
+    design, weighted = patterns.design, patterns.shares * residuals
+    gradient = design.whole.T @ np.bincount(patterns.of_row, weighted)[:, None]
+    risk = float(np.sum(weighted * residuals)) / 2
+    return Expansion(risk, gradient, patterns, np.eye(1))
 
 
 def _folds(clusters: np.ndarray, seed: int) -> np.ndarray:
     return deal_folds(clusters, _FOLDS, generator(seed, Purpose.CENTERING))
 
 
-def _advance(
-    fits: list[_SquaredRisk], descents: list[Descent], n_iter: int | None, max_iter: int
-) -> tuple[int, np.ndarray]:
+def _advance(folds: list[_Fold], n_iter: int | None, max_iter: int) -> tuple[int, np.ndarray]:
     """The number of steps that count, and the coefficients after them: columns × folds.
 
     The folds advance in step and stop together, so that none is tuned to its own rows.
     """
     lowest: list[float] = []
     while True:
-        error = sum(fit.held_out_error() for fit in fits)
+        error = sum(fold.share * fold.held_out.risk() for fold in folds)
         if not lowest or error < lowest[-1] or len(lowest) == n_iter:
-            best = len(lowest), np.hstack([descent.coefficients for descent in descents])
+            best = len(lowest), np.hstack([fold.descent.coefficients for fold in folds])
         lowest.append(min([error, *lowest[-1:]]))
         if n_iter is None and (len(lowest) > max_iter or not still_falling(lowest, _TOLERANCE)):
             return best
         if best[0] == n_iter:
             return best
-        for descent in descents:
-            descent.step()
+        for fold in folds:
+            fold.held_out.add(*fold.descent.step())
 
 
 def _gains(descent: Descent, n_iter: int, n_terms: int) -> np.ndarray:
     # The risk is a variance. It may reach zero, if the terms fit the rows exactly.
-    spreads = np.log(np.maximum(descent.risk[: n_iter + 1], np.finfo(float).tiny)) / 2
+    least = max(descent.risk[0] * np.finfo(float).eps, np.finfo(float).tiny)
+    spreads = np.log(np.maximum(descent.risk[: n_iter + 1], least)) / 2
     return np.bincount(np.array(descent.chosen[:n_iter], dtype=int), -np.diff(spreads), n_terms)

@@ -24,7 +24,8 @@ BASELINE = "(baseline)"
 class Settings:
     """The resolved choices. The numbers of steps are None until cross-validation has chosen them.
 
-    `mean_iter` counts the steps of the mean, if the model is centered.
+    `mean_iter` counts the steps of the mean, if the model is centered. With `strides`, most steps
+    are taken on the risk's expansion, as in the search that chose their number.
     """
 
     link: str
@@ -39,6 +40,7 @@ class Settings:
     mean_iter: int | None = None
     marginal: bool = False
     bounds: Bounds = None
+    strides: bool = False
 
 
 @stored("boosting.Structure")

@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ctmcore.base.errors import FitWarning, InputError
 from ctmcore.base.persistence import stored
 from ctmcore.base.randomness import Purpose, deal_folds, generator
 from ctmcore.boosting.bases import DesignMatrix, TermBasis
-from ctmcore.boosting.descent import Descent, Risk, still_falling
+from ctmcore.boosting.descent import RowRisk, StridingDescent, still_falling
 from ctmcore.boosting.grid import ResponseGrid
 from ctmcore.boosting.grid_risk import GridRisk
 from ctmcore.boosting.layout import thin_levels
@@ -19,12 +20,13 @@ from ctmcore.boosting.learners import Learners, PartLearners, smoothings
 from ctmcore.boosting.likelihood_risk import LikelihoodRisk
 from ctmcore.boosting.losses import LIKELIHOOD
 from ctmcore.boosting.model import BoostedModel, Settings, Structure
-from ctmcore.boosting.patterns import PatternDesign
+from ctmcore.boosting.patterns import Folds, PatternDesign
 from ctmcore.boosting.residuals import Centered, residuals
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.distributions.family import Family
+from ctmcore.forest.centering import mean_targets
 
 # At `max_iter`, a fall by more than this share is worth a warning.
 _NOTABLE_FALL = 5e-3
@@ -83,34 +85,38 @@ class BoostingPlan:
         return range(self.n_folds if self.settings.n_iter is None else 0)
 
     def fold_risk(self, fold: int) -> np.ndarray:
-        """The fold's risk before each step taken without it, until that has stopped falling."""
-        held_out = self._fold_of_rows() == fold
-        plan = self._unseen(held_out)
-        training = plan._risk(~held_out, self.settings.loss)
+        """The fold's risk before each step taken without it, until that has stopped falling.
+
+        It is measured after each stride, and interpolated in between.
+        """
+        held_out = self._folded.fold == fold
+        others, own = self._folded.without(fold).within(~held_out), self._folded.parts[fold]
+        plan = self._nearly_unseen(held_out, others)
+        training = plan._risk(~held_out, others, self.settings.loss)
         descent = self._descent(training)
         # The absolute loss would reward overconfidence, however far it went.
         judge = "brier" if self.settings.loss == "absolute" else self.settings.loss
-        fit = plan._risk(held_out, judge, training.start)
+        fit = plan._risk(held_out, own, judge, training.start)
         risk = [fit.risk()]
-        lowest = risk.copy()
-        while len(risk) <= self.settings.max_iter and still_falling(lowest):
-            fit.add(*descent.step())
-            risk.append(fit.risk())
-            lowest.append(min(lowest[-1], risk[-1]))
+        while len(risk) <= self.settings.max_iter and still_falling(_lowest(risk)):
+            fit.add(*descent.stride(self.settings.max_iter))
+            risk += np.linspace(risk[-1], fit.risk(), len(descent.risk) - len(risk) + 1)[
+                1:
+            ].tolist()
         return np.array(risk)
 
     def fit(self, fold_risks: Sequence[np.ndarray] = (), chosen: int | None = None) -> BoostedModel:
         """Boost on all rows, as far as the folds' risks (in the order of `folds`) advise.
 
-        `chosen` is the number of steps that an earlier fit took. It overrules the advice.
+        `chosen` is the number of steps that an earlier fit took. It overrules the advice. Like
+        any given number, it is taken step by step.
         """
         if len(fold_risks) != len(self.folds):
             raise ValueError(f"Expected the risks of {len(self.folds)} folds")
         if self.settings.n_iter is not None:
-            return self._boost(np.ones(len(self.sample), dtype=bool), self.settings.n_iter)
+            return self._boost(self.settings.n_iter, self.settings.strides)
         risk = self._mean_risk(fold_risks)
-        lowest = np.minimum.accumulate(risk).tolist()
-        if len(risk) > self.settings.max_iter and still_falling(lowest, _NOTABLE_FALL):
+        if len(risk) > self.settings.max_iter and still_falling(_lowest(risk), _NOTABLE_FALL):
             warnings.warn(
                 f"The cross-validated risk was still falling at max_iter={len(risk) - 1}. "
                 "A larger max_iter or df may fit better.",
@@ -118,13 +124,12 @@ class BoostingPlan:
                 stacklevel=3,
             )
         n_iter = int(np.argmin(risk)) if chosen is None else chosen
-        model = self._boost(np.ones(len(self.sample), dtype=bool), n_iter)
-        return replace(model, held_out_risk=risk)
+        return replace(self._boost(n_iter, strides=chosen is None), held_out_risk=risk)
 
     def held_out(self, fold: int, n_iter: int) -> tuple[np.ndarray, Distribution]:
         """The fold's rows in `sample`, and their distributions from a fit to the other rows."""
         held_out = self._fold_of_rows() == fold
-        model = self._unseen(held_out)._boost(~held_out, n_iter)
+        model = self._unseen(held_out)._boost(n_iter, bool(self.folds), ~held_out)
         return np.flatnonzero(held_out), model.predict(self.sample.values[held_out])
 
     def _unseen(self, held_out: np.ndarray) -> "BoostingPlan":
@@ -141,12 +146,38 @@ class BoostingPlan:
         location[~held_out] = others.location
         return replace(self, centered=replace(others, location=location))
 
+    def _nearly_unseen(self, held_out: np.ndarray, others: PatternDesign) -> "BoostingPlan":
+        """Like `_unseen`, from one fit of the mean in place of five.
+
+        A training row's own pull on its mean is taken from the fit to all rows. That lets in a
+        trace of the held-out responses, which can only make the search stop a little early.
+        """
+        if self.centered is None:
+            return self
+        terms, family, mean = self.structure.terms, self.structure.family, self.centered.mean
+        target = mean_targets(self.sample.response[~held_out], family.log, family.scale)
+        everyone = self._everyone
+        whole, own = (
+            each.at(everyone.design)[everyone.of_row]
+            for each in (mean, mean.refitted(terms, others, target))
+        )
+        location = own - np.where(held_out, 0.0, whole - self.centered.location)
+        return replace(self, centered=replace(self.centered, location=location))
+
     def _clusters(self) -> np.ndarray:
         return np.arange(len(self.sample)) if self.sample.groups is None else self.sample.groups
 
     def _fold_of_rows(self) -> np.ndarray:
         rng = generator(self.settings.seed, Purpose.FOLDS)
         return deal_folds(self._clusters(), self.n_folds, rng)
+
+    @cached_property
+    def _everyone(self) -> PatternDesign:
+        return PatternDesign.collapse(self.structure.terms, self.sample.values, self.sample.weights)
+
+    @cached_property
+    def _folded(self) -> Folds:
+        return Folds(self._everyone, self._fold_of_rows())
 
     def _first(self, rows: np.ndarray, patterns: PatternDesign) -> np.ndarray:
         """Each row's first grid point with Y <= v, after the mean that predictions use."""
@@ -155,18 +186,20 @@ class BoostingPlan:
         response = residuals(self.sample.response[rows], self.structure.outer, location)
         return self.structure.grid.first_at_or_above(response)
 
-    def _risk(self, rows: np.ndarray, loss: str, start: np.ndarray | None = None) -> Risk:
-        grid, terms, sample = self.structure.grid, self.structure.terms, self.sample
-        patterns = PatternDesign.collapse(terms, sample.values[rows], sample.weights[rows])
+    def _risk(
+        self, rows: np.ndarray, patterns: PatternDesign, loss: str, start: np.ndarray | None = None
+    ) -> RowRisk:
+        grid = self.structure.grid
         if loss == LIKELIHOOD:
             return LikelihoodRisk(patterns, grid, self.response[rows], start)
         return GridRisk(patterns, grid, self.response[rows], loss, start)
 
-    def _descent(self, fit: Risk) -> Descent:
+    def _descent(self, fit: RowRisk) -> StridingDescent:
         structure, rate = self.structure, self.settings.learning_rate
         basis = structure.terms, structure.smoothing, structure.grid.roughness, fit.patterns
         by_parts = self.settings.loss == LIKELIHOOD
-        return Descent(fit, PartLearners(*basis, rate) if by_parts else Learners(*basis), rate)
+        learners = PartLearners(*basis, rate) if by_parts else Learners(*basis)
+        return StridingDescent(fit, learners, rate)
 
     def _mean_risk(self, fold_risks: Sequence[np.ndarray]) -> np.ndarray:
         """The weighted mean, as far as half of the folds went. One that ended stays level."""
@@ -176,18 +209,21 @@ class BoostingPlan:
         shares = np.bincount(self._fold_of_rows(), self.sample.weights)
         return np.average(padded, axis=0, weights=shares)
 
-    def _boost(self, rows: np.ndarray, n_iter: int) -> BoostedModel:
-        fit, terms = self._risk(rows, self.settings.loss), self.structure.terms
+    def _boost(self, n_iter: int, strides: bool, rows: np.ndarray | None = None) -> BoostedModel:
+        patterns = self._everyone if rows is None else self._everyone.within(rows)
+        rows = np.ones(len(self.sample), dtype=bool) if rows is None else rows
+        fit, terms = self._risk(rows, patterns, self.settings.loss), self.structure.terms
         descent = self._descent(fit)
-        for _ in range(n_iter):
-            descent.step()
+        advance = partial(descent.stride, n_iter) if strides else descent.step
+        while len(descent.chosen) < n_iter:
+            advance()
         to_theta = self.structure.grid.to_theta
         theta = np.einsum("ck,kt->ct", descent.coefficients, to_theta)
         columns = fit.patterns.design.columns
         parts = [term.completed(theta[columns(j)]) for j, term in enumerate(terms)]
         below, above = (bool(np.isfinite(end).any()) for end in self.response.window)
         return BoostedModel(
-            settings=replace(self.settings, n_iter=n_iter),
+            settings=replace(self.settings, n_iter=n_iter, strides=strides),
             structure=self.structure,
             offset=fit.start @ to_theta,
             coefficients=np.concatenate(parts),
@@ -198,3 +234,7 @@ class BoostingPlan:
             mean=None if self.centered is None else self.centered.mean,
             truncated=(below, above),
         )
+
+
+def _lowest(risk: ArrayLike) -> list[float]:
+    return np.minimum.accumulate(risk).tolist()

@@ -53,7 +53,8 @@ class BoostedCTM(DistributionEstimator):
         event Y <= v, averaged over a grid of v; the absolute one is not a proper scoring rule.
         "auto" is the binomial loss if every row decides that event, and else the likelihood.
     n_iter : int or "auto"
-        The number of steps; "auto" takes that of the least cross-validated risk.
+        The number of steps; "auto" takes that of the least cross-validated risk. It saves passes
+        over the rows by approximating most steps, so its fit is close to that with `n_iter_` given.
     learning_rate : float or "auto"
         The step size ν; "auto" suits it to the loss and link. A step that would raise the
         training risk is halved.

@@ -16,6 +16,8 @@ from ctm_pipeline.store.cache import load_once
 from ctm_pipeline.store.stored_model import plan_in
 from ctmcore.estimators.boosted import BoostedCTM
 
+_PASSES_IN_STRIDES = 50
+
 
 class BoostingKind(Model[BoostedCTM]):
     name = "Boosted transformation model"
@@ -44,10 +46,10 @@ class BoostingKind(Model[BoostedCTM]):
 
     def cost(self, rows: int, columns: int, settings: dict[str, Any]) -> Cost:
         is_tuned = settings["n_iter"] == "auto"
-        iterations = min(settings["max_iter"], 500) if is_tuned else settings["n_iter"]
+        passes = min(settings["max_iter"], _PASSES_IN_STRIDES) if is_tuned else settings["n_iter"]
         terms = len(settings["terms"] or range(columns))
         grid = settings["grid"] if isinstance(settings["grid"], int) else len(settings["grid"])
-        fit = iterations * rows * grid * (3e-9 + 0.6e-9 * terms)
+        fit = passes * rows * grid * (3e-9 + 0.6e-9 * terms)
         folds = settings["cv"] if is_tuned else 0
         return Cost(
             stages={"folds": Work(folds * fit, folds), "fit": Work(fit)},
