@@ -123,11 +123,11 @@ def analysis_of(path: Path, model: dict[str, Any], cubes: dict, **data: Any) -> 
 
 
 def usage(dask_worker: Worker | None = None) -> np.ndarray:
-    """This process's CPU seconds, bytes read and written, bytes sent to workers, and peak bytes."""
+    """This process's CPU seconds, and its bytes: read, stored, sent to workers, and at the peak."""
     counters = psutil.Process().io_counters()
     sent = dask_worker.transfer_outgoing_bytes_total if dask_worker else 0
     peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return np.array([time.process_time(), counters.read_chars, counters.write_chars, sent, peak])
+    return np.array([time.process_time(), counters.read_bytes, counters.write_bytes, sent, peak])
 
 
 class Meter:

@@ -30,6 +30,15 @@ SECONDS_TO_STOP = 60.0
 SECONDS_IDLE = 30
 # If the driver is killed, Kubernetes deletes the cluster after this long without work.
 POD_IDLE_SECONDS = 1800
+_LEAN_PROCESSES = {
+    # Dask has glibc return all freed memory at once, so each new array is paged in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+    # At Dask's own pace, watching itself takes 6% of a core in the driver.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "1s",
+    "distributed.admin.system-monitor.disk": False,
+}
 # A scheduler always serves HTTP, to anyone. Its usual pages show the workers' logs and errors.
 _NO_WEB_PAGES = {"distributed.scheduler.http.routes": ["distributed.http.health"]}
 
@@ -171,6 +180,7 @@ def _cause(error: BaseException) -> str:
 def _local(spec: ClusterSpec, stack: ExitStack) -> Cluster:
     # By default Dask gives up for good on a worker that takes 15 seconds to restart.
     settings: dict[str, Any] = {"distributed.deploy.lost-worker-timeout": SECONDS_FOR_A_WORKER}
+    settings |= _LEAN_PROCESSES
     has_dashboard = "dashboard_address" in spec.options
     if not has_dashboard:  # Only the dashboard shows what the workers' profiler samples.
         settings |= _NO_WEB_PAGES | {"distributed.worker.profile.enabled": False}
