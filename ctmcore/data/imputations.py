@@ -103,8 +103,13 @@ def split_imputations(labels: pd.Series) -> dict[str, np.ndarray]:
     """The positions of each imputation's rows, by its name. All must have equally many."""
     codes, levels = pd.factorize(labels, sort=True)
     refuse_rows(codes < 0, "The imputation is missing")
-    check_count(len(levels), "imputation")
-    counts, names = np.bincount(codes), [level_name(level) for level in levels]
+    names = [level_name(level) for level in levels]
+    check_sizes(names, np.bincount(codes))
+    return dict(zip(names, np.split(np.argsort(codes, kind="stable"), len(names)), strict=True))
+
+
+def check_sizes(names: Sequence[str], counts: np.ndarray) -> None:
+    check_count(len(names), "imputation")
     usual = pd.Series(counts).mode().max()
     for odd in np.flatnonzero(counts != usual)[:1]:
         raise InputError(
@@ -112,7 +117,6 @@ def split_imputations(labels: pd.Series) -> dict[str, np.ndarray]:
             f"imputation {names[np.argmax(counts == usual)]} has {usual:,}. Each must hold every "
             "row of the sample."
         )
-    return dict(zip(names, np.split(np.argsort(codes, kind="stable"), len(names)), strict=True))
 
 
 def refuse_other_order(columns: Mapping[Any, Any], rows: Sequence[np.ndarray]) -> None:

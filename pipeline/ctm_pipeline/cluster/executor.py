@@ -61,9 +61,13 @@ class RunExecutor(Executor):
         return self.keep(self.block(name), compute).load()
 
     def within(self, name: str, *determinants: Any) -> Self:
-        inner = copy(self)
-        inner.work = self.work.folder(name, *determinants)
-        return inner
+        return self.at(self.work.folder(name, *determinants))
+
+    def at(self, work: Folder) -> Self:
+        """The same cluster, with its blocks in another folder."""
+        other = copy(self)
+        other.work = work
+        return other
 
     def share(self, value: T) -> Shared[T]:
         return self.workers.share(value)

@@ -3,7 +3,8 @@
 Their figures can be subtracted from each other, so `ctm publish` has to judge them together.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -26,18 +27,30 @@ def own_fragments(analysis: Analysis, cubes: Collection[Cube], dataset: Dataset)
     return distinct_rows([np.zeros(len(dataset), np.int8), *(a.locate(frame) for a in axes)])[1]
 
 
-def shared_fragments(rows: list[np.ndarray], fragments: list[np.ndarray]) -> list[xr.Dataset]:
-    """A group for each response, from the numbers of its `rows` in the file and their `fragments`.
+class Overlap(NamedTuple):
+    """For each shared fragment, its `rows`. `owners` has a line for each response, with the
+    response's own fragment that holds the shared one, or -1."""
 
-    For each shared fragment it has the `rows`, and the response's `own` fragment that holds it, or
-    -1. There are no groups if the shared fragments are too many.
-    """
-    union = np.unique(np.concatenate(rows))
-    owners = np.full((len(rows), len(union)), -1)
-    for owner, own_rows, own in zip(owners, rows, fragments, strict=True):
-        owner[np.searchsorted(union, own_rows)] = own
-    first, shared = distinct_rows(owners)
-    if len(first) > MAX_FRAGMENTS:
-        return []
-    counts = np.bincount(shared)
-    return [xr.Dataset({"rows": ("atom", counts), "own": ("atom", each[first])}) for each in owners]
+    owners: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[np.ndarray], fragments: Sequence[np.ndarray]) -> Self:
+        """From the numbers of each response's `rows` in the file, and their `fragments`."""
+        union = np.unique(np.concatenate(rows))
+        owners = np.full((len(rows), len(union)), -1)
+        for owner, own_rows, own in zip(owners, rows, fragments, strict=True):
+            owner[np.searchsorted(union, own_rows)] = own
+        return cls.joined([cls(owners, np.ones(len(union), np.int64))])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        owners, rows = (np.hstack(each) for each in zip(*parts, strict=True))
+        first, shared = distinct_rows(owners)
+        first = first[: MAX_FRAGMENTS + 1]  # More would not be stored, so memory is spared.
+        return cls(owners[:, first], np.bincount(shared, rows)[: len(first)].astype(np.int64))
+
+    def groups(self) -> list[xr.Dataset]:
+        """One for each response, or none if the shared fragments are too many."""
+        owners = self.owners if len(self.rows) <= MAX_FRAGMENTS else []
+        return [xr.Dataset({"rows": ("atom", self.rows), "own": ("atom", own)}) for own in owners]

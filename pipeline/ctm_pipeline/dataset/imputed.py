@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,11 @@ from ctm_pipeline.dataset.selection import empty_rows, in_subpopulation
 from ctm_pipeline.tables import Values
 from ctm_pipeline.tables.column import toml_key
 from ctm_pipeline.tables.levels import extended
-from ctmcore.base.errors import InputError, RowError, refuse_rows
-from ctmcore.data.imputations import refuse_other_order, split_imputations
+from ctmcore.base.errors import InputError, refuse_rows
+from ctmcore.base.formatting import level_name
+from ctmcore.data.imputations import check_sizes, refuse_other_order
 
+D = TypeVar("D", bound=Dataset)
 Build = Callable[[dict[str, Values], np.ndarray], Dataset]
 """Makes the dataset of one sample from its columns, which it empties, and its rows' numbers."""
 
@@ -35,8 +38,26 @@ def with_imputations(
         first, *others = _stacked(analysis, layout.file, columns, numbers, build)
     else:
         return build(columns, numbers)
-    about = {"imputations": 1 + len(others), "plausible_values": layout.plausible}
+    return as_one([first, *others], layout)
+
+
+def as_one(imputations: Sequence[D], layout: Layout) -> D:
+    first, *others = imputations
+    about = {"imputations": len(imputations), "plausible_values": layout.plausible}
     return replace(first, others=tuple(others), summary=first.summary.model_copy(update=about))
+
+
+def check_plausible(file: str, given: Mapping[str, Values], numbers: np.ndarray) -> None:
+    (first, like), *_ = given.items()
+    for name, column in given.items():
+        with naming_rows(file, numbers, (name,)):
+            is_lacking = pd.isna(column.data) & ~empty_rows(given)
+            refuse_rows(is_lacking, "this plausible value is missing, but the row has others")
+        if column.info.levels != like.info.levels:
+            raise InputError(
+                f"{file}: the plausible values {first!r} and {name!r} have different levels. List "
+                "them all as the response's `levels`."
+            )
 
 
 def _plausible(
@@ -45,15 +66,7 @@ def _plausible(
     """They share all but the response."""
     spec, given = data.response, {name: columns.pop(name) for name in layout.plausible}
     first = given[layout.plausible[0]]
-    for name, column in given.items():
-        with naming_rows(layout.file, numbers, (name,)):
-            is_lacking = pd.isna(column.data) & ~empty_rows(given)
-            refuse_rows(is_lacking, "this plausible value is missing, but the row has others")
-        if column.info.levels != first.info.levels:
-            raise InputError(
-                f"{layout.file}: the plausible values {layout.plausible[0]!r} and {name!r} have "
-                "different levels. List them all as the response's `levels`."
-            )
+    check_plausible(layout.file, given, numbers)
     shared = {name: columns[name] for name in spec.columns[1:]}
     columns[spec.name] = Values(first.data, first.info.model_copy(update={"label": spec.name}))
     datasets = [build(columns, numbers)]
@@ -70,54 +83,58 @@ def _stacked(
 ) -> list[Dataset]:
     """Each is a sample with its own design. A subpopulation may hold other people in each."""
     data = analysis.data
-    name = str(data.imputation)
-    chosen = np.flatnonzero(~empty_rows(columns) & _is_chosen(data, name, columns[name]))
-    with naming_rows(file, numbers[chosen], (name,)):
-        try:
-            split = split_imputations(pd.Series(columns[name].data[chosen]))
-        except RowError:
-            raise
-        except InputError as error:
-            raise InputError(f"{file}, column {name!r}: {error}") from None
-    places = {label: chosen[at] for label, at in split.items()}
-    _refuse_unimputed(data, file, columns, places)
+    check_counts(data, file, counts := count_rows(data, file, columns, numbers))
+    labels = columns[str(data.imputation)].data
+    places = [np.flatnonzero(labels == label) for label in counts.index]
     if analysis.has_model:
-        refuse_other_order({n: each.data for n, each in columns.items()}, list(places.values()))
+        refuse_other_order({n: each.data for n, each in columns.items()}, places)
     datasets = []
-    for rows in places.values():
+    for rows in places:
         own = build(
             {n: Values(each.data[rows], each.info) for n, each in columns.items()}, numbers[rows]
         )
         datasets.append(replace(own, persons=np.flatnonzero(np.isin(numbers[rows], own.rows))))
-    return _with_common_levels(datasets, columns)
+    return with_common_levels(datasets, columns)
 
 
-def _is_chosen(data: DataSpec, name: str, column: Values) -> np.ndarray:
-    """A condition on the imputation itself leaves whole imputations out."""
-    return in_subpopulation(data, {name: column}) | pd.isna(column.data)
+def count_rows(
+    data: DataSpec, file: str, columns: Mapping[str, Values], numbers: np.ndarray
+) -> pd.DataFrame:
+    """For each imputation, the counts that `check_counts` needs. They add up over blocks of rows.
 
-
-def _refuse_unimputed(
-    data: DataSpec, file: str, columns: Mapping[str, Values], places: Mapping[str, np.ndarray]
-) -> None:
-    """Stata and mice can put the incomplete data first, as imputation 0."""
-
-    def counts(mask: np.ndarray) -> dict[str, int]:
-        return {label: int(np.count_nonzero(mask[rows])) for label, rows in places.items()}
-
+    A condition on the imputation itself leaves whole imputations out.
+    """
     name = str(data.imputation)
-    for column, values in columns.items() if "0" in places else ():
-        gaps = counts(pd.isna(values.data))
-        if gaps.pop("0") > max(gaps.values()):
+    labels = columns[name].data
+    with naming_rows(file, numbers, (name,)):
+        refuse_rows(pd.isna(labels) & ~empty_rows(columns), "The imputation is missing")
+    is_missing = np.any(list(missing_parts(data.response, columns).values()), axis=0)
+    marks = {("gaps", own): pd.isna(column.data) for own, column in columns.items()} | {
+        ("rows", "all"): np.ones(len(numbers), bool),
+        ("rows", "without response"): is_missing,
+        ("rows", "left out"): is_missing & in_subpopulation(data, columns),
+    }
+    chosen = in_subpopulation(data, {name: columns[name]})
+    return pd.DataFrame(marks)[chosen].groupby(labels[chosen], observed=True).sum()
+
+
+def check_counts(data: DataSpec, file: str, counts: pd.DataFrame) -> None:
+    name, counts = str(data.imputation), counts.set_axis([*map(level_name, counts.index)])
+    try:
+        check_sizes(list(counts.index), counts["rows", "all"].to_numpy())
+    except InputError as error:
+        raise InputError(f"{file}, column {name!r}: {error}") from None
+    # Stata and mice can put the incomplete data first, as imputation 0.
+    for column, gaps in counts["gaps"].items() if "0" in counts.index else ():
+        if gaps["0"] > (others := gaps.drop("0")).max():
             raise InputError(
                 f"{file}: imputation 0 lacks values of {column!r} that the others have, so it "
                 "seems to be the original data. Leave it out, with subpopulation = "
-                f"{{ {toml_key(name)} = [{', '.join(gaps)}] }} in [data]."
+                f"{{ {toml_key(name)} = [{', '.join(others.index)}] }} in [data]."
             )
-    is_missing = np.any(list(missing_parts(data.response, columns).values()), axis=0)
-    gaps = counts(is_missing & in_subpopulation(data, columns))
-    if len(set(gaps.values())) > 1 and len(set(counts(is_missing).values())) > 1:
-        most, fewest = max(gaps, key=gaps.__getitem__), min(gaps, key=gaps.__getitem__)
+    gaps = counts["rows", "left out"]
+    if gaps.nunique() > 1 and counts["rows", "without response"].nunique() > 1:
+        most, fewest = gaps.idxmax(), gaps.idxmin()
         raise InputError(
             f"{file}: the imputations have unequal rows, since {data.response.name!r} is missing "
             f"in {gaps[most]:,} rows of imputation {most}, and in {gaps[fewest]:,} of imputation "
@@ -125,9 +142,7 @@ def _refuse_unimputed(
         )
 
 
-def _with_common_levels(
-    datasets: Sequence[Dataset], columns: Mapping[str, Values]
-) -> list[Dataset]:
+def with_common_levels(datasets: Sequence[D], columns: Mapping[str, Values]) -> list[D]:
     """Each dataset knows only the levels of its own rows, and a rare one may have been imputed."""
     first, levels = datasets[0], {}
     for name in first.frame.select_dtypes("category"):
@@ -141,6 +156,7 @@ def _with_common_levels(
 
     first, *others = (replace(d, X=alike(d.X), domains=alike(d.domains)) for d in datasets)
     infos = {n: first.columns[n].model_copy(update={"levels": tuple(levels[n])}) for n in levels}
-    counts = {name: first.frame[name].value_counts(sort=False).tolist() for name in levels}
+    own = {n: pd.Series(first.summary.level_counts[n], first.columns[n].levels) for n in levels}
+    counts = {name: own[name].reindex(levels[name], fill_value=0).tolist() for name in levels}
     about = {"columns": first.columns | infos, "level_counts": first.summary.level_counts | counts}
     return [replace(first, summary=first.summary.model_copy(update=about)), *others]

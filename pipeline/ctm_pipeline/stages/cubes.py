@@ -5,7 +5,6 @@ from functools import partial
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.cubes.cube import Cube
-from ctm_pipeline.dataset.resampling import domain_design
 from ctm_pipeline.partitions.large_table import tabulated
 from ctm_pipeline.stages.stored_outputs import stored_cube, stored_support
 from ctm_pipeline.stages.support import support_of
@@ -13,8 +12,8 @@ from ctmcore.tabulation.doubts import doubts
 
 
 def cubes(inputs: Inputs, executor: RunExecutor) -> Outputs:
-    analysis, dataset, cubes = inputs.analysis, inputs.dataset, inputs.cubes.values()
-    support = partial(support_of, inputs, executor, domain_design(analysis, dataset))
+    dataset, cubes = inputs.dataset, inputs.cubes.values()
+    support = partial(support_of, inputs, executor)
     made = stored_support(inputs, executor, support)
     for cube in cubes:
         made |= stored_cube(inputs, executor, cube, partial(_tabulated, inputs, executor, cube))

@@ -14,9 +14,8 @@ from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.shared_fragments import (
     SHARED_FRAGMENTS,
-    own_fragments,
-    shared_fragments,
 )
+from ctm_pipeline.stages.support import overlap
 from ctm_pipeline.store.blocks import Block, write_value
 from ctm_pipeline.store.directory import (
     COPIES,
@@ -57,7 +56,7 @@ def write_results(
             checksums |= _keep_model(name, key, directory) or _stage_model(
                 each.model, model_place(name), executor, directory
             )
-    checksums |= _stage_results(inputs, directory, record)
+    checksums |= _stage_results(inputs, executor, directory, record)
     checksums |= _stage_means_to_repeat(directory, record)
     for block in executor.stored:
         checksums[block.path.url.removeprefix(f"{directory}/")] = str(block.checksum())
@@ -115,7 +114,7 @@ def _write_whole(model: StoredModel, place: StorePath) -> str:
 
 
 def _stage_results(
-    inputs: Mapping[str, Inputs], directory: RunDirectory, record: Record
+    inputs: Mapping[str, Inputs], executor: RunExecutor, directory: RunDirectory, record: Record
 ) -> dict[str, str]:
     provenance = {
         n: _provenance(each, record.responses[n].model, record) for n, each in inputs.items()
@@ -125,7 +124,10 @@ def _stage_results(
         for name, each in inputs.items()
         for path, group in _groups(each, provenance[name]).items()
     }
-    groups |= _shared_fragments(inputs)
+    for names in of_one_column({name: each.analysis for name, each in inputs.items()}):
+        work = {name: directory.fit_folder(record.responses[name].model.key) for name in names}
+        found = overlap([(inputs[name], executor.at(work[name])) for name in names]).groups()
+        groups |= zip((groups_prefix(n) + SHARED_FRAGMENTS for n in names), found, strict=False)
     # Zarr lists a group's members in no fixed order.
     contents = {path: list(group.data_vars) for path, group in groups.items()}
     root = {"format": "ctmflow-results", "version": FORMAT_VERSION, "groups": contents}
@@ -139,17 +141,6 @@ def _stage_results(
             path = f"{groups_prefix(response)}weights/{name}"
             _write_weights(writer, path, each.cubes[name], blocks, each.dataset.rows)
     return {f"{RESULTS}/{name}": checksum for name, checksum in writer.checksums.items()}
-
-
-def _shared_fragments(inputs: Mapping[str, Inputs]) -> dict[str, xr.Dataset]:
-    groups: dict[str, xr.Dataset] = {}
-    for names in of_one_column({name: each.analysis for name, each in inputs.items()}):
-        own = [inputs[name] for name in names]
-        fragments = [own_fragments(a.analysis, a.cubes.values(), a.dataset) for a in own]
-        found = shared_fragments([each.dataset.rows for each in own], fragments)
-        paths = (groups_prefix(name) + SHARED_FRAGMENTS for name in names)
-        groups |= zip(paths, found, strict=False)
-    return groups
 
 
 def _groups(inputs: Inputs, provenance: dict[str, Any]) -> dict[str, xr.Dataset]:

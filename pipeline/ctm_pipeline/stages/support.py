@@ -1,5 +1,6 @@
 """Finding what the cells rest on, from the rows in memory or in one pass over the partitions."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 
 import numpy as np
@@ -7,25 +8,23 @@ import xarray as xr
 
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
+from ctm_pipeline.cubes.shared_fragments import Overlap, own_fragments
 from ctm_pipeline.cubes.support import cuts_of, dividing_axes, support, weakest
 from ctm_pipeline.cubes.witnesses import Witnesses
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.dataset.resampling import uses_replicates
+from ctm_pipeline.dataset.resampling import domain_design, uses_replicates
+from ctm_pipeline.partitions.inputs import stored_partitions
+from ctm_pipeline.partitions.overlap import Fragmented, overlap_of
 from ctm_pipeline.partitions.support import of_partitions
 from ctmcore.survey.designs import Design
+from ctmcore.tabulation.axes import Axis
 
 
-def support_of(inputs: Inputs, executor: RunExecutor, design: Design | None) -> Outputs:
-    """Where the data name no PSUs, the replicate weights of the `design` may show them."""
+def support_of(inputs: Inputs, executor: RunExecutor) -> Outputs:
     dataset, cubes, rules = inputs.dataset, inputs.cubes.values(), inputs.analysis.publish
-    axes = [axis for cube in cubes for axis in dividing_axes(cube, rules)]
-    design = design if uses_replicates(inputs.analysis) and not inputs.analysis.data.psu else None
+    axes, design = _axes(inputs), _showing_psus(inputs)
     if dataset.summary.partitions:
-        determinants = [cube.key for cube in cubes], rules.model_dump(), design is None
-        stored = executor.within("support", *determinants).cached(
-            "witnesses", lambda: astuple(of_partitions(inputs, executor, axes, design))
-        )
-        return Outputs(groups=support(cubes, rules, dataset, Witnesses(*stored)))
+        return Outputs(groups=support(cubes, rules, dataset, _witnesses(inputs, executor)))
 
     def of_rows(own: Dataset) -> dict[str, xr.Dataset]:
         frame, y = own.frame, own.response.known_ends
@@ -34,6 +33,40 @@ def support_of(inputs: Inputs, executor: RunExecutor, design: Design | None) -> 
         return support(cubes, rules, own, Witnesses.among(*rows, rules, cuts_of(cubes, own)))
 
     return Outputs(groups=weakest([of_rows(each) for each in dataset.imputations]))
+
+
+def overlap(responses: Sequence[tuple[Inputs, RunExecutor]]) -> Overlap:
+    """Of responses that measure one column. They are all on partitions, or none is."""
+    if not responses[0][0].dataset.summary.partitions:
+        own = [inputs for inputs, _ in responses]
+        fragments = [own_fragments(a.analysis, a.cubes.values(), a.dataset) for a in own]
+        return Overlap.of([each.dataset.rows for each in own], fragments)
+
+    def fragmented(inputs: Inputs, executor: RunExecutor) -> Fragmented:
+        witnesses = _witnesses(inputs, executor)
+        positions = [each[witnesses.fragments[0]] for each in witnesses.positions]
+        return Fragmented(stored_partitions(inputs, executor)[0], _axes(inputs), positions)
+
+    return overlap_of([fragmented(*each) for each in responses], responses[0][1])
+
+
+def _witnesses(inputs: Inputs, executor: RunExecutor) -> Witnesses:
+    design, keys = _showing_psus(inputs), [cube.key for cube in inputs.cubes.values()]
+    inner = executor.within("support", keys, inputs.analysis.publish.model_dump(), design is None)
+    given = inputs, executor, _axes(inputs), design
+    return Witnesses(*inner.cached("witnesses", lambda: astuple(of_partitions(*given))))
+
+
+def _axes(inputs: Inputs) -> list[Axis]:
+    rules = inputs.analysis.publish
+    return [axis for cube in inputs.cubes.values() for axis in dividing_axes(cube, rules)]
+
+
+def _showing_psus(inputs: Inputs) -> Design | None:
+    """Where the data name no PSUs, replicate weights may show them."""
+    analysis = inputs.analysis
+    design = domain_design(analysis, inputs.dataset)
+    return design if uses_replicates(analysis) and not analysis.data.psu else None
 
 
 def _units(dataset: Dataset, design: Design | None) -> np.ndarray:
