@@ -108,7 +108,7 @@ def split_imputations(labels: pd.Series) -> dict[str, np.ndarray]:
     return dict(zip(names, np.split(np.argsort(codes, kind="stable"), len(names)), strict=True))
 
 
-def check_sizes(names: Sequence[str], counts: np.ndarray) -> None:
+def check_sizes(names: list[str], counts: np.ndarray) -> None:
     check_count(len(names), "imputation")
     usual = pd.Series(counts).mode().max()
     for odd in np.flatnonzero(counts != usual)[:1]:

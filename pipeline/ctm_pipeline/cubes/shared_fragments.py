@@ -52,5 +52,5 @@ class Overlap(NamedTuple):
 
     def groups(self) -> list[xr.Dataset]:
         """One for each response, or none if the shared fragments are too many."""
-        owners = self.owners if len(self.rows) <= MAX_FRAGMENTS else []
+        owners = list(self.owners) if len(self.rows) <= MAX_FRAGMENTS else []
         return [xr.Dataset({"rows": ("atom", self.rows), "own": ("atom", own)}) for own in owners]

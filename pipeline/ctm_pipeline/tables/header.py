@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from ctmcore.base.errors import InputError, nearest_or_choices
 
@@ -14,6 +15,7 @@ def tidy_name(name: str) -> str:
     return " ".join(visible.split()).strip('"')
 
 
+@lru_cache(maxsize=2**12)
 def fold(name: str) -> str:
     """Equal for names that differ only in letter case, spacing or how accents are encoded."""
     return tidy_name(name.replace("_", " ")).casefold()

@@ -130,7 +130,8 @@ class Reading(Section):
     - `"sas"` is `.sas7bdat`, and `"xpt"` a SAS transport file.
 
     A file may be compressed: `.gz`, `.bz2`, `.xz`, `.zst`, or a `.zip` of one file. Compressed and
-    remote files are first copied to the temporary directory, `TMPDIR`.
+    remote files are first copied to the temporary directory, `TMPDIR`. A run reads over 16 MB of
+    plain Parquet or CSV in place, unless it is on a web server.
     """
 
     format: Format | None = None
