@@ -108,10 +108,11 @@ class DelimitedSource(TableSource):
         if self._lines <= self._layout.header_lines:
             return
         odd, count = OddRows(self._layout), 0
-        with self.file.open() if self.file.url else pa.OSFile(str(self.file.path)) as file:
-            for columns, rows in self._blocks(file, positions, odd, _BLOCK_BYTES):
-                yield columns, rows
-                count += len(rows)
+        # Arrow may still be reading ahead when this ends, so it is left to close the file.
+        file = self.file.open() if self.file.url else pa.OSFile(str(self.file.path))
+        for columns, rows in self._blocks(file, positions, odd, _BLOCK_BYTES):
+            yield columns, rows
+            count += len(rows)
         swallowed = self._lines - self._layout.header_lines - count - len(odd.skipped)
         if swallowed > 0:
             self.notes.append(
