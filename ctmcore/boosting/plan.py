@@ -206,7 +206,7 @@ class BoostingPlan:
         length = sorted(map(len, fold_risks))[len(fold_risks) // 2]
         steps = np.arange(length)
         padded = [risk[np.minimum(steps, len(risk) - 1)] for risk in fold_risks]
-        shares = np.bincount(self._fold_of_rows(), self.sample.weights)
+        shares = np.bincount(self._fold_of_rows(), self.sample.weights)[: len(fold_risks)]
         return np.average(padded, axis=0, weights=shares)
 
     def _boost(self, n_iter: int, strides: bool, rows: np.ndarray | None = None) -> BoostedModel:

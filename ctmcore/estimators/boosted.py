@@ -26,6 +26,7 @@ from ctmcore.boosting.terms import RESPONSE_BASES, Term
 from ctmcore.data.columns import as_numbers
 from ctmcore.data.features import Features
 from ctmcore.data.sample import Sample, rows_as_given
+from ctmcore.distributions.conformal import HeldOutPits
 from ctmcore.distributions.family import Family
 from ctmcore.distributions.links import Link
 from ctmcore.distributions.scaling import plain_bounds
@@ -33,6 +34,7 @@ from ctmcore.distributions.spikes import warn_of_spikes
 from ctmcore.estimators import arguments
 from ctmcore.estimators.arguments import AUTO, NONE, Allowed, number, one_of, whole
 from ctmcore.estimators.base import DistributionEstimator, Traits
+from ctmcore.estimators.held_out import DeferredPits
 
 MAX_ITERATIONS = 1_000_000
 MAX_FOLDS = 100
@@ -186,9 +188,14 @@ class BoostedCTM(DistributionEstimator):
         warn_of_spikes(sample.response, sample.weights, plan.structure.family.spikes)
         return plan
 
-    def assemble(self, plan: BoostingPlan, model: BoostedModel) -> Self:
-        """A fitted copy, from a plan and the result of its `fit`."""
-        return copy(self)._adopt(plan.sample, model)._hold_out(plan.sample)
+    def assemble(
+        self, plan: BoostingPlan, model: BoostedModel, pits: HeldOutPits | None = None
+    ) -> Self:
+        """A fitted copy, from a plan and the result of its `fit`, and any known `pits`."""
+        fitted = copy(self)._adopt(plan.sample, model)._hold_out(plan.sample)
+        if pits is not None:
+            fitted._pits = DeferredPits(pits)
+        return fitted
 
     def without_covariates(self) -> Self:
         """With no steps, which leaves the starting distribution."""

@@ -9,13 +9,16 @@ from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.models.cost import Cost
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.models.model import Model
+from ctm_pipeline.partitions.boosting import BoostingOnPartitions
 from ctm_pipeline.partitions.forest import ForestOnPartitions
 from ctm_pipeline.partitions.linear import LinearOnPartitions
 from ctm_pipeline.partitions.shuffle import shuffle
 from ctm_pipeline.partitions.tree import TreeOnPartitions
 from ctm_pipeline.partitions.whole import Sampled
 
-_MODELS: dict[str, ForestOnPartitions | LinearOnPartitions | TreeOnPartitions] = {
+_OnPartitions = BoostingOnPartitions | ForestOnPartitions | LinearOnPartitions | TreeOnPartitions
+_MODELS: dict[str, _OnPartitions] = {
+    "boosting": BoostingOnPartitions(),
     "tree": TreeOnPartitions(),
     "forest": ForestOnPartitions(),
     "linear": LinearOnPartitions(),
