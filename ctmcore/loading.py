@@ -11,13 +11,14 @@ from ctmcore.estimators import boosted, forest, linear, tree
 from ctmcore.estimators.base import DistributionEstimator
 from ctmcore.partitions import effects as forest_in_parts
 from ctmcore.partitions import tree as tree_in_parts
+from ctmcore.partitions import variation
 from ctmcore.resampling import likelihood_ratio, world
 from ctmcore.survey import replicates
 
 # These define or import all classes that are marked `@stored`, which a test checks.
 MODULES_OF_STORED_CLASSES = (
     *(boosted, forest, linear, tree),
-    *(forest_in_parts, tree_in_parts),
+    *(forest_in_parts, tree_in_parts, variation),
     *(likelihood_ratio, replicates, world),
 )
 

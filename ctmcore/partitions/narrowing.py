@@ -7,7 +7,7 @@ figures are computed. Those groups are then split and pooled again, until no loo
 Here a cell is a combination of positions on the axes, so a margin is made of several cells.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -27,6 +27,7 @@ _FEWEST_PIECES, _MOST_PIECES = 64, 1_024
 _FARTHEST_SCORE = 4.5
 # Without these bits, a single-precision number keeps its sign, its exponent and three digits.
 _DROPPED_BITS = 14
+_NONE = np.empty(0, np.int64)
 
 Look = tuple[Any, np.ndarray, bool]
 """The cells' members, the value that was looked at in each cell, and whether it is a quantile."""
@@ -68,12 +69,15 @@ class Cuts:
 
         The first column of the groups' keys must be their cell.
         """
-        found = [each for look in looks for each in _inside(look, groups)]
-        if not found:
-            return self, np.empty(0, np.int64)
-        spans = pd.concat(found).reset_index().drop_duplicates().set_index("cell")
-        count = spans.groupby(["cell", "low", "high"])["groups"].max().sum()
-        steps = np.linspace(0, 1, _pieces(int(count)), endpoint=False)
+        found = [_inside(look, groups) for look in looks]
+        group, at = (np.concatenate(each) for each in zip(*found, (_NONE, _NONE), strict=True))
+        if not len(group):
+            return self, _NONE
+        cell, low, high = groups.keys[group, 0], groups.low[group], groups.high[group]
+        inside = pd.DataFrame({"cell": cell, "at": at, "low": low, "high": high})
+        ends = inside.groupby(["cell", "at"]).agg({"low": "min", "high": "max"})
+        spans, count = ends.reset_index("at"), len(np.unique(group))
+        steps = np.linspace(0, 1, _pieces(count), endpoint=False)
         low, high, at = (spans[[name]].to_numpy() for name in ("low", "high", "at"))
         values = np.hstack([at, np.nextafter(at, -np.inf), low + (high - low) * steps])
         cell = spans.index.to_numpy()
@@ -121,19 +125,15 @@ def _pieces(parts: int) -> int:
     return int(np.clip(_GROUPS // parts, _FEWEST_PIECES, _MOST_PIECES))
 
 
-def _inside(look: Look, groups: PooledRows) -> Iterator[pd.DataFrame]:
-    """By cell, the range of the groups that a value falls into, if there are any."""
+def _inside(look: Look, groups: PooledRows) -> tuple[np.ndarray, np.ndarray]:
+    """The groups that a value falls into, each with that value."""
     members, values, is_quantile = look
     entries = members.tocoo()
     group, at = groups.of_ends[entries.col], values[entries.row]
     low, high = groups.low[group], groups.high[group]
     # A quantile on a group's upper end may belong anywhere in the group.
     is_inside = (low < high) & (low <= at) & ((at <= high) if is_quantile else (at < high))
-    if is_inside.any():
-        columns = {"cell": groups.keys[group, 0], "at": at, "low": low, "high": high}
-        inside = pd.DataFrame({name: each[is_inside] for name, each in columns.items()})
-        ranges = {"low": ("low", "min"), "high": ("high", "max"), "groups": ("low", "size")}
-        yield inside.groupby(["cell", "at"]).agg(**ranges).reset_index("at")
+    return group[is_inside], at[is_inside]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

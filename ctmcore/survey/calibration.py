@@ -57,10 +57,11 @@ class Calibration:
         # The regression's weights are the slopes of the final weights in the calibration's own
         # coefficients: the design weights if it was linear, and the final ones if it was raking.
         before = np.ones(len(weights)) if design_weights is None else design_weights
-        linear, raking = raked._misfits(before)
-        # Equal design weights are only a guess, which an exact fit alone can confirm.
-        is_linear = linear < raking if is_known else linear < _ROUNDING < raking / 2
-        return replace(raked, regression_weights=before * (weights > 0)) if is_linear else raked
+        x, ratios = raked._matrix, ratios_and_logs(weights, before)
+        slopes = raked._inverse @ (x.T @ (ratios * weights[:, None]))
+        if not is_linear(misfits(x, weights, ratios, slopes), is_known):
+            return raked
+        return replace(raked, regression_weights=before * (weights > 0))
 
     def without_others(self, rows: np.ndarray, stages: tuple[SamplingStage, ...]) -> Self:
         """The calibration of only these rows, which were drawn in those `stages`."""
@@ -89,22 +90,9 @@ class Calibration:
         missing = (self.weights - weights) @ self._matrix
         return (weights + slopes * (self._matrix @ (self._invert(slopes) @ missing)))[self.rows]
 
-    def _misfits(self, design_weights: np.ndarray) -> tuple[float, float]:
-        """How far the ratio of final to design weights is from a linear function of the variables,
-        and how far its logarithm is. Both are relative to the ratio."""
-        is_used = self.weights > 0
-        ratios = np.divide(self.weights, design_weights, out=np.ones(len(is_used)), where=is_used)
-        ratios /= ratios[is_used].mean()
-        both, weighted = np.column_stack([ratios, np.log(ratios)]), self._weighted(self.weights)
-        residuals = both - self._matrix @ (self._inverse @ (weighted.T @ both))
-        residuals[:, 1] *= ratios
-        linear, raking = np.sqrt(np.mean(residuals[is_used] ** 2, axis=0))
-        return linear, raking
-
     @cached_property
     def _matrix(self) -> sparse.csr_array:
-        starts = np.arange(0, self.values.size + 1, self.values.shape[1])
-        return sparse.csr_array((self.values.ravel(), self.columns.ravel(), starts))
+        return as_matrix(self.columns, self.values, self.columns.max() + 1)
 
     @cached_property
     def _rows_to_units(self) -> sparse.csr_array:
@@ -118,12 +106,9 @@ class Calibration:
 
     @cached_property
     def _jackknife(self) -> JackknifeTerms:
-        leverages = self.regression_weights * sum(
-            values * (self._inverse[columns[:, None], self.columns] * self.values).sum(axis=1)
-            for columns, values in zip(self.columns.T, self.values.T, strict=True)
-        )
+        own = self.regression_weights * leverages(self._matrix, self._inverse)
         weighted = self._weighted(self.regression_weights)
-        return JackknifeTerms.build(self.stages, self._matrix, weighted, self.weights, leverages)
+        return JackknifeTerms.build(self.stages, self._matrix, weighted, self.weights, own)
 
     @cached_property
     def _weighted_rows(self) -> sparse.csr_array:
@@ -137,11 +122,53 @@ class Calibration:
         return sparse.diags_array(weights, format="csr") @ self._matrix
 
     def _invert(self, weights: np.ndarray) -> np.ndarray:
-        """A generalized inverse of X'WX, since the levels of each factor add up to the constant."""
-        products = (self._matrix.T @ self._weighted(weights)).toarray()
-        lengths = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
-        scale = np.outer(lengths, lengths)
-        return linalg.pinvh(products / scale, rtol=_COLLINEAR) / scale
+        return generalized_inverse((self._matrix.T @ self._weighted(weights)).toarray())
+
+
+def as_matrix(columns: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+    """Rows × totals, from the `columns` and `values` of a `Calibration`."""
+    starts = np.arange(0, values.size + 1, values.shape[1])
+    return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(values), width))
+
+
+def generalized_inverse(products: np.ndarray) -> np.ndarray:
+    """That of X'WX, which is singular since the levels of each factor add up to the constant."""
+    lengths = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1))
+    scale = np.outer(lengths, lengths)
+    return linalg.pinvh(products / scale, rtol=_COLLINEAR) / scale
+
+
+def leverages(x: sparse.csr_array, inverse: np.ndarray) -> np.ndarray:
+    """Each row's, per unit of its weight in the regression. `x` comes from `as_matrix`."""
+    columns, values = (each.reshape(x.shape[0], -1) for each in (x.indices, x.data))
+    terms = zip(columns.T, values.T, strict=True)
+    return np.sum([v * (inverse[c[:, None], columns] * values).sum(axis=1) for c, v in terms], 0)
+
+
+def ratios_and_logs(weights: np.ndarray, design_weights: np.ndarray) -> np.ndarray:
+    """A column of the ratios of final to design weights, and one of their logarithms."""
+    ratios = np.divide(weights, design_weights, out=np.ones(len(weights)), where=weights > 0)
+    return np.column_stack([ratios, np.log(ratios)])
+
+
+def misfits(
+    x: sparse.csr_array, weights: np.ndarray, ratios: np.ndarray, slopes: np.ndarray
+) -> np.ndarray:
+    """Sums over the rows that have a weight, from the regressions of both `ratios_and_logs`.
+
+    They are of 1, of the ratio, and of the squares by which each regression misses the ratio.
+    """
+    residuals, ratio = (ratios - x @ slopes)[weights > 0].T, ratios[weights > 0, 0]
+    squares = np.square([residuals[0], residuals[1] * ratio]).sum(axis=1)
+    return np.array([len(ratio), ratio.sum(), *squares])
+
+
+def is_linear(misfits: np.ndarray, has_design_weights: bool) -> bool:
+    """Whether the calibration was linear, and not raking."""
+    rows, ratios, *squares = misfits
+    linear, raking = np.sqrt(np.array(squares) / rows) / (ratios / rows)
+    # Equal design weights are only a guess, which an exact fit alone can confirm.
+    return bool(linear < raking if has_design_weights else linear < _ROUNDING < raking / 2)
 
 
 def _encoded(variables: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

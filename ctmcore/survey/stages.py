@@ -19,7 +19,7 @@ from ctmcore.data.columns import as_numbers
 # Weights that were written with a few digits may exceed 1 by this much in a census.
 _ROUNDING = 1e-4
 # Past this share of the units, to ignore the sampling within them can more than halve an error.
-_NEARLY_ALL = 0.75
+NEARLY_ALL = 0.75
 
 
 @stored("SamplingStage")
@@ -78,12 +78,10 @@ class SamplingStage:
         of its own, they are a sample of that many.
         """
         chances = self.by_unit(self.reach * self.fractions)
-        reach = np.where(chances > _NEARLY_ALL, chances, 0.0)
-        if not reach.any() or len(reach) == len(weights):
+        if not np.any(chances > NEARLY_ALL) or len(chances) == len(weights):
             return replace(self, reach=0.0)
-        rows, sizes = np.bincount(self.units, weights > 0), np.bincount(self.units, weights) * reach
-        is_sampled = sizes > rows * (1 + _ROUNDING)
-        fractions = np.divide(rows, sizes, out=np.ones(len(rows)), where=is_sampled)
+        sums = np.bincount(self.units, weights > 0), np.bincount(self.units, weights)
+        fractions, reach = implied_sampling(chances, *sums)
         within = self.followed_by(np.arange(len(weights)), "adjust")
         return replace(within, fractions=fractions, reach=reach)
 
@@ -147,6 +145,15 @@ class SamplingStage:
         adjusted = self.by_unit(self.is_adjusted)
         factors[adjusted] = 2 * rng.integers(2, size=adjusted.sum())
         return factors
+
+
+def implied_sampling(
+    chances: np.ndarray, rows: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fractions and the reach of an `implied` stage, from each unit's chance and its sums."""
+    reach = np.where(chances > NEARLY_ALL, chances, 0.0)
+    is_sampled = weights * reach > rows * (1 + _ROUNDING)
+    return np.divide(rows, weights * reach, out=np.ones(len(rows)), where=is_sampled), reach
 
 
 def resampled(stages: Sequence[SamplingStage], rng: np.random.Generator) -> NDArray[np.float64]:

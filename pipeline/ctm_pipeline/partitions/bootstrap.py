@@ -9,7 +9,7 @@ from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import survey_in
-from ctm_pipeline.partitions.designs import WholeDesign, added
+from ctm_pipeline.partitions.designs import WholeDesign, added, design_of
 from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctmcore.data.rows import Training
@@ -34,7 +34,7 @@ def on_partitions(
     of_rows = below * (1 - below) * weights.sum() ** 2 / dataset.summary.effective_rows
     of_table = of_rows
     if inputs.analysis.data.has_design:
-        design = WholeDesign.of(whole, plan.design)
+        design = design_of(inputs, executor)
         moments = executor.cached_map("share", _moments, partitions, design, cut, below)
         of_table = design.covariance(*added(moments)).item()
     return PartitionedBootstrap(

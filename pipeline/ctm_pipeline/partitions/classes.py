@@ -14,7 +14,7 @@ from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.census import census_blocks
 from ctm_pipeline.cubes.cube import Cube
-from ctm_pipeline.partitions.designs import WholeDesign, WholeReplicates, design_of
+from ctm_pipeline.partitions.designs import WholeDesign, clusters, design_of
 from ctm_pipeline.partitions.inputs import stored_partitions
 from ctm_pipeline.partitions.sampling import joined, taken
 from ctm_pipeline.partitions.stored import Partition, StoredPartition
@@ -107,18 +107,12 @@ class ClassifiedTable:
         return found.reshape(len(found), self.count, -1).sum(axis=2)
 
     def pooled(self, read: Callable[[Domains], Any]) -> Survey:
-        given = self.cube, self.partitions, self.count, read
+        given = self.cube, design_of(self.inputs, self.executor), self.partitions, self.count, read
         return pooled_survey(self.inputs, self.executor.within("by-class"), *given)
 
     def map(self, function: Callable[..., T], *shared: Any) -> Iterator[T]:
         given = function, self.cube.shell.axes, *map(self.executor.share, shared)
         return self.executor.map(_on_rows, self.partitions, *given)
-
-
-def _clusters(partition: Partition, design: WholeDesign) -> np.ndarray:
-    if partition.whole.columns.data.psu:
-        return partition.units
-    return design.psus(partition) if isinstance(design, WholeReplicates) else partition.numbers
 
 
 def _classifier(
@@ -135,13 +129,13 @@ def _classifier(
         drawn = np.random.default_rng([seed, stored.position]).permutation(rows)
         parts.append(taken(partition.arrays, np.sort(drawn[: CENTERING_ROWS // read])))
     thinned = replace(partition, arrays=joined(parts))
-    training = replace(thinned.training(), groups=_clusters(thinned, design))
+    training = replace(thinned.training(), groups=clusters(thinned, design))
     return Classifier.fit(training, family, covariates, seed)
 
 
 def _classes(stored: StoredPartition, design: WholeDesign, classifier: Classifier) -> np.ndarray:
     runs = stored.read().runs(_ROWS_AT_ONCE)
-    found = [classifier.held_out(run.training().X, _clusters(run, design)) for run in runs]
+    found = [classifier.held_out(run.training().X, clusters(run, design)) for run in runs]
     return np.concatenate([np.empty(0, np.uint8), *found])
 
 

@@ -15,7 +15,6 @@ from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values
 from ctmcore.data.response import Response
 
 ANALYZED = "\0analyzed"
-PSU_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class CheckedBlock:
 class Columns:
     """How the columns of an analysis are read, once it is `known` what each of them holds.
 
-    `waves` lists the values of the column of waves, if they may not share their PSUs.
+    `waves` lists the values of the column of waves, if it matters to the design.
     """
 
     data: DataSpec
@@ -43,7 +42,7 @@ class Columns:
 
     def with_waves(self, each: Callable[..., Iterable[np.ndarray]]) -> Self:
         """`each` calls a function on the table's ranges."""
-        if not self.data.states_waves or self.data.same_psus:
+        if not self.data.states_waves or (self.data.same_psus and not self.data.calibrated_on):
             return self
         if (info := self.known[self.data.wave_column]).is_factor:
             return replace(self, waves=np.arange(len(info.levels)))
@@ -80,15 +79,22 @@ class Columns:
             if name in arrays
         }
 
-    def clusters(self, arrays: Arrays) -> np.ndarray:
-        """A key for each row's stratum and PSU, which is the same in every block."""
+    def strata(self, arrays: Arrays) -> np.ndarray:
+        """A key for each row's stratum, never negative, which is the same in every block."""
         data, keys = self.data, np.zeros(len(arrays[ROW]), np.int64)
-        if data.strata:
+        if data.strata and self.known[data.strata].is_factor:
             keys += arrays[data.strata]
+        elif data.strata:
+            keys += (scrambled(bits_of(arrays[data.strata])) >> np.uint64(12)).view(np.int64)
         # As in `are_sampled_apart`. Where `same_psus` is not set, no PSU may recur.
-        if self.waves is not None and (data.same_psus is False or data.fpc):
+        if self.waves is not None and not data.same_psus and (data.same_psus is False or data.fpc):
             keys = keys * (len(self.waves) + 1) + self.wave_codes(arrays)
-        return (keys << PSU_BITS) + (arrays[data.psu[0]] if data.psu else 0)
+        return keys
+
+
+def bits_of(numbers: np.ndarray) -> np.ndarray:
+    """The same for equal numbers of any type."""
+    return (numbers.astype(np.float64) + 0.0).view(np.uint64)
 
 
 def digest(arrays: Arrays) -> int:

@@ -3,9 +3,10 @@
 `ctmcore.partitions.pooled_rows` explains pooling, which replaces a group of rows by its two ends.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import reduce
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,56 +14,47 @@ from scipy import sparse
 
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
-from ctm_pipeline.partitions.inputs import whole_of
-from ctm_pipeline.partitions.sampling import combined
-from ctm_pipeline.partitions.stored import Partition
+from ctm_pipeline.dataset.outcome import naming_rows
+from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
+from ctm_pipeline.partitions.merging import merged
+from ctm_pipeline.partitions.sampling import ROW, combined
+from ctm_pipeline.partitions.stored import Partition, StoredPartition
 from ctm_pipeline.partitions.whole import WholeTable
 from ctmcore.data.columns import members_of
+from ctmcore.partitions.asking import Answers, AskingDesign, Question
+from ctmcore.partitions.hierarchy import DesignRows
 from ctmcore.partitions.pooled_rows import PooledDesign, PooledRows
+from ctmcore.partitions.variation import Piece, Products, Variation
 from ctmcore.survey.designs import Design
 from ctmcore.survey.replicates import ReplicateWeights, lowering
 from ctmcore.survey.strata import SurveyDesign
 
 # Pooling keeps apart the PSUs that replicate weights show, unless there are more than this.
 _MOST_PATTERNS = 1_000
+_ROWS_AT_ONCE = 500_000
+
+ToEnds = Callable[[Partition], sparse.csr_array]
 
 
 @dataclass(frozen=True, eq=False)
 class WholeDesign:
     """`template` is the design without its rows, so a `WholeDesign` can be a task's argument.
 
-    This class serves a design with PSUs, which are numbered alike in every partition. Its
-    subclasses serve replicate weights, and designs in which each row is a PSU.
+    This class serves a few strata in which each row is a PSU. Its subclasses serve the rest.
     """
 
     template: Any
     unit_count: int
 
-    @staticmethod
-    def of(whole: WholeTable, of_sample: Design) -> "WholeDesign":
-        """From the design of the table's sample, which holds every stratum and every PSU."""
-        template = of_sample.subset(np.empty(0, np.intp))
-        if isinstance(template, ReplicateWeights):
-            patterns = len(np.unique(of_sample.units))
-            return WholeReplicates(template, patterns if patterns <= _MOST_PATTERNS else 1)
-        assert isinstance(template, SurveyDesign)
-        if whole.columns.data.psu:
-            # The sample's own sampling within PSUs is no stage of the table's design.
-            return WholeDesign(replace(template, later=()), len(whole.clusters))
-        return _SingleRows(
-            replace(template, psus_per_stratum=whole.design_rows), len(whole.clusters)
-        )
-
     def runs(self, partition: Partition, size: int) -> Iterator[Partition]:
         """The rows in parts of about this many, over which `moments` add up."""
         return partition.runs(size)
 
-    def on(self, partition: Partition) -> Design:
-        return replace(self.template, weights=partition.weights, psu=partition.units)
-
     def units(self, partition: Partition) -> np.ndarray:
-        """A key for each row. Pooling merges only rows that have the same key."""
-        return partition.units
+        """One of about `unit_count` keys for each row. Pooling merges only rows that share it."""
+        if self.unit_count == 1:
+            return np.zeros(len(partition.numbers), np.int8)
+        return partition.whole.strata_of(partition.arrays)
 
     def weights(self, partition: Partition) -> np.ndarray:
         """A column for each kind of weight that pooling must add up, the sampling weight first."""
@@ -70,22 +62,21 @@ class WholeDesign:
 
     def pooled(self, groups: PooledRows, units: np.ndarray) -> Design:
         """The design of the pooled rows. `units` holds each group's key from `units`."""
-        return replace(self.template, weights=groups.end_weights[:, 0], psu=units[groups.of_ends])
+        return PooledDesign.of_groups(groups, units, self.template)
 
     def moments(self, partition: Partition, values: np.ndarray) -> tuple[np.ndarray, ...]:
         """Arrays that add up over partitions, to give the covariance of the values' totals."""
-        design = replace(self.template, weights=partition.weights, psu=partition.units)
-        return (values.T @ design.rows_to_units,)
+        totals, factors = values * partition.weights[:, None], self.template.factors
+        strata = self.units(partition)
+        return (totals.T * factors[strata]) @ totals, members_of(strata, len(factors)) @ totals
 
     def covariance(self, *moments: np.ndarray) -> np.ndarray:
-        errors = sparse.csr_array(moments[0])
-        return self.template.covariances(errors, errors)
+        squares, sums = moments
+        return squares - (sums.T * self.template.factors * self.template.centering) @ sums
 
     def df(self, whole: WholeTable) -> float:
         """The PSUs that hold analyzed rows, minus the strata that do."""
-        used = np.flatnonzero(whole.analyzed_rows)
-        design = replace(self.template, weights=np.ones(len(used)), psu=used)
-        return float(design.df(members_of(np.zeros(len(used), np.intp), 1))[0])
+        return float(np.maximum(whole.analyzed_rows - 1, 0).sum())
 
 
 class WholeReplicates(WholeDesign):
@@ -116,36 +107,128 @@ class WholeReplicates(WholeDesign):
     def moments(self, partition: Partition, values: np.ndarray) -> tuple[np.ndarray, ...]:
         return (self.on(partition).errors_of_totals(sparse.csr_array(values.T)).own.toarray(),)
 
+    def covariance(self, *moments: np.ndarray) -> np.ndarray:
+        errors = sparse.csr_array(moments[0])
+        return self.template.covariances(errors, errors)
+
     def df(self, whole: WholeTable) -> float:
         return self.template.degrees_of_freedom
 
 
-class _SingleRows(WholeDesign):
-    """Each row is a PSU, and a partition's `units` are strata."""
+@dataclass(frozen=True, eq=False)
+class WholeStages(WholeDesign):
+    """Any strata, stages and calibration. Pooling keeps none of them, so the design that is
+    `pooled` is only rough. The one that is `asking` is exact."""
 
-    def units(self, partition: Partition) -> np.ndarray:
-        return partition.units if self.unit_count > 1 else np.zeros(len(partition.numbers), np.int8)
+    variation: Variation
 
-    def pooled(self, groups: PooledRows, units: np.ndarray) -> Design:
-        return PooledDesign.of_groups(groups, units, self.template)
+    def runs(self, partition: Partition, size: int) -> Iterator[Partition]:
+        return partition.runs_of_units(size)
 
     def moments(self, partition: Partition, values: np.ndarray) -> tuple[np.ndarray, ...]:
-        totals, factors = values * partition.weights[:, None], self.template.factors
-        squares = (totals.T * factors[partition.units]) @ totals
-        return squares, members_of(partition.units, len(factors)) @ totals
+        pieces = self._pieces(partition)
+        sums = (
+            Piece(self.variation, rows).products(values[at].T, values.shape[1])
+            for at, rows in pieces
+        )
+        return tuple(added(sums))
 
     def covariance(self, *moments: np.ndarray) -> np.ndarray:
-        squares, sums = moments
-        return squares - (sums.T * self.template.factors * self.template.centering) @ sums
+        variation = self.variation
+        return variation.variance_factor * variation.covariances(Products(*moments), False)[1]
 
     def df(self, whole: WholeTable) -> float:
-        return float(np.maximum(whole.analyzed_rows - 1, 0).sum())
+        return self.variation.df
+
+    def asking(
+        self,
+        executor: RunExecutor,
+        partitions: Sequence[StoredPartition],
+        groups: PooledRows,
+        to_ends: ToEnds,
+    ) -> AskingDesign:
+        """`to_ends` shares out a partition's rows among the ends of the `groups`."""
+
+        def ask(questions: Sequence[Question]) -> list[tuple]:
+            given = self, executor.share((to_ends, questions))
+            return merged(executor, _added_each, _answered, partitions, *given)
+
+        rough = self.pooled(groups, np.zeros(len(groups.low), np.intp))
+        cells = np.unique(groups.keys[:, 0], return_inverse=True)[1][groups.of_ends]
+        own = {field.name: getattr(rough, field.name) for field in fields(PooledDesign)}
+        return AskingDesign(**own, answers=Answers(self.variation, ask), cells=cells)
+
+    def _pieces(self, partition: Partition) -> Iterator[tuple[Any, DesignRows]]:
+        """Once the PSUs are counted, other rows matter only to later stages and a calibration."""
+        hierarchy = self.variation.hierarchy
+        has_later = len(hierarchy.large) > 1 or hierarchy.implied is not None
+        for at, arrays, analyzed in partition.pieces(has_later or bool(self.variation.calibration)):
+            yield at, partition.whole.rows_of_design(arrays, analyzed)
+
+
+def clusters(partition: Partition, design: WholeDesign | None) -> np.ndarray:
+    """A key for each row's PSU, which is the same in every partition."""
+    if partition.whole.columns.data.psu:
+        return partition.units
+    return design.psus(partition) if isinstance(design, WholeReplicates) else partition.numbers
 
 
 def design_of(inputs: Inputs, executor: RunExecutor) -> WholeDesign:
-    return WholeDesign.of(whole_of(inputs), inputs.dataset.survey_design)
+    whole, of_sample = whole_of(inputs), inputs.dataset.survey_design
+    if isinstance(of_sample, ReplicateWeights):
+        patterns, template = len(np.unique(of_sample.units)), of_sample.subset(np.empty(0, np.intp))
+        return WholeReplicates(template, patterns if patterns <= _MOST_PATTERNS else 1)
+    assert isinstance(of_sample, SurveyDesign)
+    if not whole.is_complex:
+        template = _strata(whole.design_rows, whole.fractions)
+        return WholeDesign(template, len(whole.strata))
+
+    def passes(function: Callable[[DesignRows], tuple], join: Any = added) -> tuple:
+        partitions = stored_partitions(inputs, executor)
+        return merged(executor, join, _of_pieces, partitions, function, join)
+
+    given = whole.hierarchy, bool(inputs.analysis.data.calibrated_on), passes
+    variation = executor.cached("variation", partial(Variation.of, *given))
+    return WholeStages(_strata(np.array([whole.rows]), 0.0), 1, variation)
+
+
+def design_of_coefficients(inputs: Inputs, executor: RunExecutor) -> WholeDesign:
+    """If the data state no design, the analyzed rows alone count as one stratum."""
+    if inputs.analysis.data.has_design:
+        return design_of(inputs, executor)
+    return WholeDesign(_strata(whole_of(inputs).analyzed_rows, 0.0), 1)
 
 
 def added(parts: Iterable[tuple]) -> tuple:
     """The sums of the tuples' members, such as `moments`, taken in the order of the parts."""
-    return reduce(lambda total, more: tuple(map(np.add, total, more)), parts)
+    return reduce(lambda total, more: tuple(map(operator.add, total, more)), parts)
+
+
+def _strata(rows: np.ndarray, fractions: np.ndarray | float) -> SurveyDesign:
+    return SurveyDesign(np.empty(0), np.empty(0, np.int64), rows, "adjust", fractions)
+
+
+def _added_each(parts: Iterable[Sequence[tuple]]) -> list[tuple]:
+    return [added(each) for each in zip(*parts, strict=True)]
+
+
+def _of_pieces(
+    stored: StoredPartition, function: Callable[[DesignRows], tuple], join: Callable[..., tuple]
+) -> tuple:
+    found = []
+    for _, arrays, analyzed in stored.read(with_coded=False).pieces(with_others=True):
+        with naming_rows(stored.whole.columns.layout.file, arrays[ROW]):
+            found.append(function(stored.whole.rows_of_design(arrays, analyzed)))
+    return join(found)
+
+
+def _answered(
+    stored: StoredPartition, design: WholeStages, asked: tuple[ToEnds, Sequence[Question]]
+) -> list[tuple]:
+    (to_ends, questions), found = asked, []
+    for run in design.runs(stored.read(with_coded=False), _ROWS_AT_ONCE):
+        ends = to_ends(run)
+        for at, rows in design._pieces(run):
+            piece = Piece(design.variation, rows, ends if isinstance(at, slice) else ends[:, at])
+            found = [_added_each([*found, [question.sums(piece) for question in questions]])]
+    return found[0]

@@ -7,7 +7,7 @@ from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.dataset.resampling import coefficient_design
 from ctm_pipeline.models.forest_stages import effect_tables
-from ctm_pipeline.partitions.designs import WholeDesign, added
+from ctm_pipeline.partitions.designs import WholeDesign, added, design_of_coefficients
 from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.store.blocks import Block
@@ -17,7 +17,6 @@ from ctmcore.fitting.linear import wald_table
 from ctmcore.partitions.effects import RowEffects
 from ctmcore.partitions.forest import PartitionedPlan
 from ctmcore.survey.designs import Design
-from ctmcore.survey.strata import SurveyDesign
 
 
 def effects(inputs: Inputs, executor: RunExecutor) -> Outputs:
@@ -26,9 +25,8 @@ def effects(inputs: Inputs, executor: RunExecutor) -> Outputs:
     A test on many more rows would find the errors of those adjustments.
     """
     plan, given = inputs.model.block, coefficient_design(inputs.analysis, inputs.dataset)
-    whole, plain = whole_of(inputs), SurveyDesign.of(np.ones(2))
-    design = WholeDesign.of(whole if given else whole.as_analyzed(), given or plain)
-    degrees = max(design.df(whole), 1) if given else np.inf
+    design = design_of_coefficients(inputs, executor)
+    degrees = max(design.df(whole_of(inputs)), 1) if given else np.inf
     model, tests = executor.workers.call(_of_sample, plan, given)
     shared = plan, executor.share(model), design
     totals, *moments = added(executor.map(_sums, stored_partitions(inputs, executor), *shared))

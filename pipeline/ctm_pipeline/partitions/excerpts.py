@@ -8,7 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctm_pipeline.tables import ColumnRequest, InputTable, Values
-from ctm_pipeline.tables.table import TooLarge
+
+MOST_UNITS_AS_LEVELS = 2_000
+
+
+class ManyUnits(Exception):
+    """The column that is its argument names too many sampling units to list them."""
 
 
 def excerpts(
@@ -29,18 +34,24 @@ def excerpts(
         reader.add(cells[name], rows)
     undecided = [name for name, reader in readers.items() if not reader.is_numeric]
     seen = {name: _first_of_new(cells[name], pa.array([]))[1] for name in undecided}
+    _check_units(requests, seen)
     for firsts in each(_first_cells, undecided, most_levels) if seen else ():
         for name, (found, rows) in ((n, one) for n in seen for one in firsts[n]):
             if readers[name].is_numeric:
                 continue
             new, seen[name] = _first_of_new(found, seen[name])
+            _check_units(requests, seen)
             if len(new):
                 readers[name].add(found.take(new), rows[new])
             if len(seen[name]) > most_levels and not readers[name].is_numeric:
-                if requests[name].is_design:
-                    raise TooLarge
                 raise readers[name].context.error(f"has more than {most_levels:,} levels.")
     return {name: table.finish(reader) for name, reader in readers.items()}
+
+
+def _check_units(requests: Mapping[str, ColumnRequest], seen: Mapping[str, pa.Array]) -> None:
+    for name, values in seen.items():
+        if requests[name].names_units and len(values) > MOST_UNITS_AS_LEVELS:
+            raise ManyUnits(name)
 
 
 def _first_cells(names: list[str], most: int, table: InputTable) -> dict[str, list[tuple]]:

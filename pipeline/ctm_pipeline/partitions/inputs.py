@@ -1,7 +1,5 @@
 """A stage's way to the whole table, and to its partitions in the run's store."""
 
-from dataclasses import replace
-
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.partitions.packing import exact_columns
@@ -23,5 +21,5 @@ def index_of(inputs: Inputs, executor: RunExecutor) -> Block:
 
 
 def stored_partitions(inputs: Inputs, executor: RunExecutor) -> list[StoredPartition]:
-    whole, index = replace(whole_of(inputs), row_ranges=[]), index_of(inputs, executor)
+    whole, index = whole_of(inputs).for_reading(), index_of(inputs, executor)
     return [StoredPartition(whole, index, position) for position in range(whole.count)]

@@ -16,7 +16,7 @@ from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.linear import LinearKind
 from ctm_pipeline.models.model import fit_in_one, fit_once, settled, store_rows
-from ctm_pipeline.partitions.designs import WholeDesign, added
+from ctm_pipeline.partitions.designs import WholeDesign, added, design_of_coefficients
 from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.whole import Sampled
@@ -28,7 +28,6 @@ from ctmcore.distributions.family import Family
 from ctmcore.estimators.linear import TransformationModel
 from ctmcore.fitting.linear import FittedLinear, inverse_information
 from ctmcore.partitions.linear import LinearTerms, Sums, Tails, maximized, with_whole_support
-from ctmcore.survey.strata import SurveyDesign
 
 
 class LinearOnPartitions(LinearKind):
@@ -80,9 +79,7 @@ def _fitted(inputs: Inputs, executor: RunExecutor) -> TransformationModel:
     robust = given is not None or summary.effective_rows < summary.rows_used * (1 - 1e-12)
     covariance, degrees = inverse[terms.n_baseline :] / sums.rows, np.inf
     if robust:
-        # Without a design, the analyzed rows count as one stratum.
-        plain = SurveyDesign.of(np.ones(2))
-        design = WholeDesign.of(whole if given else whole.as_analyzed(), given or plain)
+        design = design_of_coefficients(inputs, executor)
         arguments = terms, model.coefficients, inverse / sums.weight, design
         moments = executor.map(_moments, partitions, *arguments)
         covariance = design.covariance(*added(moments))
@@ -141,6 +138,6 @@ def _moments(
     inverse: np.ndarray,
     design: WholeDesign,
 ) -> tuple[np.ndarray, ...]:
-    runs = stored.read().runs(terms.rows_at_once)
+    runs = design.runs(stored.read(), terms.rows_at_once)
     parts = (design.moments(run, terms.scores(run.training(), coef) @ inverse) for run in runs)
     return added(parts)

@@ -16,7 +16,6 @@ from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import read_whole
 from ctm_pipeline.partitions.scan import scan
 from ctm_pipeline.partitions.stacking import by_level
-from ctm_pipeline.partitions.tally import NeedsWholeTable
 from ctm_pipeline.partitions.waves import open_shared
 from ctm_pipeline.tables.table import TooLarge
 
@@ -48,12 +47,9 @@ def load_rows(
             return {name: _noted(each, data, reasons[name]) for name, each in datasets.items()}
         refuse_stacked(table, first, partial(by_level, shared))
         for name, each in analyses.items():
-            try:
-                if not reasons[name]:
-                    with naming_response(name):
-                        datasets[name] = scan(each, Layout.of(table, each), shared)
-            except NeedsWholeTable as cause:
-                reasons[name] = str(cause)
+            if not reasons[name]:
+                with naming_response(name):
+                    datasets[name] = scan(each, Layout.of(table, each), shared)
         if whole := {name: each for name, each in analyses.items() if name not in datasets}:
             datasets |= {
                 n: _noted(d, data, reasons[n]) for n, d in read_whole(whole, table).items()
@@ -77,6 +73,5 @@ def _why_whole(analysis: Analysis) -> str:
     reasons = {
         "it holds several imputations": data.imputation,
         "the response has plausible values": response.plausible_values,
-        "the weights are calibrated": data.calibrated_on,
     }
     return next((reason for reason, applies in reasons.items() if applies), "")

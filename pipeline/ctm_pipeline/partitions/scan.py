@@ -9,47 +9,44 @@ import pandas as pd
 
 from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.analysis.cubes import AxisSpec, BreaksSpec, CubeSpec, StepsSpec
+from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import as_dataset, refuse_no_rows
 from ctm_pipeline.dataset.outcome import censoring_notes
 from ctm_pipeline.partitions.columns import ANALYZED, Columns
+from ctm_pipeline.partitions.excerpts import ManyUnits
+from ctm_pipeline.partitions.identifiers import IdentifierReader
 from ctm_pipeline.partitions.row_ranges import SharedTable
 from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined
-from ctm_pipeline.partitions.tally import MAX_PSUS, TOO_MANY_PSUS, NeedsWholeTable, Tally
+from ctm_pipeline.partitions.tally import MAX_STRATA, Tally
+from ctm_pipeline.partitions.units import (
+    is_faulty,
+    some_psus_in_each_wave,
+    two_psus_of_each_stratum,
+)
 from ctm_pipeline.partitions.waves import SharedWaves
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctm_pipeline.store.blocks import content_key
-from ctm_pipeline.tables import ColumnInfo, InputTable
-from ctm_pipeline.tables.table import TooLarge
+from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable
 from ctmcore.base.errors import InputError
-from ctmcore.survey.strata import SurveyDesign
 from ctmcore.tabulation.tabulation import Breaks, steps
 
 SAMPLE_ROWS = 200_000
 MAX_PARTITIONS = 2_000
 # The levels of one factor share this part of a sample's size, however rare some of them are.
 _SHARE_FOR_LEVELS = 0.05
-_SEVERAL_STAGES = "the sampling within PSUs adds to the variance"
 
 
 def scan(analysis: Analysis, layout: Layout, shared: SharedTable | SharedWaves) -> Sampled:
     """A sample of the table, with the summary of the whole and the means to deal it out.
 
     A sampled row's weight is divided by its chance of being sampled, so the sample stands for the
-    whole table. The sample holds every level, every PSU, and the extremes of every number.
+    whole table. The sample holds every level, every stratum, and the extremes of every number.
     """
     data, table, waiting = analysis.data, shared.table, shared.checksums()
-    if len(data.stages) > 1:
-        raise NeedsWholeTable(_SEVERAL_STAGES)
-    try:
-        known = {n: each.info for n, each in shared.excerpts(layout.requests, MAX_PSUS).items()}
-    except TooLarge:
-        raise NeedsWholeTable(TOO_MANY_PSUS) from None
+    layout, known = _understood(data, layout, shared)
     row_ranges = shared.row_ranges()
     columns = Columns(data, layout, known).with_waves(row_ranges.each)
-    for name in data.unit_columns:
-        if not columns.known[name].is_factor:
-            raise NeedsWholeTable(f"{name!r} is part of the design, but is also used as a number")
     size = min(SAMPLE_ROWS, data.partition_rows)
     domains = {name: cube for name, cube in analysis.cubes.items() if cube.has_domains}
     # A domain cube has a sample of its own, so that adding a cube never changes the fit.
@@ -79,13 +76,15 @@ def scan(analysis: Analysis, layout: Layout, shared: SharedTable | SharedWaves) 
         columns=columns,
         count=count,
         rows_read=tally.rows_read,
-        clusters=tally.design_rows.index.to_numpy(),
+        strata=tally.design_rows.index.to_numpy(),
         design_rows=tally.design_rows.to_numpy(),
         analyzed_rows=tally.analyzed_rows.reindex(tally.design_rows.index, fill_value=0).to_numpy(),
         digest=tally.digest,
         row_ranges=shared.row_ranges().tables if row_ranges.shareable else [],
         key=content_key(*checksums, data.model_dump(mode="json", exclude={"path"})),
     )
+    if data.has_design:
+        whole = whole.with_units(*for_fit.sample())
     as_sample = partial(_as_sample, analysis, whole, tally, checksums, table.notes + tally.notes)
     samples = {name: as_sample(reservoir, layout) for name, reservoir in by_cube.items()}
     waves = [name for name in layout.domains if data.states_waves and name == data.wave_column]
@@ -127,13 +126,6 @@ def _as_sample(
     values = {name: each for name, each in columns.values(arrays).items() if name not in unused}
     dataset = as_dataset(analysis, layout, values, arrays[ROW], checksums[0], [])
     summary, design, analyzed = dataset.summary, dataset.design, arrays[ANALYZED]
-    if (
-        data.psu
-        and data.fpc
-        and isinstance(own := dataset.survey_design, SurveyDesign)
-        and own.later
-    ):
-        raise NeedsWholeTable(_SEVERAL_STAGES)
 
     def whole_counts(name: str) -> list[int]:
         counts = pd.Series(tally.level_counts[name], columns.known[name].levels)
@@ -154,15 +146,21 @@ def _as_sample(
         "censored": tally.censored,
         "effective_rows": float(tally.weight_powers[0] ** 2 / tally.weight_powers[1]),
         "partitions": whole.count,
+        "psus": tally.psus.count() if data.psu else None,
         "waves": {w: (data.waves[w].path, checksums[at]) for at, w in enumerate(data.waves)},
     }
     replicates = design.replicate_weights
+    before, fpc = design.design_weights, design.fpc
     design = replace(
         design,
         weights=(1 if design.weights is None else design.weights) / chances,
+        design_weights=None if before is None else before / chances,
         replicate_weights=None if replicates is None else replicates / chances[analyzed, None],
-        fpc=None if design.fpc is None else whole.fractions(arrays, design.fpc),
+        fpc=fpc if fpc is None or data.psu else whole.fractions[whole.strata_of(arrays)],
     )
+    if data.lonely_psu == "fail" and len(data.stages) > 1:
+        # The sample may have one unit of a PSU that has more. A pass checks the table itself.
+        design = replace(design, spec=data.model_copy(update={"lonely_psu": "adjust"}))
     changed = {
         "weights": dataset.row_weights / chances[analyzed],
         "design": design,
@@ -171,8 +169,24 @@ def _as_sample(
     return Sampled(**vars(dataset) | changed, whole=whole, cube_samples={})
 
 
+def _understood(
+    data: DataSpec, layout: Layout, shared: SharedTable | SharedWaves
+) -> tuple[Layout, dict[str, ColumnInfo]]:
+    """What each column holds. The layout reads the names of many sampling units as numbers."""
+    requests, others = dict(layout.requests), {data.strata, *data.calibrated_on, *layout.domains}
+    for name in set(data.stages) - others:
+        requests[name] = replace(requests[name], names_units=requests[name].is_design)
+    while True:
+        try:
+            found = shared.excerpts(requests, MAX_STRATA)
+        except ManyUnits as many:
+            requests[many.args[0]] = ColumnRequest("categorical", True, reader=IdentifierReader)
+        else:
+            return replace(layout, requests=requests), {n: each.info for n, each in found.items()}
+
+
 def _fit_reservoir(columns: Columns, size: int) -> Reservoir:
-    return Reservoir(_groupings(columns, size), partial(_extremes, _fitted_names(columns)))
+    return Reservoir(_groupings(columns, size), partial(_certain, columns, _fitted_names(columns)))
 
 
 def _cube_reservoir(columns: Columns, cube: CubeSpec, size: int) -> Reservoir:
@@ -183,7 +197,7 @@ def _cube_reservoir(columns: Columns, cube: CubeSpec, size: int) -> Reservoir:
     axes = [(name, columns.known[name], axis) for name, axis in (cube.over | groups).items()]
     levels = _level_groupings(columns, list(columns.layout.domains), 0)
     cells = Grouping(partial(_cells, axes), size)
-    extremes = partial(_extremes, [*_fitted_names(columns), *columns.layout.domains])
+    extremes = partial(_certain, columns, [*_fitted_names(columns), *columns.layout.domains])
     return Reservoir([*_groupings(columns, size), *levels, cells], extremes)
 
 
@@ -193,8 +207,8 @@ def _fitted_names(columns: Columns) -> list[str]:
 
 def _groupings(columns: Columns, size: int) -> list[Grouping]:
     def by_design(arrays: Arrays) -> np.ndarray:
-        keys = 2 * columns.clusters(arrays) + arrays[ANALYZED]
-        if columns.waves is not None:  # The sample then shows any PSU that is in several waves.
+        keys = 2 * columns.strata(arrays) + arrays[ANALYZED]
+        if columns.waves is not None:
             keys = combined([keys, columns.wave_codes(arrays)])
         # A row whose correction differs from its stratum's gets into the sample, and is refused.
         return combined([keys, arrays[columns.data.fpc[0]]]) if columns.data.fpc else keys
@@ -202,7 +216,11 @@ def _groupings(columns: Columns, size: int) -> list[Grouping]:
     everyone = Grouping(lambda arrays: np.where(arrays[ANALYZED], 0, -1), size)
     names = [*_fitted_names(columns), *columns.data.subpopulation]
     levels = _level_groupings(columns, names, round(_SHARE_FOR_LEVELS * size))
-    return [everyone, Grouping(by_design, 0), *levels]
+    groupings = [everyone, Grouping(by_design, 0), *levels]
+    if columns.data.calibrated_on or columns.data.psu:
+        others = Grouping(lambda arrays: np.where(arrays[ANALYZED], -1, 0), size // 4)
+        groupings += [others, Grouping(lambda arrays: is_faulty(columns, arrays) - 1, 0)]
+    return groupings
 
 
 def _level_groupings(columns: Columns, names: list[str], budget: int) -> list[Grouping]:
@@ -233,6 +251,11 @@ def _cells(axes: list[tuple[str, ColumnInfo, AxisSpec]], arrays: Arrays) -> np.n
     # Without its sign, a key that has overflowed is as good as a hash.
     keys = combined([keys, *numbers]) if numbers else keys & np.iinfo(np.int64).max
     return np.where(arrays[ANALYZED], keys, -1)
+
+
+def _certain(columns: Columns, names: list[str], arrays: Arrays) -> np.ndarray:
+    of_design = two_psus_of_each_stratum(columns, arrays), some_psus_in_each_wave(columns, arrays)
+    return np.concatenate([_extremes(names, arrays), *of_design])
 
 
 def _extremes(names: list[str], arrays: Arrays) -> np.ndarray:

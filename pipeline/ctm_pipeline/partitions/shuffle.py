@@ -70,10 +70,10 @@ class _Dealer:
         for arrays in blocks:
             total += digest(arrays)
             analyzed = arrays.pop(ANALYZED)
-            rows = arrays if analyzed.all() else taken(arrays, analyzed)
-            partitions.append(self.whole.partition_of(rows, self.seed))
+            rows = arrays if self.whole.slices or analyzed.all() else taken(arrays, analyzed)
+            partitions.append(self.whole.piece_of(rows, analyzed, self.seed))
             packed.append(self.packing.packed(rows))
-        block, count = Block(self.folder / f"rows-{number:05}"), self.whole.count
+        block, count = Block(self.folder / f"rows-{number:05}"), self.whole.pieces
         return DealtFile.write(block, joined(packed), np.concatenate(partitions), count), total
 
 

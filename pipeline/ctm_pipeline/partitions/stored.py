@@ -1,7 +1,8 @@
 """Partitions in the run's store, and their rows as models and tables take them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from ctm_pipeline.dataset.outcome import build_response
 from ctm_pipeline.partitions.packing import Packing
 from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, taken
+from ctm_pipeline.partitions.units import unit_keys
 from ctm_pipeline.partitions.whole import WholeTable
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
@@ -19,11 +21,15 @@ from ctmcore.data.rows import Training
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The analyzed rows of one partition, in the order of the file, with their `arrays` packed."""
+    """The analyzed rows of one partition, in the order of the file, with their `arrays` packed.
+
+    `others` read the design's other rows, a slice each. They are None if units may have been cut.
+    """
 
     whole: WholeTable
     packing: Packing
     arrays: Arrays
+    others: Sequence[Callable[[], Arrays]] | None = None
 
     @property
     def numbers(self) -> np.ndarray:
@@ -37,7 +43,8 @@ class Partition:
 
     @property
     def units(self) -> np.ndarray:
-        return self.whole.units(self.arrays)
+        """A key for each row's PSU, if the data name them."""
+        return unit_keys(self.whole.columns, self.arrays)[0]
 
     @property
     def replicate_weights(self) -> np.ndarray:
@@ -46,7 +53,38 @@ class Partition:
     def runs(self, size: int) -> Iterator["Partition"]:
         """The rows in runs of at most this many, for work that takes much memory for each row."""
         for start in range(0, len(self.numbers), size):
-            yield replace(self, arrays=taken(self.arrays, slice(start, start + size)))
+            yield replace(self, arrays=taken(self.arrays, slice(start, start + size)), others=None)
+
+    def runs_of_units(self, size: int) -> Iterator["Partition"]:
+        """The rows in parts of about this many, which cut no unit that is whole here."""
+        keys = np.sort(together := self.whole.together(self.arrays))
+        starts = np.unique(keys[::size])
+
+        def within(run: int, read: Callable[[], Arrays]) -> Arrays:
+            return taken(rows := read(), run_of(self.whole.together(rows)) == run)
+
+        def run_of(keys: np.ndarray) -> np.ndarray:
+            return np.searchsorted(starts[1:], keys, "right")
+
+        assert self.others is not None
+        runs = run_of(together)
+        for run in range(len(starts)):
+            others = [partial(within, run, read) for read in self.others]
+            yield replace(
+                self, arrays=taken(self.arrays, np.flatnonzero(runs == run)), others=others
+            )
+
+    def pieces(self, with_others: bool) -> Iterator[tuple[np.ndarray | slice, Arrays, int]]:
+        """For each slice: which rows it has, those and then its `others`, and their count."""
+        assert self.others is not None, "These rows may hold only a part of some unit"
+        if not (with_others and self.others):
+            yield slice(None), self.arrays, len(self.numbers)
+            return
+        slices = self.whole.slice_of(self.whole.together(self.arrays))
+        for number, read in enumerate(self.others):
+            rows, others = np.flatnonzero(slices == number), read()
+            own = {name: self.arrays[name][rows] for name in others}
+            yield rows, joined([own, others]), len(rows)
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         """Columns as they were read, if they are factors or among the `exact_columns`."""
@@ -101,8 +139,13 @@ class StoredPartition:
 
     def read(self, with_coded: bool = True) -> Partition:
         """The covariates that are stored as bins serve only a model, and can be left out."""
+        whole, first = self.whole, self.whole.count + self.position * self.whole.slices
+        others = [partial(self._piece, first + number, False) for number in range(whole.slices)]
+        rows = self._piece(self.position, with_coded)
+        return Partition(whole, load_once(self.index)[0], rows, others)
+
+    def _piece(self, number: int, with_coded: bool) -> Arrays:
         (packing, files), folder = load_once(self.index), self.index.path.parent
-        pieces = [file.piece(folder, self.position) for file in files]
+        pieces = [file.piece(folder, number) for file in files]
         names = [name for name in pieces[0] if with_coded or name not in packing.coded]
-        rows = joined([{name: piece[name] for name in names} for piece in pieces])
-        return Partition(self.whole, packing, rows)
+        return joined([{name: piece[name] for name in names} for piece in pieces])

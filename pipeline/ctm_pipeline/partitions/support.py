@@ -10,7 +10,7 @@ from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.support import MAX_FRAGMENTS, cuts_of
 from ctm_pipeline.cubes.witnesses import Witnesses
-from ctm_pipeline.partitions.designs import WholeDesign, WholeReplicates, design_of
+from ctm_pipeline.partitions.designs import WholeDesign, clusters, design_of
 from ctm_pipeline.partitions.inputs import stored_partitions
 from ctm_pipeline.partitions.merging import merged
 from ctm_pipeline.partitions.stored import StoredPartition
@@ -41,11 +41,8 @@ def _of_partition(
     cuts: np.ndarray,
     stored: StoredPartition,
 ) -> Witnesses:
-    partition, columns = stored.read(with_coded=False), stored.whole.columns
+    partition = stored.read(with_coded=False)
     frame = partition.frame([axis.column for axis in axes])
     positions = [axis.locate(frame).astype(np.int32) for axis in axes]
-    units = partition.units if columns.data.psu else partition.numbers
-    if isinstance(design, WholeReplicates):
-        units = design.psus(partition)
-    y = partition.response().known_ends
+    y, units = partition.response().known_ends, clusters(partition, design)
     return Witnesses.among(positions, y, partition.weights, units, rules, cuts)

@@ -16,13 +16,14 @@ from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import survey_in
 from ctm_pipeline.dataset import Dataset
-from ctm_pipeline.partitions.designs import WholeDesign, design_of
+from ctm_pipeline.partitions.designs import WholeDesign, WholeStages, design_of
+from ctm_pipeline.partitions.ends import Ends
 from ctm_pipeline.partitions.inputs import stored_partitions
 from ctm_pipeline.partitions.pooling import Division, Pooling
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctmcore.base.errors import InputError, RowError
 from ctmcore.figures.request import Request
-from ctmcore.partitions.narrowing import Cuts, looks_of
+from ctmcore.partitions.narrowing import Cuts, Look, looks_of
 from ctmcore.partitions.pooled_rows import PooledRows
 from ctmcore.partitions.response_grid import ResponseGrid
 from ctmcore.tabulation.axes import Axis, Coding
@@ -43,7 +44,8 @@ def survey_of(inputs: Inputs, executor: RunExecutor, cube: Cube) -> Survey:
     if cube.spec.method.needs_model:
         levels.append(level_of_tests(shell.request, shell.size))
     read = partial(_read_directly, shell.request, levels)
-    survey = pooled_survey(inputs, executor, cube, stored_partitions(inputs, executor), 1, read)
+    design, partitions = design_of(inputs, executor), stored_partitions(inputs, executor)
+    survey = pooled_survey(inputs, executor, cube, design, partitions, 1, read)
     if cube.spec.is_decomposed or not cube.spec.is_modeled:
         try:  # The plan saw only the sample, which may lack the few rows that need a model.
             Direct().check(survey.response)
@@ -56,13 +58,13 @@ def pooled_survey(
     inputs: Inputs,
     executor: RunExecutor,
     cube: Cube,
+    design: WholeDesign,
     partitions: Sequence[StoredPartition],
     classes: int,
     read: Read,
 ) -> Survey:
     """Pool the partitions and split groups, until `read` finds no quantile or limit inside one."""
-    data, design = inputs.analysis.data, design_of(inputs, executor)
-    sample = inputs.dataset.for_cube(cube.name)
+    data, sample = inputs.analysis.data, inputs.dataset.for_cube(cube.name)
     shell, standard = replace(cube.shell, target=None, queries=None), cube.shell.standard
     parts = shell.size * classes * design.unit_count * (len(standard.shares) if standard else 1)
     is_plain = data.response.kind in _PLAIN_KINDS and not data.response.is_truncated
@@ -70,21 +72,40 @@ def pooled_survey(
     grid = ResponseGrid(y[:1]) if is_plain else ResponseGrid.of(y, parts)
     division = Division(_axes(cube.shell, sample), grid, data.has_design, classes)
 
+    first, latest = Cuts.first(y.known_ends, min(parts * grid.used, len(sample))), []
+
+    def asked(groups: PooledRows) -> list[Look]:
+        """The `latest` survey keeps the answers, so its table need not ask for them again."""
+        assert isinstance(design, WholeStages)
+        exact = design.asking(executor, partitions, groups, Ends.of(division.locate, first, groups))
+        latest[:] = [division.survey(groups, exact)]
+        return exact.answers.rehearsed(partial(looks_of, shell.domains(latest[0]), read))
+
     def narrowed() -> tuple:
-        cuts = Cuts.first(y.known_ends, min(parts * grid.used, len(sample)))
         scratch = executor.within("narrowing", cube.key)
-        pooling = Pooling.first(scratch, partitions, division, design, cuts)
+        pooling = Pooling.first(scratch, partitions, division, design, first)
         while True:
             given = pooling.cuts, pooling.groups, division, design, shell, read
             cuts, ranges = executor.workers.call(_more_cuts, *given)
             if not len(ranges):
-                scratch.discard()
-                return astuple(pooling.groups)
+                break
             pooling = pooling.split(cuts, ranges)
+        # A rough design has placed the quantiles, but only the true one places their limits.
+        while isinstance(design, WholeStages):
+            cuts, ranges = pooling.cuts.narrowed(pooling.groups, asked(pooling.groups))
+            if not len(ranges):
+                break
+            pooling = pooling.split(cuts, ranges)
+        scratch.discard()
+        return astuple(pooling.groups)
 
     inner = executor.within("pooled", cube.key, inputs.analysis.level)
     groups = PooledRows(*inner.cached("groups", narrowed))
-    return division.survey(groups, design.pooled(groups, groups.keys[:, -1]))
+    if not isinstance(design, WholeStages):
+        return division.survey(groups, design.pooled(groups, groups.keys[:, -1]))
+    if not latest:
+        asked(groups)
+    return latest[0]
 
 
 def _axes(shell: Shell, sample: Dataset) -> tuple[Axis, ...]:

@@ -10,20 +10,17 @@ import pandas as pd
 from ctm_pipeline.dataset.checks import check_for_total
 from ctm_pipeline.dataset.load import count_censored
 from ctm_pipeline.partitions.columns import ANALYZED, CheckedBlock, Columns, digest
+from ctm_pipeline.partitions.units import PsuCount, unit_keys
 from ctm_pipeline.tables import Values
+from ctmcore.base.errors import InputError
 
-MAX_PSUS = 100_000
-TOO_MANY_PSUS = f"its design has more than {MAX_PSUS:,} PSUs or strata"
+MAX_STRATA = 100_000
 _FIRST_RESPONSES = 20
-
-
-class NeedsWholeTable(Exception):
-    """The table cannot be partitioned, for the reason in the message."""
 
 
 @dataclass
 class Tally:
-    """The counts of some consecutive rows. Clusters go by the keys of `Columns.clusters`.
+    """The counts of some consecutive rows. Strata go by the keys of `Columns.strata`.
 
     `responses` has a short stand-in for those of each block, with the number of the last. That is
     all that the check for a row of totals needs. `weight_powers` holds the sum of the weights and
@@ -41,13 +38,14 @@ class Tally:
     weight_powers: np.ndarray = field(default_factory=lambda: np.zeros(2))
     design_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=np.int64))
     analyzed_rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=np.int64))
+    psus: PsuCount = field(default_factory=PsuCount)
     responses: list[tuple[np.ndarray, int]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, columns: Columns, block: CheckedBlock) -> Self:
         arrays, data = block.arrays, columns.data
-        analyzed, clusters = arrays[ANALYZED], pd.Series(columns.clusters(arrays))
+        analyzed, strata = arrays[ANALYZED], pd.Series(columns.strata(arrays))
         weights = arrays[data.weights][analyzed] if data.weights else np.ones(analyzed.sum())
         tally = cls(
             columns,
@@ -57,9 +55,11 @@ class Tally:
             digest=digest(arrays),
             left_out=Counter(block.left_out),
             weight_powers=np.array([weights.sum(), np.square(weights).sum()]),
-            design_rows=clusters.value_counts(),
-            analyzed_rows=clusters[analyzed].value_counts(),
+            design_rows=strata.value_counts(),
+            analyzed_rows=strata[analyzed].value_counts(),
         )
+        if data.psu:
+            tally.psus = PsuCount.of(unit_keys(columns, arrays)[0])
         for name, info in columns.known.items():
             if info.is_factor:
                 codes = arrays[name][analyzed] + np.intp(1)
@@ -84,8 +84,12 @@ class Tally:
         self.weight_powers += later.weight_powers
         self.design_rows = _added(self.design_rows, later.design_rows)
         self.analyzed_rows = _added(self.analyzed_rows, later.analyzed_rows)
-        if len(self.design_rows) > MAX_PSUS:
-            raise NeedsWholeTable(TOO_MANY_PSUS)
+        self.psus.absorb(later.psus)
+        if len(self.design_rows) > MAX_STRATA:
+            raise InputError(
+                f"{self.columns.layout.file} has more than {MAX_STRATA:,} strata, the limit on "
+                "partitions. Merge strata, or raise `partition_rows` in [data] to hold it whole."
+            )
         self.responses += later.responses
         self.notes += [note for note in later.notes if note not in self.notes]
 

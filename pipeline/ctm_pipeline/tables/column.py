@@ -66,6 +66,10 @@ class ColumnRequest:
     """How it was understood when the model was fitted."""
     levels: tuple = ()
     """Their order, where its part in the analysis gives one."""
+    names_units: bool = False
+    """Whether it serves only to tell sampling units apart."""
+    reader: type | None = None
+    """What reads it in place of a `ColumnReader`."""
 
 
 @dataclass(frozen=True)

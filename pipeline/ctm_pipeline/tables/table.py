@@ -36,7 +36,7 @@ SOURCES: dict[str, type[TableSource]] = {
 
 
 class TooLarge(Exception):
-    """There are more rows, or more units of the design, than the reader was prepared to hold."""
+    """There are more rows than the reader was prepared to hold."""
 
 
 class InputTable:
@@ -93,11 +93,12 @@ class InputTable:
                 cells
                 for name, cells in first.items()
                 if name in contexts and is_text(cells) and contexts[name].kind in (None, "numeric")
+                if not requests[name].reader
             )
             self._marks = find_marks(
                 evidence, self.source.delimiter, reading.decimal, reading.thousands
             )
-        return {name: ColumnReader(context, self._marks) for name, context in contexts.items()}
+        return {n: (c.request.reader or ColumnReader)(c, self._marks) for n, c in contexts.items()}
 
     def to_copy(self, name: str, cells: pa.Array, rows: np.ndarray) -> pa.Array:
         """Cells as they are passed on to another file: dates as dates, and all else as written."""

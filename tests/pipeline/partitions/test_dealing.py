@@ -159,16 +159,3 @@ def test_a_table_that_changes_before_it_is_dealt_is_refused(settings, survey, cl
     survey.assign(x=survey["x"].shift(fill_value=0)).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(InputError, match="changed after it was checked"):
         job.run(client)
-
-
-@pytest.mark.parametrize(
-    ("sections", "reason"),
-    [
-        ({"data": {"psu": "x"}}, "'x' is part of the design"),
-        ({"data": {"psu": ["psu", "sex"], "fpc": "units", "strata": "stratum"}}, "within PSUs"),
-    ],
-)
-def test_what_needs_the_whole_table_gets_it_and_says_why(settings, sections, reason):
-    summary = prepare(settings(**sections)).dataset.summary
-    assert summary.partitions == 0
-    assert reason in summary.notes[-1]
