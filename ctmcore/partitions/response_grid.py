@@ -15,7 +15,7 @@ from ctmcore.tabulation.direct import is_beyond_direct
 
 _STATES = _KNOWN, _CENSORED, _NEEDS_MODEL = range(3)
 # The grid aims at no more groups than this, but keeps some points however many cells there are.
-_GROUPS, _FEWEST_POINTS = 200_000, 64
+_GROUPS, _FEWEST_POINTS = 150_000, 64
 # With so many sampled rows for each key, the sample shows most of the keys that the table has.
 _ROWS_PER_KEY = 10
 # Relative. It is more than what makes two times tie, and less than any real difference.
@@ -49,7 +49,8 @@ class ResponseGrid:
             if used <= most or len(points) <= _FEWEST_POINTS:
                 return replace(grid, used=used)
             # Few are at risk at both ends, so the points lie closer there.
-            angles = np.linspace(0, np.pi / 2, max(len(points) * 2 // 3, _FEWEST_POINTS))
+            count = int(min(len(points) * min(np.sqrt(most / used), 0.8), most))
+            angles = np.linspace(0, np.pi / 2, max(count, _FEWEST_POINTS))
             points = np.unique(times[np.rint(np.sin(angles) ** 2 * (len(times) - 1)).astype(int)])
 
     def __len__(self) -> int:
