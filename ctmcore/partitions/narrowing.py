@@ -25,6 +25,9 @@ from ctmcore.tabulation.survey import Domains
 _GROUPS = 20_000
 _FEWEST_PIECES, _MOST_PIECES = 64, 1_024
 _FARTHEST_SCORE = 4.5
+# Rough cuts stop where a look is uncertain by this share of the square root of its cell's rows. Its
+# CDF then errs by at most as much of a median's standard error.
+_ROUGH_ROWS, _ROUGH_PIECES = 1 / 8, 8
 # Without these bits, a single-precision number keeps its sign, its exponent and three digits.
 _DROPPED_BITS = 14
 _NONE = np.empty(0, np.int64)
@@ -38,21 +41,24 @@ class Cuts:
     """Where responses are divided into groups: near `common` in all cells, at `values` in `cells`.
 
     A *range* is the part of one cell between two common cuts. A response that equals one of the
-    `values` belongs to the group below it.
+    `values` belongs to the group below it. Figures that rest on a grid or a model cannot be exact,
+    and have many groups at each response. Their cuts are `is_rough`, and stop early.
     """
 
     common: np.ndarray
     cells: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    is_rough: bool = False
 
     @classmethod
-    def first(cls, sample: np.ndarray, parts: int) -> Self:
+    def first(cls, sample: np.ndarray, parts: int, is_rough: bool = False) -> Self:
         """At evenly spaced normal scores of a `sample`, so that the tails are cut finely.
 
         `parts` is how many groups there would be without any cut.
         """
         scores = np.linspace(-_FARTHEST_SCORE, _FARTHEST_SCORE, _pieces(parts))
-        return cls(np.quantile(sample, special.ndtr(scores), method="inverted_cdf"))
+        common = np.quantile(sample, special.ndtr(scores), method="inverted_cdf")
+        return cls(common, is_rough=is_rough)
 
     def ranges(self, cell: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A number for each row's range, which rises with its cell and then with its response."""
@@ -69,7 +75,7 @@ class Cuts:
 
         The first column of the groups' keys must be their cell.
         """
-        found = [_inside(look, groups) for look in looks]
+        found = [_inside(look, groups, self.is_rough) for look in looks]
         group, at = (np.concatenate(each) for each in zip(*found, (_NONE, _NONE), strict=True))
         if not len(group):
             return self, _NONE
@@ -77,12 +83,12 @@ class Cuts:
         inside = pd.DataFrame({"cell": cell, "at": at, "low": low, "high": high})
         ends = inside.groupby(["cell", "at"]).agg({"low": "min", "high": "max"})
         spans, count = ends.reset_index("at"), len(np.unique(group))
-        steps = np.linspace(0, 1, _pieces(count), endpoint=False)
+        steps = np.linspace(0, 1, _ROUGH_PIECES if self.is_rough else _pieces(count), False)
         low, high, at = (spans[[name]].to_numpy() for name in ("low", "high", "at"))
         values = np.hstack([at, np.nextafter(at, -np.inf), low + (high - low) * steps])
         cell = spans.index.to_numpy()
         cells = np.append(self.cells, cell.repeat(values.shape[1]))
-        cuts = type(self)(self.common, cells, np.append(self.values, values))
+        cuts = replace(self, cells=cells, values=np.append(self.values, values))
         return cuts, np.unique(self.ranges(cell, at[:, 0]))
 
     def _passed(self, y: np.ndarray) -> np.ndarray:
@@ -114,7 +120,10 @@ def looks_of(survey: Domains, read: Callable[[Domains], Any]) -> list[Look]:
     def watch(cells: SampledCells) -> SampledCells:
         plain = cells.plain.steps
         given = plain.family, plain.values, plain.weights, plain.followed_until
-        steps = _WatchedSteps(*given, members=cells.members, looks=looks)
+        # A censored row makes no step.
+        members = cells.members.multiply(~np.isnan(survey.response.values)).tocsr()
+        members.eliminate_zeros()
+        steps = _WatchedSteps(*given, members=members, looks=looks)
         return replace(cells, plain=replace(cells.plain, distributions=steps))
 
     read(replace(survey, watch=watch))
@@ -125,7 +134,7 @@ def _pieces(parts: int) -> int:
     return int(np.clip(_GROUPS // parts, _FEWEST_PIECES, _MOST_PIECES))
 
 
-def _inside(look: Look, groups: PooledRows) -> tuple[np.ndarray, np.ndarray]:
+def _inside(look: Look, groups: PooledRows, is_rough: bool) -> tuple[np.ndarray, np.ndarray]:
     """The groups that a value falls into, each with that value."""
     members, values, is_quantile = look
     entries = members.tocoo()
@@ -133,6 +142,10 @@ def _inside(look: Look, groups: PooledRows) -> tuple[np.ndarray, np.ndarray]:
     low, high = groups.low[group], groups.high[group]
     # A quantile on a group's upper end may belong anywhere in the group.
     is_inside = (low < high) & (low <= at) & ((at <= high) if is_quantile else (at < high))
+    if is_rough:
+        rows = groups.end_rows[entries.col]
+        inside, every = (np.bincount(entries.row, n, len(values)) for n in (rows * is_inside, rows))
+        is_inside &= (inside > _ROUGH_ROWS * np.sqrt(every))[entries.row]
     return group[is_inside], at[is_inside]
 
 

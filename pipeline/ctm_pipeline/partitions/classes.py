@@ -22,6 +22,7 @@ from ctm_pipeline.partitions.surveys import pooled_survey
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctmcore.base.executor import Shared
+from ctmcore.base.randomness import Purpose, generator
 from ctmcore.data.features import Features
 from ctmcore.distributions.family import Family
 from ctmcore.figures.covariates import Covariates
@@ -126,7 +127,7 @@ def _classifier(
     for stored in partitions:
         partition = stored.read()
         rows, read = len(partition.numbers), min(stored.whole.count, _PARTITIONS_TO_LEARN_FROM)
-        drawn = np.random.default_rng([seed, stored.position]).permutation(rows)
+        drawn = generator(seed, Purpose.HELD_OUT, stored.position).permutation(rows)
         parts.append(taken(partition.arrays, np.sort(drawn[: CENTERING_ROWS // read])))
     thinned = replace(partition, arrays=joined(parts))
     training = replace(thinned.training(), groups=clusters(thinned, design))
