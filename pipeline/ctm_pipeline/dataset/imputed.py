@@ -13,7 +13,7 @@ from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.outcome import build_response, missing_parts, naming_rows
 from ctm_pipeline.dataset.rows import Dataset
 from ctm_pipeline.dataset.selection import empty_rows, in_subpopulation
-from ctm_pipeline.tables import Values
+from ctm_pipeline.tables import ColumnInfo, Values
 from ctm_pipeline.tables.column import toml_key
 from ctm_pipeline.tables.levels import extended
 from ctmcore.base.errors import InputError, refuse_rows
@@ -94,7 +94,7 @@ def _stacked(
             {n: Values(each.data[rows], each.info) for n, each in columns.items()}, numbers[rows]
         )
         datasets.append(replace(own, persons=np.flatnonzero(np.isin(numbers[rows], own.rows))))
-    return with_common_levels(datasets, columns)
+    return with_common_levels(datasets, {name: each.info for name, each in columns.items()})
 
 
 def count_rows(
@@ -142,12 +142,12 @@ def check_counts(data: DataSpec, file: str, counts: pd.DataFrame) -> None:
         )
 
 
-def with_common_levels(datasets: Sequence[D], columns: Mapping[str, Values]) -> list[D]:
+def with_common_levels(datasets: Sequence[D], known: Mapping[str, ColumnInfo]) -> list[D]:
     """Each dataset knows only the levels of its own rows, and a rare one may have been imputed."""
     first, levels = datasets[0], {}
     for name in first.frame.select_dtypes("category"):
         used = {level for each in datasets for level in each.columns[name].levels}
-        levels[name] = extended([n for n in columns[name].info.levels if n in used], used)
+        levels[name] = extended([n for n in known[name].levels if n in used], used)
 
     def alike(frame: pd.DataFrame) -> pd.DataFrame:
         return frame.assign(

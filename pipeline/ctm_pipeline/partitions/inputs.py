@@ -1,5 +1,8 @@
 """A stage's way to the whole table, and to its partitions in the run's store."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.partitions.packing import exact_columns
@@ -11,6 +14,14 @@ from ctm_pipeline.store.blocks import Block
 def whole_of(inputs: Inputs) -> WholeTable:
     assert isinstance(inputs.dataset, Sampled)
     return inputs.dataset.whole
+
+
+def each_imputation(inputs: Inputs, executor: RunExecutor) -> Iterator[tuple[Inputs, RunExecutor]]:
+    """The inputs as if each imputation were the table, and the folder of its partitions."""
+    yield inputs, executor
+    for number, dataset in enumerate(inputs.dataset.others, 1):
+        cubes = {n: replace(c, shell=c.shell.imputations[number]) for n, c in inputs.cubes.items()}
+        yield replace(inputs, dataset=dataset, cubes=cubes), executor.within("imputation", number)
 
 
 def index_of(inputs: Inputs, executor: RunExecutor) -> Block:

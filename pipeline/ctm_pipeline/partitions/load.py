@@ -14,7 +14,7 @@ from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.imputations import refuse_stacked
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.load import read_whole
-from ctm_pipeline.partitions.scan import scan
+from ctm_pipeline.partitions.imputations import scan_each
 from ctm_pipeline.partitions.stacking import by_level
 from ctm_pipeline.partitions.waves import open_shared
 from ctm_pipeline.tables.table import TooLarge
@@ -33,7 +33,8 @@ def load_rows(
     data, analyses = analysis.data, analysis.each_response()
     reasons = {name: why_whole(each) or _why_whole(each) for name, each in analyses.items()}
     for names in of_one_column(analyses):
-        reasons |= dict.fromkeys(names, "responses of one column are protected against each other")
+        # They are protected against each other, so they are all dealt or none is.
+        reasons |= dict.fromkeys(names, max(reasons[name] for name in names))
     wanted = dict.fromkeys(name for each in analyses.values() for name in each.data.named_columns)
     datasets: dict[str, Dataset] = {}
     with open_shared(data, list(wanted), readers) as shared:
@@ -49,7 +50,7 @@ def load_rows(
         for name, each in analyses.items():
             if not reasons[name]:
                 with naming_response(name):
-                    datasets[name] = scan(each, Layout.of(table, each), shared)
+                    datasets[name] = scan_each(each, Layout.of(table, each), shared)
         if whole := {name: each for name, each in analyses.items() if name not in datasets}:
             datasets |= {
                 n: _noted(d, data, reasons[n]) for n, d in read_whole(whole, table).items()
@@ -68,10 +69,6 @@ def _noted(dataset: Dataset, data: DataSpec, reason: str) -> Dataset:
 
 def _why_whole(analysis: Analysis) -> str:
     """What the analysis asks for that partitions cannot give, or nothing."""
-    data = analysis.data
-    response = data.response
-    reasons = {
-        "it holds several imputations": data.imputation,
-        "the response has plausible values": response.plausible_values,
-    }
-    return next((reason for reason, applies in reasons.items() if applies), "")
+    if analysis.has_model and analysis.data.is_imputed:
+        return "a model is fitted to imputations or plausible values"
+    return ""

@@ -4,24 +4,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from ctm_pipeline.base.errors import StorageError
 from ctm_pipeline.cluster.workers import Workers
+from ctm_pipeline.dataset.wave_files import WaveFiles
 from ctm_pipeline.partitions.excerpts import excerpts
 from ctm_pipeline.partitions.text_pieces import PiecedText, cut
-from ctm_pipeline.tables import ColumnRequest, InputTable, Values, open_table
+from ctm_pipeline.tables import ColumnRequest, InputTable, Values
 from ctm_pipeline.tables.files import sha256
 from ctm_pipeline.tables.parts import FolderSource
 from ctm_pipeline.tables.source import TableSource
-from ctm_pipeline.tables.table import SOURCES
 from ctmcore.base.errors import InputError
 from ctmcore.base.executor import SERIAL, Executor
 
 T = TypeVar("T")
-
-open_large = partial(open_table, sources=SOURCES | {"csv": PiecedText}, in_place=True)
-"""Opens a table that may be too large to copy, or for one process to read."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,22 @@ class RowRanges:
     def each(self, function: Callable[..., T], *given: Any) -> Iterator[T]:
         """`function(*given, row_range)` for each range, in order."""
         return self.executor.map(partial(function, *given), self.tables)
+
+
+class Shareable(Protocol):
+    """What a scan asks of a table."""
+
+    @property
+    def table(self) -> InputTable | WaveFiles: ...
+
+    def excerpts(self, requests: Mapping[str, ColumnRequest], most: int) -> dict[str, Values]:
+        """Enough of each column to understand it. A factor may have at `most` so many levels."""
+
+    def row_ranges(self) -> RowRanges:
+        """They take any decimal mark that the `excerpts` have shown."""
+
+    def checksums(self) -> list[Callable[[], str]]:
+        """For each wave, a function that waits for its checksum."""
 
 
 class SharedTable:
@@ -66,11 +79,9 @@ class SharedTable:
         return [self.table]
 
     def excerpts(self, requests: Mapping[str, ColumnRequest], most: int) -> dict[str, Values]:
-        """A factor may have at `most` so many levels."""
         return excerpts(self.table, requests, most, self.row_ranges().each)
 
     def row_ranges(self) -> RowRanges:
-        """They take any decimal mark that the `excerpts` have shown."""
         workers, source = self._workers, self.table.source
         if not (self._is_plain and source.size):
             return RowRanges(self.files(), False)
@@ -81,7 +92,6 @@ class SharedTable:
         return RowRanges(list(tables.values()), True, workers or SERIAL)
 
     def checksums(self) -> list[Callable[[], str]]:
-        """For each wave, a function that waits for its checksum."""
         return [self._checksum]
 
     @cached_property

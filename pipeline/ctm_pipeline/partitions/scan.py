@@ -16,7 +16,7 @@ from ctm_pipeline.dataset.outcome import censoring_notes
 from ctm_pipeline.partitions.columns import ANALYZED, Columns
 from ctm_pipeline.partitions.excerpts import ManyUnits
 from ctm_pipeline.partitions.identifiers import IdentifierReader
-from ctm_pipeline.partitions.row_ranges import SharedTable
+from ctm_pipeline.partitions.row_ranges import Shareable
 from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined
 from ctm_pipeline.partitions.tally import MAX_STRATA, Tally
 from ctm_pipeline.partitions.units import (
@@ -24,7 +24,6 @@ from ctm_pipeline.partitions.units import (
     some_psus_in_each_wave,
     two_psus_of_each_stratum,
 )
-from ctm_pipeline.partitions.waves import SharedWaves
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctm_pipeline.store.blocks import content_key
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable
@@ -37,14 +36,14 @@ MAX_PARTITIONS = 2_000
 _SHARE_FOR_LEVELS = 0.05
 
 
-def scan(analysis: Analysis, layout: Layout, shared: SharedTable | SharedWaves) -> Sampled:
+def scan(analysis: Analysis, layout: Layout, shared: Shareable) -> Sampled:
     """A sample of the table, with the summary of the whole and the means to deal it out.
 
     A sampled row's weight is divided by its chance of being sampled, so the sample stands for the
     whole table. The sample holds every level, every stratum, and the extremes of every number.
     """
     data, table, waiting = analysis.data, shared.table, shared.checksums()
-    layout, known = _understood(data, layout, shared)
+    layout, known = understood(data, layout, shared)
     row_ranges = shared.row_ranges()
     columns = Columns(data, layout, known).with_waves(row_ranges.each)
     size = min(SAMPLE_ROWS, data.partition_rows)
@@ -169,8 +168,8 @@ def _as_sample(
     return Sampled(**vars(dataset) | changed, whole=whole, cube_samples={})
 
 
-def _understood(
-    data: DataSpec, layout: Layout, shared: SharedTable | SharedWaves
+def understood(
+    data: DataSpec, layout: Layout, shared: Shareable
 ) -> tuple[Layout, dict[str, ColumnInfo]]:
     """What each column holds. The layout reads the names of many sampling units as numbers."""
     requests, others = dict(layout.requests), {data.strata, *data.calibrated_on, *layout.domains}

@@ -11,7 +11,7 @@ from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.partitions.columns import ANALYZED, digest
 from ctm_pipeline.partitions.dealt import DealtFile, blocks_of
-from ctm_pipeline.partitions.inputs import index_of, whole_of
+from ctm_pipeline.partitions.inputs import each_imputation, index_of, whole_of
 from ctm_pipeline.partitions.packing import Packing
 from ctm_pipeline.partitions.row_ranges import can_read
 from ctm_pipeline.partitions.sampling import Arrays, joined, taken
@@ -28,6 +28,12 @@ _Dealt = tuple[DealtFile, int]
 
 def shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) -> Outputs:
     """The model needs the exact values of the `unbinned` covariates."""
+    for each in each_imputation(inputs, executor):
+        _shuffle(unbinned, *each)
+    return Outputs()
+
+
+def _shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) -> None:
     index = index_of(inputs, executor)
     folder = index.path.parent
     blocks = blocks_of(index.load()[1], folder) if index.is_sound() else []
@@ -42,7 +48,6 @@ def shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) ->
         index.save((packing, files))
         blocks = blocks_of(files, folder)
     executor.stored |= dict.fromkeys([index, *blocks])
-    return Outputs()
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,10 @@ class _Dealer:
 
     def streamed(self) -> Iterator[_Dealt]:
         """This process reads the table, and holds one range of it at a time."""
-        columns, data = self.whole.columns, self.whole.columns.data
+        columns, data, view = self.whole.columns, self.whole.columns.data, self.whole.imputation
         with open_shared(data, data.named_columns) as shared:
-            blocks = (block for table in shared.files() for block in columns.blocks(table))
+            tables = [view(each) for each in shared.files()] if view else shared.files()
+            blocks = (block for table in tables for block in columns.blocks(table))
             runs = groupby(blocks, lambda block: block.numbers[0] // data.partition_rows)
             for number, run in runs:
                 yield self._file(number, (block.arrays for block in run))

@@ -3,23 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from ctm_pipeline.partitions.row_ranges import SharedTable
-from ctm_pipeline.partitions.waves import SharedWaves
+from ctm_pipeline.partitions.row_ranges import Shareable
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values
-from ctm_pipeline.tables.table import TooLarge
 from ctmcore.base.errors import InputError
 from ctmcore.data.imputations import MAX_IMPUTATIONS
 
 
-def by_level(
-    shared: SharedTable | SharedWaves, requests: dict[str, ColumnRequest]
-) -> dict[str, Values]:
+def by_level(shared: Shareable, requests: dict[str, ColumnRequest]) -> dict[str, Values]:
     """One row for each level of the last column, with the others' totals, if all are as common."""
     *weights, name = requests
-    try:
-        known = {n: each.info for n, each in shared.excerpts(requests, MAX_IMPUTATIONS).items()}
-    except TooLarge:
-        raise InputError(f"{name!r} has too many values to number imputations") from None
+    known = {n: each.info for n, each in shared.excerpts(requests, MAX_IMPUTATIONS).items()}
     counts, *totals = np.sum([*shared.row_ranges().each(_level_sums, requests, known)], axis=0)
     if counts[0] or np.ptp(counts[1:]):
         raise InputError(f"{name!r} does not divide the rows evenly")

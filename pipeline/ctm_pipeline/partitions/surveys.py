@@ -18,7 +18,7 @@ from ctm_pipeline.cubes.resolve import survey_in
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.partitions.designs import WholeDesign, WholeStages, design_of
 from ctm_pipeline.partitions.ends import Ends
-from ctm_pipeline.partitions.inputs import stored_partitions
+from ctm_pipeline.partitions.inputs import each_imputation, stored_partitions
 from ctm_pipeline.partitions.pooling import Division, Pooling
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctmcore.base.errors import InputError, RowError
@@ -37,9 +37,15 @@ Read = Callable[[Domains], Any]
 
 
 def survey_of(inputs: Inputs, executor: RunExecutor, cube: Cube) -> Survey:
-    dataset, analysis, shell = inputs.dataset, inputs.analysis, cube.shell
-    if not (dataset.summary.partitions and cube.spec.has_domains):
-        return survey_in(dataset, analysis)
+    if not (inputs.dataset.summary.partitions and cube.spec.has_domains):
+        return survey_in(inputs.dataset, inputs.analysis)
+    each = each_imputation(inputs, executor)
+    first, *others = (_direct_survey(own, inner, own.cubes[cube.name]) for own, inner in each)
+    return replace(first, others=tuple(others))
+
+
+def _direct_survey(inputs: Inputs, executor: RunExecutor, cube: Cube) -> Survey:
+    analysis, shell = inputs.analysis, cube.shell
     levels = [analysis.level]
     if cube.spec.method.needs_model:
         levels.append(level_of_tests(shell.request, shell.size))

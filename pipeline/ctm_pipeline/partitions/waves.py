@@ -11,7 +11,8 @@ from ctm_pipeline.cluster.workers import Workers
 from ctm_pipeline.dataset.load import open_data
 from ctm_pipeline.dataset.row_names import ROWS_OF_A_WAVE
 from ctm_pipeline.dataset.wave_files import WaveFiles, naming_wave
-from ctm_pipeline.partitions.row_ranges import RowRanges, SharedTable, open_large
+from ctm_pipeline.partitions.in_place import open_large
+from ctm_pipeline.partitions.row_ranges import RowRanges, SharedTable
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values
 from ctm_pipeline.tables.column import toml_key
 from ctmcore.base.errors import InputError
@@ -78,7 +79,7 @@ class _WaveRange(InputTable):
                     for name, info in infos.items()
                 }
                 yield columns, rows + self._place * ROWS_OF_A_WAVE
-        self.notes = [f"Wave {self._wave}: {note}" for note in self._table.notes]
+        self.notes[:] = [f"Wave {self._wave}: {note}" for note in self._table.notes]
 
 
 def _checked(name: str, column: Values, known: ColumnInfo) -> Values:

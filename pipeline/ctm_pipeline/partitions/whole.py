@@ -1,7 +1,7 @@
 """A table that was scanned: what is known of it, and which partition each of its rows goes to."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -30,7 +30,7 @@ class WholeTable:
 
     `strata` holds their keys in order, with their `design_rows` and `analyzed_rows`. `row_ranges`
     are the parts of the table that workers can read, if its format allows. `key` and `digest` stand
-    for its content.
+    for its content. Of several, `imputation` picks its own from the rows of a file.
 
     A sample shows the rest: the `hierarchy` of its units, the sizes of the `sizable` ones by their
     keys, and the `centers` of the numbers that the weights were calibrated on.
@@ -45,6 +45,7 @@ class WholeTable:
     digest: int
     row_ranges: list[InputTable]
     key: str
+    imputation: Callable[[InputTable], InputTable] | None = None
     hierarchy: Hierarchy = field(default_factory=lambda: Hierarchy(1, "adjust", [], [], []))
     sizable: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
     centers: Mapping[str, float] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from ctm_pipeline.cubes.support import cuts_of, dividing_axes, support, weakest
 from ctm_pipeline.cubes.witnesses import Witnesses
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.resampling import domain_design, uses_replicates
-from ctm_pipeline.partitions.inputs import stored_partitions
+from ctm_pipeline.partitions.inputs import each_imputation, stored_partitions
 from ctm_pipeline.partitions.overlap import Fragmented, overlap_of
 from ctm_pipeline.partitions.support import of_partitions
 from ctmcore.survey.designs import Design
@@ -24,7 +24,9 @@ def support_of(inputs: Inputs, executor: RunExecutor) -> Outputs:
     dataset, cubes, rules = inputs.dataset, inputs.cubes.values(), inputs.analysis.publish
     axes, design = _axes(inputs), _showing_psus(inputs)
     if dataset.summary.partitions:
-        return Outputs(groups=support(cubes, rules, dataset, _witnesses(inputs, executor)))
+        each = each_imputation(inputs, executor)
+        found = [support(cubes, rules, own.dataset, _witnesses(own, inner)) for own, inner in each]
+        return Outputs(groups=weakest(found))
 
     def of_rows(own: Dataset) -> dict[str, xr.Dataset]:
         frame, y = own.frame, own.response.known_ends

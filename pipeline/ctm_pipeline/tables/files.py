@@ -27,7 +27,7 @@ from ctm_pipeline.tables.folders import Folder, is_data, is_delta_table, list_fo
 from ctm_pipeline.tables.reading import Format
 from ctmcore.base.errors import InputError
 
-_FORMATS: dict[str, Format] = {
+FORMATS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".psv"), "csv"),
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls"), "excel"),
@@ -44,8 +44,6 @@ _DECOMPRESSORS: dict[str, Callable[[str], Any]] = {
     ".zst": partial(pa.input_stream, compression="zstd"),
 }
 _COMMITS = "_delta_log/|_started_|_committed_"
-# Copying so few bytes is quicker than asking for them bit by bit.
-_MOST_COPIED = 16 << 20
 _DAMAGE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 
@@ -108,13 +106,12 @@ def checksum(location: str | os.PathLike[str]) -> str:
 
 
 @contextmanager
-def fetch(location: str, format: Format | None, in_place: bool = False) -> Iterator[File]:
+def fetch(location: str, format: Format | None, left: Mapping[str, Stamp]) -> Iterator[File]:
     """Download and decompress as needed, into a folder that lasts as long as the context.
 
-    With `in_place`, a large remote table stays where it is, if it can be read there in parts.
+    The remote files that are `left` stay where they are. They go by their names in the folder.
     """
     name = file_name(location)
-    left = _left_in_place(location, format) if in_place else {}
     with TemporaryDirectory(prefix="ctm-") as temporary:
         scratch, url = Path(temporary), location.rstrip("/") if left else None
         original = local_copy(location, scratch, left)
@@ -129,34 +126,11 @@ def fetch(location: str, format: Format | None, in_place: bool = False) -> Itera
         format = _folder_format(folder, format, name) if folder else format
         format = format or _format_of(path, name)
         yield File(name, original, path, format, scratch, folder, stamps, url)
-        is_replaced = url and not left.items() <= _left_in_place(location, format).items()
-        if is_replaced or _stamps(original, list_folder(original)) != before:
+        if _stamps(original, list_folder(original)) != before:
             raise InputError(f"{name} changed while it was being read. Try again once it is saved.")
 
 
-def _left_in_place(location: str, format: Format | None) -> dict[str, Stamp]:
-    """The files that need no copy, by their names within the folder. A lone file's is empty."""
-
-    def listed(filesystem: fsspec.AbstractFileSystem, path: str) -> dict[str, Stamp]:
-        info, ending = filesystem.info(path), PurePosixPath(path).suffix.lower()
-        if info["type"] != "directory":
-            is_plain = (format or _FORMATS.get(ending)) in ("csv", "parquet")
-            return {"": Stamp.of(info)} if is_plain and not _is_packed(path) else {}
-        found = filesystem.find(path, detail=True)
-        inside = {at.removeprefix(path).lstrip("/"): Stamp.of(found[at]) for at in found}
-        return {name: stamp for name, stamp in inside.items() if is_data(PurePosixPath(name))}
-
-    # A web server may not serve parts.
-    if not is_url(location) or re.match(r"http|file:|local:|.*::", location):
-        return {}
-    with suppress(FileNotFoundError):
-        files = read_url(location, listed)
-        if sum(each.size for each in files.values()) > _MOST_COPIED:
-            return {} if any(map(_is_packed, files)) else files
-    return {}
-
-
-def _is_packed(name: str) -> bool:
+def is_packed(name: str) -> bool:
     return name.lower().endswith((".zip", *_DECOMPRESSORS))
 
 
@@ -225,7 +199,7 @@ def _digest(path: Path, folder: Folder, digests: Iterable[str]) -> str:
 
 
 def _decompress(path: Path, scratch: Path) -> Path:
-    if not _is_packed(path.name):
+    if not is_packed(path.name):
         return path
     try:
         opener = _DECOMPRESSORS.get(path.suffix.lower())
@@ -249,7 +223,7 @@ def _unzipped(path: Path) -> tuple[str, IO[bytes]]:
 def _folder_format(folder: Folder, given: Format | None, name: str) -> Format:
     """Hive gives its Parquet files no ending."""
     plain = (each.with_suffix("") if each.suffix in _DECOMPRESSORS else each for each in folder)
-    named = (each for each in plain if each.suffix.lower() in (*_FORMATS, *_UNSUPPORTED))
+    named = (each for each in plain if each.suffix.lower() in (*FORMATS, *_UNSUPPORTED))
     found = {_format_of(each, f"{name}/{each.name}"): each.name for each in named}
     format = given or next(iter(found), "parquet")
     if len(found) > 1 or format not in ("parquet", "csv"):
@@ -260,11 +234,11 @@ def _folder_format(folder: Folder, given: Format | None, name: str) -> Format:
 
 def _format_of(path: Path, name: str) -> Format:
     suffix = path.suffix.lower()
-    if suffix in _FORMATS:
-        return _FORMATS[suffix]
+    if suffix in FORMATS:
+        return FORMATS[suffix]
     if suffix in _UNSUPPORTED:
         raise InputError(f"{name}: {suffix} files cannot be read. Save it as .csv or .parquet.")
     raise InputError(
         f"{name}: its name does not tell its format. Rename it, or set `format` in [data] to "
-        f"one of {', '.join(map(repr, dict.fromkeys(_FORMATS.values())))}."
+        f"one of {', '.join(map(repr, dict.fromkeys(FORMATS.values())))}."
     )

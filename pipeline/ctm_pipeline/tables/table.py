@@ -11,6 +11,7 @@ from os import PathLike, fspath
 import numpy as np
 import pyarrow as pa
 
+from ctm_pipeline.base.downloads import Stamp
 from ctm_pipeline.tables.cells import as_shown
 from ctm_pipeline.tables.column import ColumnRequest, Context, Values, is_text
 from ctm_pipeline.tables.delimited import DelimitedSource
@@ -185,11 +186,11 @@ def open_table(
     reading: Reading | None = None,
     wanted: Sequence[str] = (),
     sources: Mapping[str, type[TableSource]] = SOURCES,
-    in_place: bool = False,
+    left: Mapping[str, Stamp] | None = None,
 ) -> Iterator[InputTable]:
     """Open a table. The names in `wanted` help to find its header, delimiter and sheet."""
     reading = reading or Reading()
-    with fetch(fspath(location), reading.format, in_place) as file:
+    with fetch(fspath(location), reading.format, left or {}) as file:
         kind = sources[file.format]
         source = (partial(FolderSource, kind) if file.folder else kind)(file, reading, wanted)
         try:

@@ -8,9 +8,10 @@ import pytest
 from deltalake import write_deltalake
 
 from ctm_pipeline import prepare
-from ctm_pipeline.partitions import text_pieces
-from ctm_pipeline.partitions.row_ranges import SharedTable, can_read, open_large
-from ctm_pipeline.tables import checksum, files, open_table
+from ctm_pipeline.partitions import in_place, text_pieces
+from ctm_pipeline.partitions.in_place import open_large
+from ctm_pipeline.partitions.row_ranges import SharedTable, can_read
+from ctm_pipeline.tables import checksum, open_table
 from ctm_pipeline.tables.reading import Reading
 from ctmcore import InputError
 
@@ -122,7 +123,7 @@ def test_a_large_table_in_a_bucket_is_read_in_place(settings, survey, tmp_path, 
     moto = pytest.importorskip("moto.server")
     from tests.s3 import bucket, copy_with_folder_objects
 
-    monkeypatch.setattr(files, "_MOST_COPIED", 10_000)
+    monkeypatch.setattr(in_place, "_MOST_COPIED", 10_000)
     survey = survey[["y", "x", "region", "noise", "w"]]
     survey.to_csv(tmp_path / "t.csv", index=False)
     write_deltalake(tmp_path / "delta", survey[:5], partition_by=["region"])

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from ctm_pipeline.partitions.in_place import open_large
 from ctm_pipeline.partitions.row_ranges import SharedTable
-from ctm_pipeline.tables import checksum, open_table
+from ctm_pipeline.tables import checksum
 from ctmcore import InputError
 from tests.pipeline.tables.forms import read_table
 
@@ -215,10 +216,10 @@ def test_a_column_of_two_types_cannot_be_copied_to_parquet(copy):
 
 
 def test_row_ranges_of_a_folder_hold_each_row_once(at, monkeypatch):
-    monkeypatch.setattr("ctm_pipeline.tables.files._MOST_COPIED", 0)
+    monkeypatch.setattr("ctm_pipeline.partitions.in_place._MOST_COPIED", 0)
     for name, values in {"a": [1, 2, 3], "b": [], "c": [4], "d": [5, 6, 7]}.items():
         put(f"t/k={name}/part.parquet", values)
-    with open_table(at("t"), in_place=True) as table:
+    with open_large(at("t")) as table:
         row_ranges = SharedTable(table, 2, None).row_ranges().tables
     blocks = [list(each.blocks(["x"])) for each in row_ranges]
     rows = [[row for _, rows in each for row in rows] for each in blocks]
