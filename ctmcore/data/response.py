@@ -74,7 +74,8 @@ class Response:
             return response
         entry = np.where((entry == 0) & (time >= 0), np.nan, entry)
         refuse_rows(entry >= time, "entry must come before the time of the event or censoring")
-        return response.truncated(lower=entry)
+        limits = _open_where_missing(entry, -np.inf)
+        return replace(response, truncation_lower=limits if np.isfinite(limits).any() else None)
 
     @classmethod
     def left_censored(cls, value: Any, limit: Any) -> "Response":

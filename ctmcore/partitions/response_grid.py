@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from ctmcore._kernels.search import count_below
 from ctmcore.data.response import Response
 from ctmcore.data.ties import tied
 from ctmcore.tabulation.direct import is_beyond_direct
@@ -61,11 +62,11 @@ class ResponseGrid:
         points, response = self.points, replace(response, floor=self.like.floor)
         state = np.where(np.isnan(response.values), _CENSORED, _KNOWN)
         state[is_beyond_direct(response)] = _NEEDS_MODEL
-        keys = state * (len(points) + 1) + np.searchsorted(points, response.known_ends)
+        keys = state * (len(points) + 1) + count_below(points, response.known_ends)
         keys *= len(points) + 1
         if response.truncation_lower is not None:
             middles = np.append(np.finfo(float).min, points[1:-1] / 2 + points[2:] / 2)
-            keys += np.searchsorted(middles, _entries(response))
+            keys += count_below(middles, _entries(response))
         return keys
 
     def response(self, keys: np.ndarray, y: np.ndarray, least: np.ndarray) -> Response:

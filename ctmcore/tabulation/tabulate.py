@@ -98,6 +98,9 @@ def _about_cells(survey: Domains, shell: Shell) -> Findings:
         return found | _lacking_groups(survey, shell, about["reason"])
     if (census := shell.projection) is None:
         return found
+    # The classes of a large table take in every unit, even if the tally kept only a sample.
+    if survey.table is not None and not CellEstimator.named(tabulation.estimator).needs_refits:
+        census = replace(census, census=replace(census.census, is_sampled=False))
     cautions = census.cautions(survey.keys, survey.counts * (survey.design.weights > 0))
     return found | Findings({}, census.about(shape), cautions)
 
