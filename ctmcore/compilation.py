@@ -14,11 +14,12 @@ def warm_up() -> None:
 
     Call it once before many processes start, so that they do not all compile at the same time.
     """
-    y = np.linspace(0, 1, 20)
+    y = np.linspace(0, 1, 600)
     X = np.cos(40 * y)[:, None]
     TransformationModel().fit(X, y)
     forest = TransformationForest(1, center=True, log=False, min_samples_leaf=5, random_state=0)
     distribution = forest.fit(X, y).predict_distribution(X)
+    forest.weights(X[:1])  # Weights on this many rows have a kernel of their own.
     distribution.log_likelihood(y)
     distribution.average(np.ones((1, len(y)))).quantile(0.5)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctmcore._kernels import pvalues, robust, scores, splits
+from ctmcore._kernels.draws import random_below
 from ctmcore._kernels.jit import helper, inlined, kernel
 from ctmcore._kernels.lanes import set_scaled
 from ctmcore._kernels.nodes import (
@@ -80,7 +81,10 @@ class Workspace(NamedTuple):
 
 
 class Node(NamedTuple):
-    """The node in hand. `sets_used` is where its level set would go."""
+    """The node in hand. `sets_used` is where its level set would go.
+
+    Its `rank` pseudo-responses have this `variance` on average.
+    """
 
     number: int
     ids: np.ndarray
@@ -88,6 +92,7 @@ class Node(NamedTuple):
     units: np.ndarray
     weights: np.ndarray
     rank: int
+    variance: float
     sets_used: int
 
 
@@ -110,6 +115,7 @@ def grow(
     nodes[0, START], nodes[0, STOP] = 0, len(bag.ids)
     stack[0, 0] = stack[0, 1] = 0
     n_nodes, waiting, sets_used = 1, 1, 0
+    rank = fitted_until = 0  # Nodes that start before this descend from the last one fitted.
     while waiting:
         waiting -= 1
         number, depth = stack[waiting, 0], stack[waiting, 1]
@@ -120,11 +126,13 @@ def grow(
         if may_split or len(tree.tests):
             ids, codes = rows.ids[first:last], rows.codes[first:last]
             units, weights = rows.units[first:last], rows.weights[first:last]
-            if len(model.observed):
+            variance = 0.0
+            if start < fitted_until and model.drift:
+                variance = scores.inherited(units, weights, rank, model.drift, work.scores.white)
+            if not variance:
                 rank = scores.whitened_scores(model, units, weights, tree.coef, number, work.scores)
-            else:
-                rank = scores.standardized_weights(weights, work.scores.white)
-            node = Node(number, ids, codes, units, weights, rank, sets_used)
+                variance, fitted_until = 1.0, stop
+            node = Node(number, ids, codes, units, weights, rank, variance, sets_used)
             found = rank > 0 and _choose_split(covariates, options, node, tree, work)
         if not (found and may_split):
             nodes[number, FEATURE], nodes[number, CUT] = 0, LEAF_CUT
@@ -152,13 +160,6 @@ def _n_bins(covariates: Covariates, feature: int) -> int:
     return covariates.offsets[feature + 1] - covariates.offsets[feature]
 
 
-@inlined
-def _random_below(state: np.ndarray, limit: int) -> int:
-    """Knuth's 64-bit linear congruential generator, of which the high bits are used."""
-    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return np.intp(state[0] >> np.uint64(33)) * limit >> 31
-
-
 @helper
 def _choose_split(
     covariates: Covariates, options: Options, node: Node, tree: Tree, work: Workspace
@@ -173,7 +174,7 @@ def _choose_split(
         if drawn >= options.candidates and best < np.inf:
             break
         if options.candidates < len(features):
-            other = drawn + _random_below(work.random, len(features) - drawn)
+            other = drawn + random_below(work.random, len(features) - drawn)
             features[drawn], features[other] = features[other], features[drawn]
         feature = features[drawn]
         if tree.nodes[node.number, START] < work.constant_until[feature]:
@@ -193,7 +194,7 @@ def _choose_split(
         else:
             values = covariates.values[covariates.offsets[feature] :]
             statistic, varying = splits.trend_statistic(hist, occupied, n, values)
-        df = float(varying * node.rank)
+        statistic, df = statistic / node.variance, float(varying * node.rank)
         log_p = pvalues.maximum_over_cuts(statistic, df, cut.tried, cut.span)
         if len(options.clusters):
             is_sparse = unordered and robust.is_sparse(hist, occupied)

@@ -118,8 +118,18 @@ def zeros(_: Any) -> Any:
 
 
 @intrinsic
+def repeated(_: Any, x: Any) -> Any:
+    return _VECTOR(_NUMBER), lambda _, builder, __, args: _repeated(builder, args[0])
+
+
+@intrinsic
 def plus(_: Any, u: Any, v: Any) -> Any:
     return _VECTOR(_VECTOR, _VECTOR), lambda _, builder, __, args: builder.fadd(*args)
+
+
+@intrinsic
+def product(_: Any, u: Any, v: Any) -> Any:
+    return _VECTOR(_VECTOR, _VECTOR), lambda _, builder, __, args: builder.fmul(*args)
 
 
 @intrinsic

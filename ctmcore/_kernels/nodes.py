@@ -37,13 +37,16 @@ def route(
 ) -> None:
     """The leaf of each query in each tree: `leaves` is trees × queries.
 
-    All the queries in a node are parted at once, from one row of `queries` into the other.
+    All the queries in a node are parted at once, from one row of `queries` into the other. They
+    are taken in blocks of that length, whose codes stay in cache.
     """
-    nodes = trees.nodes
-    for tree in range(len(trees.roots)):
-        for query in range(len(codes)):
-            queries[0, query] = query
-        node, start, stop, here, waiting = np.intp(trees.roots[tree]), 0, len(codes), 0, 0
+    nodes, n_trees, block = trees.nodes, len(trees.roots), queries.shape[1]
+    for task in range(n_trees * -(-len(codes) // block)):
+        first, tree = task // n_trees * block, task % n_trees
+        count = min(block, len(codes) - first)
+        for query in range(count):
+            queries[0, query] = first + query
+        node, start, stop, here, waiting = np.intp(trees.roots[tree]), 0, count, 0, 0
         while True:
             at, source = nodes[np.uintp(node)], queries[np.uintp(here)]
             if at[LEFT] == node:

@@ -14,9 +14,13 @@ from ctmcore._kernels.lanes import (
     aligned_zeros,
     clear,
     fused,
+    inner,
     load,
     opaque,
     padded,
+    plus,
+    product,
+    repeated,
     set_scaled,
     store,
     times,
@@ -31,9 +35,8 @@ _RANK_TOLERANCE = 1e-9
 class NodeModel(NamedTuple):
     """What is fitted in each node. Rows with the same score form a unit.
 
-    Unit u has the atom observed[u], and truncation[u] or −1. Without units nothing is fitted: the
-    rows' weights are then their scores, as weighted residuals are in least squares. Of the
-    coefficients in `order`, the first `ignored` are not split on.
+    Unit u has the atom observed[u], and truncation[u] or −1. Of the coefficients in `order`, the
+    first `ignored` are not split on. A node within `drift` of an ancestor is not fitted again.
     """
 
     design: Design
@@ -42,6 +45,7 @@ class NodeModel(NamedTuple):
     order: np.ndarray
     ignored: int
     newton_steps: int
+    drift: float
 
 
 class Workspace(NamedTuple):
@@ -104,18 +108,28 @@ def whitened_scores(
 
 
 @helper
-def standardized_weights(weights: np.ndarray, white: np.ndarray) -> int:
-    """As `whitened_scores`, for weights that are themselves the scores, all of the unit 0."""
-    mean = moment = 0.0
-    for weight in weights:
-        mean, moment = mean + weight, moment + weight * weight
-    mean, moment = mean / len(weights), moment / len(weights)
-    variance = moment - mean * mean
-    if not variance > _RANK_TOLERANCE * moment:
-        return 0
-    white[0, 0] = 1 / math.sqrt(variance)
-    white[1, 0] = mean * white[0, 0]
-    return 1
+def inherited(
+    units: np.ndarray, weights: np.ndarray, rank: int, drift: float, white: np.ndarray
+) -> float:
+    """Center an ancestor's pseudo-responses on these rows, and return their mean variance.
+
+    Returns 0 if the rows need a fit of their own. The ancestor's pseudo-responses have mean 0 and
+    variance 1, and `drift` limits how far from that these may lie, in Fisher's metric.
+    """
+    moment = distance = 0.0
+    for column in range(0, white.shape[1], LANES):
+        total, squares = zeros(), zeros()
+        for i in range(len(units)):
+            response = load(white, np.uint32(units[i]), column)
+            weighted = times(weights[i], response)
+            total, squares = plus(total, weighted), plus(squares, product(weighted, weighted))
+        mean = times(1 / len(units), total)
+        store(white, len(white) - 1, column, mean)
+        moment += inner(squares, repeated(1 / len(units)))
+        distance += inner(mean, mean)
+    variance = (moment - distance) / rank
+    is_near = distance / variance + rank / 2 * math.log(variance) ** 2 < drift**2
+    return variance if is_near else 0.0
 
 
 @helper

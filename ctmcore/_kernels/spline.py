@@ -36,7 +36,7 @@ class Spline(NamedTuple):
 
 def clamped_spline(knots: np.ndarray, degree: int) -> Spline:
     return Spline(
-        as_input(np.pad(knots, degree, mode="edge")),
+        as_input(knots.take(np.arange(-degree, len(knots) + degree), mode="clip")),
         degree,
         np.zeros(_BATCH, np.uintp),
         *np.zeros((3, _BATCH)),

@@ -22,7 +22,6 @@ from ctmcore._kernels.lanes import (
     plus,
     set_scaled,
     store,
-    times,
     zeros,
 )
 from ctmcore._kernels.nodes import MISSING_LEFT, MISSING_RIGHT
@@ -87,12 +86,8 @@ def fill(
     totals, counts, bins = hist.totals, hist.counts, hist.bins
     # Adding to the same bin twice in a row waits for memory, so a few bins get several copies.
     copies = _COPIES if n_bins <= _FEW_BINS and len(codes) > 16 * n_bins else 1
-    has_one_unit = len(white) == 2
-    if has_one_unit:
-        _add_weights(totals[:, 0], counts, codes, weights, n_bins, copies)
-    else:
-        for column in range(0, totals.shape[1], LANES):
-            _add_rows(totals, counts, codes, weights, n_bins, copies, units, white, column)
+    for column in range(0, totals.shape[1], LANES):
+        _add_rows(totals, counts, codes, weights, n_bins, copies, units, white, column)
     for copy in range(n_bins * copies - 1, n_bins - 1, -1):
         add_scaled(totals, copy - n_bins, 1.0, totals, copy)
         counts[copy - n_bins] += counts[copy]
@@ -106,10 +101,10 @@ def fill(
         code = np.uintp(bins[k])
         hist.sizes[k], hist.order[k], counts[code] = counts[code], k, 0
     for column in range(0, totals.shape[1], LANES):
-        first, mean = load(white, 0, column), load(white, len(white) - 1, column)
+        mean = load(white, len(white) - 1, column)
         for k in range(occupied):
             code = np.uintp(bins[k])
-            total = times(totals[code, 0], first) if has_one_unit else load(totals, code, column)
+            total = load(totals, code, column)
             store(hist.sums, k, column, fused(-1.0 * hist.sizes[k], mean, total))
             store(totals, code, column, zeros())
     return occupied
@@ -130,30 +125,10 @@ def _add_rows(
     """The hottest loop of all. It is kept apart so that it has the registers to itself."""
     once = np.int32(column == 0)
     for i in range(len(codes)):
-        slot = _slot(codes, i, n_bins, copies)
+        slot = np.uintp(codes[i] + ((i & (_COPIES - 1)) * n_bins if copies > 1 else 0))
         response = load(white, np.uint32(units[i]), column)
         store(totals, slot, column, fused(weights[i], response, load(totals, slot, column)))
         counts[slot] += once
-
-
-@inlined
-def _slot(codes: np.ndarray, i: int, n_bins: int, copies: int) -> np.uintp:
-    return np.uintp(codes[i] + ((i & (_COPIES - 1)) * n_bins if copies > 1 else 0))
-
-
-@helper
-def _add_weights(
-    totals: np.ndarray,
-    counts: np.ndarray,
-    codes: np.ndarray,
-    weights: np.ndarray,
-    n_bins: int,
-    copies: int,
-) -> None:
-    for i in range(len(codes)):
-        slot = _slot(codes, i, n_bins, copies)
-        totals[slot] += weights[i]
-        counts[slot] += 1
 
 
 @inlined

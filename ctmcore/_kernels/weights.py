@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctmcore._kernels.jit import inlined, kernel
+from ctmcore._kernels.lanes import add_scaled, clear, opaque
 from ctmcore._kernels.newton import Neighborhoods
 from ctmcore._kernels.nodes import START, STOP
 
@@ -25,51 +26,82 @@ class Leaves(NamedTuple):
     by_leaf_size: bool
 
 
+class Dense(NamedTuple):
+    """Room for a block of queries × columns, all zero. The last row of `sums` is for one leaf.
+
+    The queries in a leaf are chained: `latest` goes by node, `earlier` by query, and 0 is the end.
+    """
+
+    sums: np.ndarray
+    latest: np.ndarray
+    earlier: np.ndarray
+
+
 @kernel
 def accumulate(leaves: Leaves, targets: Targets, sums: np.ndarray, out: Neighborhoods) -> None:
     """Fill the CSR matrix `out`, query × column. `sums` holds one zero for each column."""
-    found, nodes, rows, by_leaf_size = leaves
-    # Scanning a few columns afterward is cheaper than noting each one that is touched.
-    scan = len(sums) <= 512
-    count = 0
+    (found, nodes, rows, by_leaf_size), count = leaves, 0
     for query in range(found.shape[1]):
         first = count
-        for tree in range(found.shape[0]):
-            node = found[tree, query]
+        for node in found[:, query]:
             if node < 0:
                 continue
-            start, stop = np.uintp(nodes[node, START]), np.uintp(nodes[node, STOP])
-            weight = 1 / (stop - start) if by_leaf_size else 1.0
-            mates, width = rows[start:stop], targets.columns.shape[1]
-            if scan and width == 2:  # The usual case gets a loop without a loop inside it.
-                _add_pairs(mates, weight, targets, sums)
-                continue
+            mates = rows[nodes[node, START] : nodes[node, STOP]]
+            weight = 1 / len(mates) if by_leaf_size else 1.0
             for row in mates:
-                for k in range(width):
+                for k in range(targets.columns.shape[1]):
                     column = np.uint32(targets.columns[np.uint32(row), k])
                     share = weight * targets.shares[np.uint32(row), k]
-                    if not scan:
-                        out.atoms[count] = column
-                        count += (sums[column] == 0) & (share > 0)
+                    out.atoms[count] = column
+                    count += (sums[column] == 0) & (share > 0)
                     sums[column] += share
-        if scan:
-            for column in range(len(sums)):
-                out.atoms[count] = column
-                count += sums[column] > 0
         for entry in range(first, count):
             out.weights[entry] = sums[out.atoms[entry]]
             sums[out.atoms[entry]] = 0
         out.indptr[query + 1] = count
 
 
+@kernel
+def accumulate_dense(leaves: Leaves, targets: Targets, work: Dense, out: Neighborhoods) -> None:
+    """As `accumulate`, for few columns. A leaf is summed once for all the queries that reach it."""
+    (by_tree, nodes, rows, by_leaf_size), (sums, latest, earlier) = leaves, work
+    own, count = len(sums) - 1, 0
+    for first in range(0, by_tree.shape[1], own):
+        for tree in range(len(by_tree)):
+            found = by_tree[tree, first : first + own]
+            for query in range(len(found)):
+                if found[query] >= 0:
+                    node = np.uint32(found[query])
+                    earlier[query], latest[node] = latest[node], query + 1
+            for query in range(len(found)):
+                if found[query] < 0 or earlier[query]:
+                    continue
+                node = np.uint32(found[query])
+                mates = rows[nodes[node, START] : nodes[node, STOP]]
+                weight = 1 / len(mates) if by_leaf_size else 1.0
+                _add_rows(mates, targets, sums[own])
+                while latest[node]:
+                    reaching = latest[node] - 1
+                    add_scaled(sums, reaching, weight, sums, own)
+                    latest[node] = earlier[np.uintp(reaching)]
+                clear(sums, own)
+        for query in range(min(own, by_tree.shape[1] - first)):
+            for column in range(sums.shape[1]):
+                at = np.uintp(count)
+                out.atoms[at], out.weights[at] = column, sums[query, column]
+                count += sums[query, column] > 0
+            clear(sums, query)
+            out.indptr[first + query + 1] = count
+
+
 @inlined
-def _add_pairs(mates: np.ndarray, weight: float, targets: Targets, sums: np.ndarray) -> None:
+def _add_rows(mates: np.ndarray, targets: Targets, sums: np.ndarray) -> None:
     for i in range(len(mates)):
         columns, shares = targets.columns[np.uint32(mates[i])], targets.shares[np.uint32(mates[i])]
-        first, second = np.uint32(columns[0]), np.uint32(columns[1])
-        on_first, on_second = weight * shares[0], weight * shares[1]
-        sums[first] += on_first
-        sums[second] += on_second
+        k = 0
+        while k < len(columns):
+            sums[np.uint32(columns[np.uintp(k)])] += shares[np.uintp(k)]
+            k = opaque(k + 1)
 
 
 @kernel

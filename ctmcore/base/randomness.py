@@ -61,9 +61,3 @@ def bounded_rows(n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray
 def deal_folds(clusters: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's fold, given its cluster's number from 0. The rows of a cluster stay together."""
     return rng.permutation(clusters.max() + 1)[clusters] % count
-
-
-def subsample(n: int, size: int, rng: np.random.Generator) -> np.ndarray:
-    """A mask of `size` out of `n`. For a large share this is quicker than shuffling."""
-    draws = rng.random(n)
-    return draws <= np.partition(draws, size - 1)[size - 1]

@@ -115,7 +115,7 @@ class Family:
     def basis(self, t: ArrayLike, derivative: bool = False) -> np.ndarray:
         """The basis, or its derivative, at finite points of the working scale: points × size."""
         t = np.asarray(t, dtype=float)
-        functions = BSpline(self.spline.knots.copy(), np.eye(self.size), self.degree)
+        functions = BSpline.construct_fast(self.spline.knots.copy(), np.eye(self.size), self.degree)
         inside = np.clip(t, self.knots[0], self.knots[-1])
         slopes = functions(inside, nu=1)
         return slopes if derivative else functions(inside) + slopes * (t - inside)[:, None]
@@ -225,7 +225,8 @@ def _working_ends(
     high = low.copy() if np.array_equal(lower, upper) else _working(upper, log, kind, scale)
     if scale is not None:
         rows = (lower == upper) & np.isin(upper, [*scale.spikes, *scale.bounds])
-        low[rows], high[rows] = scale.interval(upper[rows])
+        if rows.any():
+            low[rows], high[rows] = scale.interval(upper[rows])
     return low, high
 
 

@@ -86,9 +86,53 @@ def pool_rows(
 ) -> Pool:
     """Merge equal rows. With a `grid`, a value is first shared between the two nearest points."""
     ends, movable = _working_ends(family, response, location)
-    used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
+    strata = np.zeros(len(response), np.int32) if strata is None else strata
     grid = grid if grid is not None and len(grid) else None
-    coarse_step = None if location is None else _NARROW_SPIKE * np.ptp(family.knots)
+    step = None if location is None else _NARROW_SPIKE * np.ptp(family.knots)
+    on_spikes = np.where(family.on_spike(response), response.upper, np.nan)
+    if grid is None or response.is_truncated:
+        return _pooled(ends, movable, on_spikes, shift, strata, grid, step)
+    # Of the rows that have the same two atoms, only the first needs to be searched for.
+    ((low, high),) = ends
+    alike, fraction = _first_alike(grid, low, high, is_centered=location is not None)
+    rows = np.flatnonzero(alike == np.arange(len(alike)))
+    own = movable[rows], on_spikes[rows], shift[rows], strata[rows]
+    pool = _pooled([(low[rows], high[rows])], *own, grid, step)
+    members, shares = np.empty((len(low), 2), np.int32), np.column_stack([1 - fraction, fraction])
+    members[rows], shares[rows] = pool.members, pool.shares
+    return pool._replace(members=members.take(alike, axis=0), shares=shares)
+
+
+def _first_alike(
+    grid: np.ndarray, low: np.ndarray, high: np.ndarray, is_centered: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first row that has each row's atoms, and the share of the later atom.
+
+    Intervals, points beyond the grid, and the spikes of a centered response stand for themselves.
+    """
+    point, numbers = _finite_end(low, high), np.arange(len(low))
+    cell = count_below(grid[1:-1], point)
+    fraction = (point - grid.take(cell)) / np.diff(grid).take(cell)
+    open_below, open_above = np.isinf(low), np.isinf(high)
+    is_point = (fraction > 0) & (fraction <= 1) & (point <= grid[-1])
+    is_point &= (low == high) | ((open_below | open_above) & (not is_centered))
+    kinds = 8 * cell + (fraction == 1) + np.int8(2) * open_below + np.int8(4) * open_above
+    first = np.full(8 * len(grid), len(low))
+    np.minimum.at(first, kinds, np.where(is_point, numbers, len(low)))
+    return np.where(is_point, first.take(kinds), numbers), fraction
+
+
+def _pooled(
+    ends: list[Ends],
+    movable: np.ndarray,
+    on_spikes: np.ndarray,
+    shift: np.ndarray,
+    strata: np.ndarray,
+    grid: np.ndarray | None,
+    coarse_step: float | None,
+) -> Pool:
+    """`on_spikes` holds the responses that lie on a spike, and NaN for the others."""
+    used = [np.isfinite(low) | np.isfinite(high) for low, high in ends]
     if grid is not None:
         # A grid that comes from a sample may not reach every row. The others keep their own atoms.
         for (low, high), is_used in zip(ends, used, strict=True):
@@ -108,13 +152,11 @@ def pool_rows(
             moved_low = np.where(moves & np.isfinite(low), target, low)
             moved_high = np.where(moves & np.isfinite(high), target + width, high)
             columns.append((moved_low, moved_high, share, sign))
-    strata = np.zeros(len(response), np.int32) if strata is None else strata
     atoms, members, shares = _distinct_atoms(columns, shift, strata, gridded=grid is not None)
     spikes = np.full(len(atoms.sign), np.nan)
-    on_spike = family.on_spike(response)
     for column in range(1 if grid is None else 2):
-        rows = on_spike & (shares[:, column] > 0)
-        spikes[members[rows, column]] = response.upper[rows]
+        rows = ~np.isnan(on_spikes) & (shares[:, column] > 0)
+        spikes[members[rows, column]] = on_spikes[rows]
     spikes[atoms.lower == atoms.upper] = np.nan  # A narrow spike shares these with other values.
     return Pool(atoms, members, shares, grid is not None, spikes)
 

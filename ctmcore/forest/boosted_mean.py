@@ -1,29 +1,26 @@
-"""Least-squares gradient boosting with the project's own grower, so that it saves as arrays."""
+"""Least-squares gradient boosting from an additive start. It saves as arrays."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from ctmcore._kernels import residuals as kernels
+from ctmcore._kernels import shallow
 from ctmcore._kernels.jit import as_input
-from ctmcore._kernels.residuals import add_values, fit_leaves, subtract_by_bin, sum_by_bin
+from ctmcore._kernels.nodes import NODE_FIELDS, Trees
 from ctmcore.base.persistence import stored
-from ctmcore.base.randomness import subsample
+from ctmcore.forest.additive import additive_fits
 from ctmcore.trees.binned import BinnedSample
-from ctmcore.trees.bins import Binning, Bins
 from ctmcore.trees.flat_trees import Forest
-from ctmcore.trees.growing import Grower, SplitRules
 
 _LEARNING_RATE = 0.1
-_FEATURE_SHARE = 0.5
+_FEATURE_SHARE = 0.4
 _ROW_SHARE = 0.75
 _MOST_ROWS_PER_TREE = 20_000
-_SWEEPS = 15
-_SWEEP_RATE = 0.3
-_RIDGE_ROWS = 10
-_BLOCK_ROWS = 4_096
+# The largest weighted residual counts so many steps. The sums of a tree's rows then fit 64 bits.
+_STEPS = 2**24
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class TreeShape:
 @stored("BoostedMean")
 @dataclass(frozen=True, eq=False)
 class BoostedMean:
-    """A linear model plus regression trees.
+    """An additive model plus regression trees.
 
     `effects` has a number for each bin of each covariate, and `values` one for each node.
     """
@@ -48,32 +45,41 @@ class BoostedMean:
     values: np.ndarray
 
     def predict(self, codes: np.ndarray) -> np.ndarray:
-        total = self.intercept + _additive(self.effects, codes)
-        for start in range(0, len(codes), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            add_values(self.trees.leaves(codes[block]), as_input(self.values), total[block])
+        n_bins = np.array([len(effect) for effect in self.effects])
+        block = np.empty((len(n_bins), kernels.BLOCK_ROWS), np.uint16)
+        model = float(self.intercept), np.concatenate(self.effects), self.trees.splits
+        work = shallow.Columns(block, n_bins, np.empty(0, bool)), np.empty_like(block[0])
+        total = np.zeros(len(codes))
+        kernels.predict(as_input(codes, np.uint16), *model, as_input(self.values), total, *work)
         return total
+
+    def blended(self, other: Self, share: float) -> "BoostedMean":
+        """The model whose predictions have this `share` of the other's."""
+        pairs = zip(self.effects, other.effects, strict=True)
+        return BoostedMean(
+            (1 - share) * self.intercept + share * other.intercept,
+            tuple((1 - share) * own + share * others for own, others in pairs),
+            Forest.concatenate([self.trees, other.trees]),
+            np.append((1 - share) * self.values, share * other.values),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Booster:
-    """Least-squares boosting on all rows but the `held_out` ones, as far as it has got.
+    """Least-squares boosting on the training rows of a `fold`, as far as it has got.
 
     `errors` has, for each tree, the held-out rows' weighted sum of squares after it was added.
+    `seed` and the `order` of the covariates are where the random draws have got to.
     """
 
-    bins: Bins
-    codes: np.ndarray
-    weights: np.ndarray
-    held_out: np.ndarray
+    columns: shallow.Columns
+    fold: kernels.Fold
     shape: TreeShape
-    rng: np.random.Generator
-    intercept: float
-    effects: tuple[np.ndarray, ...]
+    seed: int
+    order: np.ndarray
     residuals: np.ndarray
-    trees: tuple[Forest, ...] = ()
-    values: tuple[np.ndarray, ...] = ()
-    errors: tuple[float, ...] = ()
+    fitted: BoostedMean
+    errors: np.ndarray
 
     @classmethod
     def for_folds(
@@ -83,91 +89,76 @@ class Booster:
         target: np.ndarray,
         held_out: np.ndarray,
         shape: TreeShape,
-        streams: Sequence[np.random.Generator],
+        seeds: Sequence[int],
     ) -> tuple[Self, ...]:
-        """One for each row of `held_out` (folds × `rows`), with its linear model fitted."""
-        bins, codes, weights = sample.bins, sample.codes[rows], sample.weights[rows]
-        in_training = weights * ~held_out
-        intercepts = np.array([np.average(target, weights=own) for own in in_training])
-        centered = target - intercepts[:, None]
-        by_fold = zip(*_linear_effects(bins, codes, centered, in_training), strict=True)
+        """One for each row of `held_out` (folds × `rows`), with its additive model fitted."""
+        binnings, weights = sample.bins.binnings, sample.weights[rows]
+        columns = shallow.Columns(
+            as_input(sample.codes[rows, : len(binnings)].T, np.uint16),
+            np.array([len(binning.values) + 1 for binning in binnings]),
+            np.array([binning.ranks is not None for binning in binnings]),
+        )
+        resolution = _STEPS / float(weights.max() * (np.ptp(target) or 1))
+        starts = additive_fits(binnings, columns.codes, target, weights, held_out)
         boosters = []
-        for k, effects in enumerate(by_fold):
-            linear = float(intercepts[k]), effects, centered[k] - _additive(effects, codes)
-            boosters.append(cls(bins, codes, weights, held_out[k], shape, streams[k], *linear))
+        for own, seed, (*additive, residuals) in zip(held_out, seeds, starts, strict=True):
+            parts = (np.flatnonzero(part).astype(np.uint32) for part in (~own, own))
+            fold = kernels.Fold(*parts, weights, _LEARNING_RATE, resolution)
+            fitted = BoostedMean(*additive, _NO_TREES, np.empty(0))
+            draws = seed, np.arange(len(binnings))
+            boosters.append(cls(columns, fold, shape, *draws, residuals, fitted, np.empty(0)))
         return tuple(boosters)
+
+    def restarted(self, target: np.ndarray) -> Self:
+        """Without any trees or additive effects, and so from the mean of its `target`."""
+        mean, effects = self.fitted.intercept, tuple(map(np.zeros_like, self.fitted.effects))
+        fitted = BoostedMean(mean, effects, _NO_TREES, np.empty(0))
+        return replace(self, residuals=target - mean, fitted=fitted, errors=np.empty(0))
 
     def advanced(self, rounds: int) -> Self:
         """A copy with so many more trees."""
-        rng, residuals = deepcopy(self.rng), self.residuals.copy()
-        weights, scores = as_input(self.weights), self.weights * residuals
-        candidates = int(np.ceil(_FEATURE_SHARE * len(self.bins.positions)))
-        rules = SplitRules(self.shape.leaf, candidates, max_depth=self.shape.depth)
-        grower = Grower.for_residuals(self.bins.covariates(self.codes), scores, rules)
-        training, held_out = np.flatnonzero(~self.held_out), np.flatnonzero(self.held_out)
-        size = min(int(np.ceil(_ROW_SHARE * len(training))), _MOST_ROWS_PER_TREE)
-        trees, values, errors = list(self.trees), list(self.values), list(self.errors)
-        for _ in range(rounds):
-            rows = training.compress(subsample(len(training), size, rng))
-            tree = grower.grow_splits(rows, int(rng.integers(2**63)))
-            leaves, (own, masses) = tree.leaves(self.codes)[0], np.zeros((2, len(tree.nodes)))
-            fit_leaves(leaves, rows, weights, _LEARNING_RATE, residuals, scores, own, masses)
-            trees.append(tree)
-            values.append(own)
-            errors.append(float((scores[held_out] * residuals[held_out]).sum()))
-        grown: dict[str, Any] = {"trees": tuple(trees), "values": tuple(values)}
-        return replace(self, rng=rng, residuals=residuals, errors=tuple(errors), **grown)
+        # Arrays that crossed to another process may have lost their flag.
+        columns = shallow.Columns(*(as_input(array, array.dtype) for array in self.columns))
+        fold = kernels.Fold(*(as_input(a, a.dtype) for a in self.fold[:3]), *self.fold[3:])
+        n_bins, before, residuals = columns.n_bins, self.fitted, self.residuals.copy()
+        candidates = int(np.ceil(_FEATURE_SHARE * len(n_bins)))
+        shape = shallow.Shape(self.shape.depth, self.shape.leaf, candidates)
+        size = min(int(np.ceil(_ROW_SHARE * len(fold.training))), _MOST_ROWS_PER_TREE)
+        work = shallow.Workspace(
+            np.empty((2, size), np.uint32),
+            np.empty((2, size), np.int64),
+            np.zeros((shallow.COPIES, n_bins.max() + 1), np.int64),
+            np.empty(n_bins.max() + 1, np.int64),
+            self.order.copy(),
+            np.array([self.seed], np.uint64),
+        )
+        room = _room_for(rounds, shape.depth, n_bins[columns.unordered].max(initial=0))
+        out = kernels.Rounds(room, np.empty(len(room.nodes)), np.empty(rounds))
+        at = np.empty(kernels.BLOCK_ROWS, np.uint16)
+        n_nodes, sets_used = kernels.boost(columns, shape, fold, residuals, out, work, at)
+        grown = Trees(room.nodes[:n_nodes], room.level_sets[:sets_used], room.roots)
+        trees = Forest.concatenate([before.trees, _without_rows(grown)])
+        fitted = replace(before, trees=trees, values=np.append(before.values, out.values[:n_nodes]))
+        drawn = replace(self, seed=int(work.random[0]), order=work.features)
+        errors = np.append(self.errors, out.errors)
+        return replace(drawn, residuals=residuals, fitted=fitted, errors=errors)
 
     def model(self, rounds: int) -> BoostedMean:
-        trees = Forest.concatenate(self.trees[:rounds])
-        return BoostedMean(
-            self.intercept, self.effects, trees, np.concatenate(self.values[:rounds])
-        )
+        """That of the first so many trees."""
+        trees = self.fitted.trees.first(rounds)
+        return replace(self.fitted, trees=trees, values=self.fitted.values[: len(trees.nodes)])
 
 
-def _linear_effects(
-    bins: Bins, codes: np.ndarray, residuals: np.ndarray, weights: np.ndarray
-) -> list[np.ndarray]:
-    """A damped ridge regression, covariate by covariate: trees need many rows to learn a slope.
-
-    `residuals` and `weights` are folds × rows, and each covariate's effects are folds × bins.
-    """
-    columns = as_input(codes.T[: len(bins.positions)], np.uint16)
-    residuals, weights = residuals.T.copy(), as_input(weights.T)
-    effects, masses, trends = [], [], []
-    for column, binning in zip(columns, bins.binnings, strict=True):
-        mass = _by_bin(column, weights, np.ones_like(residuals), len(binning.values) + 1)
-        found = [_trend(binning, own) for own in mass]
-        effects.append(np.zeros_like(mass))
-        masses.append(mass)
-        # A fold without a trend has zeros here, and gives each bin an effect of its own.
-        trends.append(np.array([0 * mass[0] if trend is None else trend for trend in found]))
-    ridges = [_RIDGE_ROWS * mass / mass.sum(axis=1, keepdims=True) for mass in masses]
-    has_trend = [trend.any(axis=1, keepdims=True) for trend in trends]
-    for _ in range(_SWEEPS):
-        for j, (column, effect) in enumerate(zip(columns, effects, strict=True)):
-            sums = _by_bin(column, weights, residuals, effect.shape[1])
-            slope = np.sum(trends[j] * (sums - ridges[j] * effect), axis=1, keepdims=True)
-            own = (sums - _RIDGE_ROWS * effect) / (masses[j] + _RIDGE_ROWS)
-            step = _SWEEP_RATE * np.where(has_trend[j], trends[j] * slope, own)
-            effect += step
-            subtract_by_bin(column, as_input(step.T), residuals)
-    return effects
+def _room_for(rounds: int, depth: int, most_levels: int) -> Trees:
+    return Trees(
+        np.empty((rounds * 2 ** (depth + 1), NODE_FIELDS), np.int32),
+        np.empty(rounds * 2**depth * ((most_levels + 7) // 8), np.uint8),
+        np.empty(rounds, np.int32),
+    )
 
 
-def _by_bin(column: np.ndarray, weights: np.ndarray, values: np.ndarray, n_bins: int) -> np.ndarray:
-    sums = np.zeros((n_bins, weights.shape[1]))
-    sum_by_bin(column, weights, values, sums)
-    return sums.T.copy()
+def _without_rows(trees: Trees) -> Forest:
+    return Forest(*trees, np.empty(0, np.int32), np.empty((len(trees.roots), 0), np.uint8))
 
 
-def _trend(binning: Binning, mass: np.ndarray) -> np.ndarray | None:
-    """A numeric covariate's bins, centered and scaled to unit norm; missing ones at the mean."""
-    if binning.ranks is not None or np.count_nonzero(mass[1:]) < 2:
-        return None
-    trend = np.append(0, binning.values - np.average(binning.values, weights=mass[1:]))
-    return trend / np.sqrt(np.sum(mass * trend**2))
-
-
-def _additive(effects: tuple[np.ndarray, ...], codes: np.ndarray) -> np.ndarray:
-    return sum((effect[codes[:, j]] for j, effect in enumerate(effects)), np.zeros(len(codes)))
+_NO_TREES = _without_rows(_room_for(0, 0, 0))

@@ -17,7 +17,7 @@ from ctmcore.distributions.scale import ResponseScale
 from ctmcore.forest.boosted_mean import BoostedMean, Booster, TreeShape
 from ctmcore.trees.binned import BinnedSample
 
-_SHAPE = TreeShape(depth=5, leaf=4)
+_SHAPE = TreeShape(depth=6, leaf=3)
 _FOLDS = 5
 # With few rows, leaving out a fifth would make the residuals, and so the intervals, too wide.
 _FEW_ROWS, _FOLDS_OF_FEW = 2_000, 10
@@ -25,17 +25,21 @@ CENTERING_ROWS = 100_000
 _MOST_ROUNDS = 600
 _PATIENCE = 20
 _LEAST_GAIN = 5e-4
+# Where trees lower the additive model's error by this share, it may have been a misleading start.
+_NOT_ADDITIVE = 0.05
+_MOST_LEVERAGE = 0.75
 
 
 @stored("Centering")
 @dataclass(frozen=True, eq=False)
 class Centering:
     """One model for each fold, fitted without it. `location` is m(x) of each training row, from
-    the model that never saw it."""
+    the model that never saw it. A model's last `blended_trees` come from a second start."""
 
     models: tuple[BoostedMean, ...]
     folds: np.ndarray
     location: np.ndarray
+    blended_trees: int = 0
 
     @classmethod
     def fit(
@@ -48,7 +52,8 @@ class Centering:
         executor: Executor = SERIAL,
     ) -> "Centering":
         """Boost for so many `rounds`, or until the held-out error stops falling."""
-        return CrossFit.of_response(sample, log, seed, scale).finished(rounds, executor)
+        fit = CrossFit.of_response(sample, log, seed, scale)
+        return fit.finished(rounds, executor).blended(rounds, executor)
 
     @classmethod
     def of_target(
@@ -59,22 +64,36 @@ class Centering:
         rounds: int | None,
         shape: TreeShape,
     ) -> "Centering":
-        """The same for any number in place of the response. `target_of(rows)` gives its values."""
-        return CrossFit.of_target(sample, target_of, seed, shape).finished(rounds, SERIAL)
+        """From one start, and for any number in place of the response: `target_of(rows)`."""
+        fit = CrossFit.of_target(sample, target_of, seed, shape)
+        return fit.finished(rounds, SERIAL).centering(rounds)
 
     @property
     def rounds(self) -> int:
-        return len(self.models[0].trees)
+        return len(self.models[0].trees) - self.blended_trees
 
     def of_rows(self, codes: np.ndarray, folds: np.ndarray) -> "Centering":
         """The same models for other training rows, each of which its fold's model never saw."""
-        return Centering(self.models, folds, _held_out(self.models, codes, folds))
+        return replace(self, folds=folds, location=_held_out(self.models, codes, folds))
 
     def predict(self, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """The mean of the folds' models or, for training `rows`, the one that never saw each."""
         if rows is not None:
             return _held_out(self.models, codes, self.folds[rows])
         return np.asarray(sum(model.predict(codes) for model in self.models)) / len(self.models)
+
+    def influences(self, codes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """Training rows × folds: about how far each fold's rows have raised the row's `location`.
+
+        That shows among the models that saw the row, in how the one without the fold differs. They
+        cling to the row's own response, and so show only the share 1 − leverage of it.
+        """
+        by_model = np.column_stack([model.predict(codes) for model in self.models])
+        count, saw = len(self.models), self.folds[:, None] != np.arange(len(self.models))
+        in_sample = np.sum(by_model * saw, axis=1) / (count - 1)
+        taken = np.sum((in_sample - self.location) * residuals) / (np.sum(residuals**2) + 1e-300)
+        shown = (1 - np.clip(taken, 0, _MOST_LEVERAGE)) * max(count - 2, 1) / (count - 1)
+        return saw * (in_sample[:, None] - by_model) / shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +102,7 @@ class CrossFit:
 
     codes: np.ndarray
     folds: np.ndarray
+    target: np.ndarray
     boosters: tuple[Booster, ...]
 
     @classmethod
@@ -107,14 +127,15 @@ class CrossFit:
         folds = deal_folds(sample.by_row(np.arange(sample.n_groups)), n_folds, rng).astype(np.uint8)
         rows = bounded_rows(len(sample), CENTERING_ROWS, rng)
         held_out = folds[rows] == np.arange(n_folds)[:, None]
-        streams = [generator(seed, Purpose.CENTERING, k) for k in range(n_folds)]
-        boosters = Booster.for_folds(sample, rows, target_of(rows), held_out, shape, streams)
-        return cls(sample.codes, folds, boosters)
+        seeds = rng.integers(2**63, size=n_folds).tolist()
+        target = target_of(rows)
+        boosters = Booster.for_folds(sample, rows, target, held_out, shape, seeds)
+        return cls(sample.codes, folds, target, boosters)
 
     @cached_property
     def best(self) -> int:
         """The last round that clearly lowered the held-out error."""
-        errors, best = np.sum([booster.errors for booster in self.boosters], axis=0), 1
+        errors, best = self._errors.tolist(), 1
         for rounds, error in enumerate(errors, 1):
             if error < errors[best - 1] * (1 - _LEAST_GAIN):
                 best = rounds
@@ -131,18 +152,42 @@ class CrossFit:
             fit = fit._advanced(more, executor)
         return fit
 
-    def finished(self, rounds: int | None, executor: Executor) -> Centering:
-        fit = self._advanced(rounds, executor) if rounds else self.stopped_early(executor)
-        return fit.centering(rounds)
+    def finished(self, rounds: int | None, executor: Executor) -> Self:
+        return self._advanced(rounds, executor) if rounds else self.stopped_early(executor)
+
+    def blended(self, rounds: int | None, executor: Executor) -> Centering:
+        """The `centering`, with a share of trees that start from a constant if that helps.
+
+        Either start suits some truths, and their errors differ. The held-out rows give the share.
+        A large table has the rows to make up for its start, and many to predict.
+        """
+        first = self.centering(rounds)
+        is_additive = self._errors[self.best - 1] >= (1 - _NOT_ADDITIVE) * self._errors[0]
+        if is_additive or len(self.codes) > CENTERING_ROWS:
+            return first
+        restarted = tuple(booster.restarted(self.target) for booster in self.boosters)
+        second = replace(self, boosters=restarted).stopped_early(executor).centering()
+        gap, weights = second.location - first.location, self.boosters[0].fold.weights
+        along = np.sum(weights * gap * (self.target - first.location))
+        if along <= 0:
+            return first
+        share = min(float(along / np.sum(weights * gap**2)), 1)
+        pairs = zip(first.models, second.models, strict=True)
+        models = tuple(own.blended(other, share) for own, other in pairs)
+        return Centering(models, self.folds, first.location + share * gap, second.rounds)
 
     def centering(self, rounds: int | None = None) -> Centering:
         """The models of so many `rounds`, or of the best round so far."""
         models = tuple(booster.model(rounds or self.best) for booster in self.boosters)
         return Centering(models, self.folds, _held_out(models, self.codes, self.folds))
 
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        return np.sum([booster.errors for booster in self.boosters], axis=0)
+
     @property
     def _done(self) -> int:
-        return len(self.boosters[0].trees)
+        return len(self.boosters[0].errors)
 
     @property
     def _needed(self) -> int:
@@ -169,7 +214,8 @@ def why_not_centered(response: Response, log: bool) -> str:
 def _held_out(models: tuple[BoostedMean, ...], codes: np.ndarray, folds: np.ndarray) -> np.ndarray:
     location = np.empty(len(codes))
     for fold, model in enumerate(models):
-        location[folds == fold] = model.predict(codes[folds == fold])
+        rows = np.flatnonzero(folds == fold)
+        location[rows] = model.predict(codes.take(rows, axis=0))
     return location
 
 

@@ -13,7 +13,7 @@ from ctmcore.base.randomness import Purpose, bounded_rows, derived_seed, generat
 from ctmcore.data.sample import Sample, effective_rows
 from ctmcore.distributions.distribution import Distribution
 from ctmcore.fitting.likelihood import Likelihood
-from ctmcore.forest.centering import Centering, CrossFit
+from ctmcore.forest.centering import Centering, CrossFit, mean_targets
 from ctmcore.forest.fitted_forest import FittedForest
 from ctmcore.forest.plan import ForestPlan
 from ctmcore.forest.racing import Losses, row_scores
@@ -30,6 +30,8 @@ _TREES = 50
 _GRID_POINTS = 40
 _TOLERANCE = 1e-3
 _ROUGH_ROUNDS = 30
+# The echo is measured on so many rows, in as many trees as keep the cost low.
+_ECHO_ROWS, _ECHO_SUMMED = 1_000, 40_000
 
 
 class _RoughPlan(ForestPlan):
@@ -73,6 +75,7 @@ class Pilot:
         self._plans: dict[Any, ForestPlan] = {}
         self._trees: dict[Any, dict[int, Forest]] = {}
         self._noise: dict[Any, float] = {}
+        self._influences: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
         self._scores: dict[Any, np.ndarray] = {}
 
     def rough(self, settings: ForestSettings) -> CrossFit:
@@ -89,7 +92,7 @@ class Pilot:
         if key not in self._complete:
             is_whole = len(self.rows) == len(self._whole)
             begun = self.rough(settings) if is_whole else self._cross_fit(self._whole, settings)
-            self._complete[key] = begun.stopped_early(self._executor).centering()
+            self._complete[key] = begun.stopped_early(self._executor).blended(None, self._executor)
         return self._complete[key]
 
     def unconditional(self, settings: ForestSettings) -> Distribution:
@@ -120,7 +123,9 @@ class Pilot:
                 for part in blocks(len(wanted), _SCORED_PER_TASK):
                     owners.append(key)
                     tasks.append(partial(row_scores, forest, wanted[part]))
-                self._noise[key] = _noise_of_few_trees(forest, trial.n_estimators)
+                if key not in self._noise:
+                    few_trees = _noise_of_few_trees(forest, trial.n_estimators)
+                    self._noise[key] = few_trees + self._echo(forest, trial)
         for key, scores in zip(owners, self._executor.map(operator.call, tasks), strict=True):
             self._scores[key] = np.concatenate([self._scores[key], scores])
         weights = self.sample.weights[self.scored[:n_rows]]
@@ -140,6 +145,27 @@ class Pilot:
         if scale is None or not scale.marginal:
             return 0.0
         return 2 * len(scale.values) / effective_rows(self._whole.weights)
+
+    def _echo(self, forest: FittedForest, settings: ForestSettings) -> float:
+        """What a centered forest loses out of bag, but not on new rows.
+
+        A row with a high response has raised m(x) of its neighbors. So their residuals are low, and
+        point away from it, the more so in small leaves. The loss is the share of the squared error
+        that this adds, half of it in the log score and half in the log of the CRPS.
+        """
+        plan, (trees,), rows = forest.plan, forest.shards, self.scored[:_ECHO_ROWS]
+        if (centering := plan.centering) is None:
+            return 0.0
+        if (key := self._residuals_of(settings)) not in self._influences:
+            target = mean_targets(plan.response, settings.log, self.scale(settings))
+            residuals = target - centering.location
+            self._influences[key] = residuals, centering.influences(plan.sample.codes, residuals)
+        residuals, influences = self._influences[key]
+        trees = trees.first(max(_ECHO_SUMMED // len(plan), 1))
+        leaves = trees.leaves(plan.sample.codes[rows], rows)
+        echo = trees.leaf_means(leaves, influences, centering.folds[rows])
+        scores = plan.weights[rows] * residuals[rows]
+        return float(2 * np.sum(scores * echo) / (np.sum(scores * residuals[rows]) + 1e-300))
 
     def _cross_fit(self, sample: BinnedSample, settings: ForestSettings) -> CrossFit:
         return CrossFit.of_response(sample, settings.log, settings.seed, self.scale(settings))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from ctmcore.base.persistence import stored
-from ctmcore.base.randomness import Purpose, generator, subsample
+from ctmcore.base.randomness import Purpose, generator
 from ctmcore.data.columns import distinct_rows
 from ctmcore.data.features import Features
 from ctmcore.data.response import Response
@@ -32,9 +32,12 @@ from ctmcore.trees.flat_trees import Forest
 from ctmcore.trees.growing import Grower, ScoreUnits, SplitRules
 
 _NEWTON_STEPS = 1
+_DRIFT = 0.75
 _MOST_TREES_PER_SHARD = 25
 _ROWS_PER_SHARD = 10_000_000
 WEIGHTS_PER_BLOCK = 8_000_000
+# With fewer rows, summing the leaves again for each block of queries is quicker than keeping sums.
+_ROWS_WORTH_KEEPING = 50_000
 _DONORS = 2**16
 _MOST_DILUTION = 0.3
 # Files without a grid were fitted with this tail share, so it must never change.
@@ -216,11 +219,14 @@ class ForestPlan:
             rules,
             settings.split_on,
             _NEWTON_STEPS,
+            0 if settings.shift else _DRIFT,
         )
+        # Each tree has its own two places in one stream.
+        seeds = generator(settings.seed, Purpose.TREE).integers(2**63, size=(trees.stop, 2))
         grown = []
-        for number in trees:
-            rng = generator(settings.seed, Purpose.TREE, number)
-            grown.append(self._tree(grower, self._draw_rows(rng), int(rng.integers(2**63)), number))
+        for number, (of_rows, of_splits) in zip(trees, seeds[trees].tolist(), strict=True):
+            rows = sample.draw_rows(settings.subsample, settings.replace, of_rows)
+            grown.append(self._tree(grower, rows, of_splits, number))
         return Forest.concatenate(grown)
 
     def _tree(self, grower: Grower, rows: np.ndarray, seed: int, number: int) -> Forest:
@@ -283,7 +289,8 @@ class ForestPlan:
         n_atoms = len(pool.atoms.sign)
         # The settings alone decide, so that a row's bits do not depend on its batch.
         large_leaves = self.settings.min_samples_leaf * pool.members.shape[1] >= n_atoms
-        weights = forest.weights_by_leaf if large_leaves else forest.weights
+        by_leaf = large_leaves and len(self) > _ROWS_WORTH_KEEPING
+        weights = forest.weights_by_leaf if by_leaf else forest.weights
         return weights(leaves, pool.members, self.likelihood.shares, n_atoms, by_leaf_size)
 
     def local_fits(self, queries: Queries, total: sparse.csr_array) -> Distribution:
@@ -303,15 +310,6 @@ class ForestPlan:
 
     def _maximized(self, total: sparse.csr_array) -> Fit:
         return self.likelihood.local_fits(total, self.settings.pull, self._dilution)
-
-    def _draw_rows(self, rng: np.random.Generator) -> np.ndarray:
-        """Sampling weights play no part here: they enter the likelihood."""
-        n = self.sample.n_groups
-        size = max(round(self.settings.subsample * n), 1)
-        if not self.settings.replace:
-            return np.flatnonzero(self.sample.by_row(subsample(n, size, rng)))
-        counts = np.bincount(rng.integers(n, size=size), minlength=n)
-        return np.repeat(np.arange(len(self.sample)), self.sample.by_row(counts))
 
     def center(self, codes: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray | None:
         """m(x), whose bin is also written into `codes`."""

@@ -111,8 +111,9 @@ class _Search:
             self._pilot.completed(best)
         best = self._choose_degree(self._choose(best, "link", ["logistic"]))
         n_covariates = len(self._sample.bins.binnings) + best.center
-        chosen = self._choose(best, "split_degree", [None])
-        chosen = self._choose(chosen, "max_features", [n_covariates])
+        # Other trees bring other noise, which must not pass for a gain.
+        chosen = self._choose(best, "split_degree", [None], caution=1)
+        chosen = self._choose(chosen, "max_features", [n_covariates], caution=1)
         return self._choose_pull(best if chosen is best else self._choose_leaf(chosen))
 
     def _finalists(self, smooth: ForestSettings) -> list[ForestSettings]:
@@ -147,9 +148,11 @@ class _Search:
         return [self._least([best, self._choose_leaf(plain, best)], caution=1)]
 
     def _centered(self, plain: ForestSettings) -> ForestSettings:
-        """Residuals have less left to explain, so the search for their leaves starts higher."""
-        is_free = "min_samples_leaf" in self._free
-        return replace(plain, center=True, min_samples_leaf=plain.min_samples_leaf * (1 + is_free))
+        """The search for the leaves of residuals starts near half the root of the rows."""
+        leaf = plain.min_samples_leaf
+        if "min_samples_leaf" in self._free:
+            leaf = min(_LEAVES, key=lambda size: abs(np.log(4 * size**2 / len(self._sample))))
+        return replace(plain, center=True, min_samples_leaf=leaf)
 
     def _has_narrow_modes(self, smooth: ForestSettings) -> bool:
         """Whether the marginal scale fits clearly better: first without covariates, then with.
@@ -187,10 +190,12 @@ class _Search:
         counts = np.unique(self._sample.response.upper, return_counts=True)[1]
         return settings.marginal or bool(counts.max() < _COMMON_VALUE * counts.sum())
 
-    def _choose(self, best: ForestSettings, name: str, values: Iterable[Any]) -> ForestSettings:
+    def _choose(
+        self, best: ForestSettings, name: str, values: Iterable[Any], caution: float = 0
+    ) -> ForestSettings:
         if name not in self._free:
             return best
-        return self._least([best, *(replace(best, **{name: value}) for value in values)])
+        return self._least([best, *(replace(best, **{name: value}) for value in values)], caution)
 
     def _choose_leaf(
         self, best: ForestSettings, rival: ForestSettings | None = None

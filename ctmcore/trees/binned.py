@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ctmcore._kernels.draws import subsample
 from ctmcore.base.errors import InputError
 from ctmcore.base.persistence import stored
 from ctmcore.data.features import Features
@@ -59,6 +60,18 @@ class BinnedSample:
 
     def by_row(self, by_group: np.ndarray) -> np.ndarray:
         return by_group if self.groups is None else by_group[self.groups]
+
+    def draw_rows(self, share: float, with_replacement: bool, seed: int) -> np.ndarray:
+        """The rows of a `share` of the groups. Sampling weights play no part here."""
+        n = self.n_groups
+        size = max(round(share * n), 1)
+        if with_replacement:
+            drawn = np.random.default_rng(seed).integers(n, size=size)
+        else:
+            drawn = subsample(n, size, seed)
+            if self.groups is None:
+                return drawn
+        return np.repeat(np.arange(len(self)), self.by_row(np.bincount(drawn, minlength=n)))
 
 
 def shift_terms(sample: Sample, names: Sequence[str]) -> ShiftTerms:

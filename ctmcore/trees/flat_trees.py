@@ -10,9 +10,14 @@ from scipy import sparse
 from ctmcore._kernels import nodes as layout
 from ctmcore._kernels import weights as kernels
 from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.lanes import aligned_zeros, padded
 from ctmcore._kernels.newton import Neighborhoods
 from ctmcore._kernels.nodes import CUT, LEFT, LEVEL_SET, RULE, START, STOP
 from ctmcore.base.persistence import stored
+
+_ROUTED_AT_ONCE = 16_384
+_DENSE_COLUMNS, _DENSE_CELLS = 512, 2**17
+_ALWAYS_AFFORDABLE = 2**20
 
 
 @stored("Forest")
@@ -66,9 +71,25 @@ class Forest:
         """The number of in-bag rows in each node."""
         return self.nodes[:, STOP] - self.nodes[:, START]
 
+    @property
+    def splits(self) -> layout.Trees:
+        return layout.Trees(
+            as_input(self.nodes, np.int32),
+            as_input(self.level_sets, np.uint8),
+            as_input(self.roots, np.int32),
+        )
+
     def without_rows(self) -> "Forest":
         """The splits alone, for a model that keeps its own values in the leaves."""
         return Forest(self.nodes, self.level_sets, self.roots, self.rows[:0], self.in_bag[:, :0])
+
+    def first(self, count: int) -> "Forest":
+        """The first so many trees."""
+        if count >= len(self):
+            return self
+        end = self.roots[count]
+        own = self.roots[:count], self.rows[: self.nodes[end, START]], self.in_bag[:count]
+        return Forest(self.nodes[:end], self.level_sets, *own)
 
     def pruned(self, leaf: int) -> "Forest":
         """Much like the trees that would have grown with leaves of at least `leaf` rows.
@@ -89,16 +110,13 @@ class Forest:
 
     def leaves(self, codes: np.ndarray, leave_out: np.ndarray | None = None) -> np.ndarray:
         """Trees × queries. Given each query's training row, trees that grew on it give −1."""
-        trees = layout.Trees(
-            as_input(self.nodes, np.int32),
-            as_input(self.level_sets, np.uint8),
-            as_input(self.roots, np.int32),
-        )
         found = np.empty((len(self), len(codes)), np.int32)
-        work = np.empty((2, len(codes)), np.uint32), np.empty((len(codes) + 1, 4), np.intp)
-        layout.route(trees, as_input(codes, np.uint16), found, *work)
+        block = min(len(codes) + 1, _ROUTED_AT_ONCE)
+        work = np.empty((2, block), np.uint32), np.empty((block + 1, 4), np.intp)
+        layout.route(self.splits, as_input(codes, np.uint16), found, *work)
         if leave_out is not None:
-            found[(self.in_bag[:, leave_out >> 3] >> (7 - (leave_out & 7))) & 1 == 1] = -1
+            bits = (128 >> (leave_out & 7)).astype(np.uint8)
+            found |= -(self.in_bag.take(leave_out >> 3, axis=1) & bits > 0).view(np.int8)
         return found
 
     def weights(
@@ -115,8 +133,10 @@ class Forest:
         With `by_leaf_size`, that is divided by the number of rows in the leaf.
         """
         n_queries = leaves.shape[1]
-        sizes = (self.nodes[leaves, STOP] - self.nodes[leaves, START]) * (leaves >= 0)
-        most = int(np.minimum(sizes.sum(axis=0) * columns.shape[1], n_columns).sum()) + 1
+        most = n_queries * n_columns + 1
+        if most > _ALWAYS_AFFORDABLE:
+            sizes = (self.nodes[leaves, STOP] - self.nodes[leaves, START]) * (leaves >= 0)
+            most = int(np.minimum(sizes.sum(axis=0) * columns.shape[1], n_columns).sum()) + 1
         out = Neighborhoods(
             np.zeros(n_queries + 1, np.int64), np.empty(most, np.int32), np.empty(most)
         )
@@ -127,7 +147,13 @@ class Forest:
             bool(by_leaf_size),
         )
         targets = kernels.Targets(as_input(columns, np.int32), as_input(shares))
-        kernels.accumulate(found, targets, np.zeros(n_columns), out)
+        if n_columns <= _DENSE_COLUMNS:
+            block = min(n_queries + 1, _DENSE_CELLS // padded(n_columns))
+            chains = np.zeros(len(self.nodes), np.int32), np.zeros(block, np.int32)
+            work = kernels.Dense(aligned_zeros(block + 1, padded(n_columns)), *chains)
+            kernels.accumulate_dense(found, targets, work, out)
+        else:
+            kernels.accumulate(found, targets, np.zeros(n_columns), out)
         used = out.indptr[-1]
         # SciPy would widen the indices to match a 64-bit indptr.
         indptr = out.indptr.astype(np.int32) if used < 2**31 else out.indptr
@@ -149,6 +175,14 @@ class Forest:
             by_node = self.weights(self.own_leaves, columns, shares, n_columns, by_leaf_size)
             _LEAF_SUMS[self] = shares, by_node
         return self.reached(leaves) @ by_node
+
+    def leaf_means(self, leaves: np.ndarray, values: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """For each query, the mean over its leaves of its own `column` of the rows' `values`."""
+        sums = np.zeros((len(self.rows) + 1, values.shape[1]))
+        np.cumsum(values.take(self.rows, axis=0), axis=0, out=sums[1:])
+        start, stop, used = self.nodes[leaves, START], self.nodes[leaves, STOP], leaves >= 0
+        means = (sums[stop, column] - sums[start, column]) / (stop - start)
+        return np.sum(means * used, axis=0) / np.maximum(used.sum(axis=0), 1)
 
     def reached(self, leaves: np.ndarray) -> sparse.csr_array:
         """Queries × nodes, with a 1 for each leaf that a query falls into."""

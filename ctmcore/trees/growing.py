@@ -1,4 +1,4 @@
-"""The one grower, for single trees, forests and the centering model."""
+"""The one grower of transformation trees, for single trees and forests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,7 @@ import numpy as np
 from ctmcore._kernels import grow as kernels
 from ctmcore._kernels import robust, scores, splits
 from ctmcore._kernels.jit import as_input
-from ctmcore._kernels.lanes import LANES, aligned_zeros, padded
-from ctmcore._kernels.likelihood import Design
+from ctmcore._kernels.lanes import aligned_zeros, padded
 from ctmcore._kernels.nodes import NODE_FIELDS
 from ctmcore._kernels.rows import Bag, room_for_rows
 from ctmcore.base.errors import InputError, suggestion
@@ -83,6 +82,9 @@ class ScoreUnits:
     @classmethod
     def of(cls, likelihood: Likelihood) -> "ScoreUnits":
         observed, truncation = likelihood.pool.nearest()
+        if truncation.max() < 0:  # The atoms are the units, and need no search.
+            atoms = np.arange(len(likelihood.pool.atoms.sign))
+            return cls(observed, atoms, np.full(len(atoms), -1))
         first, inverse = distinct_rows([observed, truncation])
         return cls(inverse.astype(np.int32), observed[first], truncation[first])
 
@@ -112,8 +114,13 @@ class Grower:
         rules: SplitRules,
         split_on: Sequence[str],
         newton_steps: int,
+        drift: float = 0.0,
     ) -> "Grower":
-        """Split on the scores of a model that is fitted in each node."""
+        """Split on the scores of a model that is fitted in each node.
+
+        A node whose rows are within `drift` standard deviations of an ancestor's keeps its scores,
+        unless some are ignored: the others are free of those only where they were fitted.
+        """
         chosen = chosen_scores(likelihood.family, likelihood.shift, split_on)
         # No split looks at the score of a term that only adjusts the fit.
         chosen = np.pad(chosen, (0, len(likelihood.design.bound) - len(chosen)))
@@ -124,32 +131,19 @@ class Grower:
             as_input(np.argsort(chosen, kind="stable"), np.intp),
             int(np.sum(~chosen)),
             newton_steps,
+            float(drift) if chosen.all() else 0.0,
         )
         start = likelihood.overall.coef[0]
         return cls(covariates, model, units.of_row, likelihood.weights, start, rules)
 
-    @classmethod
-    def for_residuals(
-        cls, covariates: kernels.Covariates, weighted: np.ndarray, rules: SplitRules
-    ) -> "Grower":
-        """Split by least squares on `weighted` residuals, which may change between trees."""
-        none, no_rows, no_atoms = as_input([]), as_input(np.empty((0, LANES))), as_input([], "i4")
-        design = Design(0, as_input([], np.int8), none, no_rows, no_rows, none)
-        model = scores.NodeModel(design, no_atoms, no_atoms, as_input([0], np.intp), 0, 0)
-        return cls(covariates, model, np.zeros(len(weighted)), weighted, np.zeros(1), rules)
-
     def grow(self, rows: np.ndarray, seed: int) -> Forest:
         """A tree on these training rows, which may repeat."""
-        return self._with_rows(self._grow(rows, seed, record_tests=False)[0], rows)
-
-    def grow_splits(self, rows: np.ndarray, seed: int) -> Forest:
-        """The tree without its rows, for a model that keeps its own values in the leaves."""
         return self._grow(rows, seed, record_tests=False)[0]
 
     def grow_with_tests(self, rows: np.ndarray) -> tuple[Forest, np.ndarray]:
         """Also nodes × covariates × (statistic, df, log p); df is 0 where nothing was tested."""
         tree, tests = self._grow(rows, 0, record_tests=True)
-        return self._with_rows(tree, rows), tests[: len(tree.nodes)].copy()
+        return tree, tests[: len(tree.nodes)].copy()
 
     def _grow(self, rows: np.ndarray, seed: int, record_tests: bool) -> tuple[Forest, np.ndarray]:
         if len(rows) > self._capacity:
@@ -165,16 +159,13 @@ class Grower:
         n_nodes, sets_used = kernels.grow(
             self._covariates, self._model, bag, self._options, tree, self._work
         )
-        nodes, level_sets = tree.nodes[:n_nodes].copy(), tree.level_sets[:sets_used].copy()
-        no_rows = np.empty(0, np.int32), np.empty((1, 0), np.uint8)
-        return Forest(nodes, level_sets, np.zeros(1, np.int32), *no_rows), tree.tests
-
-    def _with_rows(self, tree: Forest, rows: np.ndarray) -> Forest:
-        """The tree that was just grown, with its rows."""
         in_bag = np.zeros(len(self._weights), np.bool_)
         in_bag[rows] = True
-        by_leaf = self._tree.rows[: len(rows)].copy()
-        return Forest(tree.nodes, tree.level_sets, tree.roots, by_leaf, np.packbits(in_bag)[None])
+        splits = tree.nodes[:n_nodes].copy(), tree.level_sets[:sets_used].copy()
+        by_leaf = tree.rows[: len(rows)].copy()
+        return Forest(
+            *splits, np.zeros(1, np.int32), by_leaf, np.packbits(in_bag)[None]
+        ), tree.tests
 
     def _allocate(self, n_rows: int) -> None:
         covariates, size = self._covariates, len(self._start)
@@ -190,7 +181,7 @@ class Grower:
             aligned_zeros(2 * most_leaves, padded(size)),
             np.zeros((0, len(n_bins), 3)),
         )
-        n_units = max(len(self._model.observed), 1)
+        n_units = len(self._model.observed)
         self._work = kernels.Workspace(
             room_for_rows(n_rows, covariates.words.shape[1]),
             scores.workspace(size, n_units, n_rows),
