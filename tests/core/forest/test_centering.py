@@ -37,7 +37,7 @@ def test_predictions_equal_the_effects_plus_the_values_of_the_leaves():
         np.testing.assert_allclose(model.predict(sample.codes), expected, atol=1e-12)
         own = centering.folds == fold
         np.testing.assert_allclose(centering.location[own], expected[own], atol=1e-12)
-    assert np.std(centering.location - mean) < 0.15 * np.std(mean)
+    assert np.var(centering.location - mean) < 0.05 * np.var(mean)
 
 
 def test_rounds_in_two_goes_give_the_same_trees_and_their_held_out_errors():
