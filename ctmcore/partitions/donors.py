@@ -59,19 +59,22 @@ class DonorTrees(Forest):
 
 @dataclass(frozen=True, eq=False)
 class _Points:
-    """Rows on the working scale, less their `location`. They have an `expected` value there."""
+    """A plan's rows on the working scale, less any mean. Their terms give an `expected` value."""
 
     plan: ForestPlan
-    terms: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     expected: np.ndarray
+    is_truncated: bool
 
     @classmethod
-    def of(cls, plan: ForestPlan, terms: np.ndarray, slopes: np.ndarray) -> Self:
+    def of(cls, plan: ForestPlan, slopes: np.ndarray, like: ForestPlan) -> Self:
+        """They get the coordinates of the rows of `like`, even if none of them is truncated."""
         location = 0.0 if plan.centering is None else plan.centering.location
         lower, upper = (end - location for end in plan.family.working_ends(*plan.response.bounds))
-        return cls(plan, terms, lower, upper, (terms * slopes).sum(axis=1))
+        return cls(
+            plan, lower, upper, (plan.terms * slopes).sum(axis=1), like.response.is_truncated
+        )
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -81,13 +84,13 @@ class _Points:
         """The marks of each row's kind; and its residual, its terms, and its other numbers."""
         family, response = self.plan.family, self.plan.response[rows]
         ends = [self.lower[rows], self.upper[rows]]
-        if response.is_truncated:
+        if self.is_truncated:
             ends += family.working_ends(*response.window)
         point = _finite_end(*ends[:2])
         lengths = [np.where(np.isfinite(end), end - point, 0.0) for end in ends[1:]]
         level = [point * _OF_A_LEVEL] if family.discrete else []
         kinds = [*map(np.isinf, ends), family.on_spike(response), *(self._shift[rows] > 0).T]
-        return kinds, [point - self.expected[rows], *self.terms[rows].T, *lengths, *level]
+        return kinds, [point - self.expected[rows], *self.plan.terms[rows].T, *lengths, *level]
 
     def coarse_pool(self) -> Pool:
         """One row's atoms serve all rows that are like it, so that a node's fit has few terms."""
@@ -104,13 +107,13 @@ class _Points:
         middle = self.order[members.indices[(members.indptr[:-1] + members.indptr[1:]) // 2]]
         plan, centering = self.plan, self.plan.centering
         location = None if centering is None else centering.location[middle]
-        pool = pool_rows(plan.family, plan.response[middle], self.terms[middle], location=location)
+        pool = pool_rows(plan.family, plan.response[middle], plan.terms[middle], location=location)
         return pool._replace(members=pool.members[cell], shares=pool.shares[cell])
 
     @property
     def _shift(self) -> np.ndarray:
         """Without a term that only adjusts the fit."""
-        return self.terms[:, : self.plan.sample.shift_matrix.shape[1]]
+        return self.plan.terms[:, : self.plan.sample.shift_matrix.shape[1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +128,7 @@ class _Donors:
     def of(cls, points: _Points) -> Self:
         kinds, numbers = points.coordinates(points.order)
         units = np.full(len(numbers), numbers[0].std())
-        units[1 : 1 + points.terms.shape[1]] = points.terms.std(axis=0)
+        units[1 : 1 + points.plan.terms.shape[1]] = points.plan.terms.std(axis=0)
         units = np.append(np.full(len(kinds), 1 / _APART), np.where(units > 0, units, 1))
         return cls(points.order, units, KDTree(np.column_stack([*kinds, *numbers]) / units))
 
@@ -202,7 +205,7 @@ class DonorPlan(PartitionedPlan):
 
     def encoded(self, partition: int, rows: Training, numbers: np.ndarray) -> EncodedPartition:
         own = super().encoded(partition, rows, numbers)
-        points = _Points.of(own.plan, self.of_partition(own).terms, self._slopes)
+        points = _Points.of(self.of_partition(own), self._slopes, self)
         return _EncodedForDonors(**vars(own), points=points, donors=self._donors)
 
     def of_partition(self, encoded: EncodedPartition) -> ForestPlan:
@@ -234,13 +237,13 @@ class DonorPlan(PartitionedPlan):
     @cached_property
     def _slopes(self) -> np.ndarray:
         """Those of a plain regression on the terms. It only has to tell like rows from others."""
-        own = _Points.of(self, self.terms, np.zeros(self.terms.shape[1]))
+        own = _Points.of(self, np.zeros(self.terms.shape[1]), self)
         x, y = self.terms - self.terms.mean(axis=0), _finite_end(own.lower, own.upper)
         return np.linalg.pinv(np.einsum("ri,rj->ij", x, x)) @ np.einsum("ri,r->i", x, y)
 
     @cached_property
     def _donors(self) -> _Donors:
-        return _Donors.of(_Points.of(self, self.terms, self._slopes))
+        return _Donors.of(_Points.of(self, self._slopes, self))
 
 
 def _per_leaf(plan: ForestPlan) -> int:
