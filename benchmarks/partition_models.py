@@ -37,25 +37,26 @@ MODELS: dict[str, dict[str, Any]] = {
 SCORED_ROWS = TEST_ROWS // 5
 
 
-def test_crps(model: Any) -> float:
+def mean_crps(model: Any) -> float:
     test = draw(SCORED_ROWS, 0)
     return float(model.predict_distribution(test).crps(test["y"]).mean())
 
 
 def on_partitions(path: Path, out: Path, model: dict[str, Any], **data: int) -> float:
-    """The test CRPS of a run without cubes or importance."""
-    settings = settings_of(path, model, {}, **data) | {"importance": {"enabled": False}}
+    """The test CRPS of a run without cubes or importance, and with brief diagnostics."""
+    brief = {"importance": {"enabled": False}, "diagnostics": {"rows": 2_000}}
+    settings = settings_of(path, model, {}, **data) | brief
     show("On two workers", with_total(isolated(measured_run, parse_analysis(settings), out)))
     results = open_results(out)
     print(results.record.model.settings)
     for name in {"average_effects", "heterogeneity"} & set(results.tables):
         print(results.tables[name])
-    return test_crps(results.model)
+    return mean_crps(results.model)
 
 
 def on_the_whole_table(path: Path, model: dict[str, Any]) -> float:
     table, analysis = pd.read_parquet(path), parse_analysis(settings_of(path, model, {}))
-    return test_crps(analysis.model.estimator().fit(table.drop(columns="y"), table["y"]))
+    return mean_crps(analysis.model.estimator().fit(table.drop(columns="y"), table["y"]))
 
 
 def main() -> None:

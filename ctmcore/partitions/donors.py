@@ -28,7 +28,7 @@ from ctmcore.trees.bins import Binning
 from ctmcore.trees.flat_trees import Forest
 
 # The representatives that all trees together give a query, and the fewest in one leaf.
-_IN_A_NEIGHBORHOOD, _FEWEST_IN_A_LEAF = 4_000, 16
+_IN_A_NEIGHBORHOOD, _FEWEST_IN_A_LEAF = 2_000, 16
 # While trees grow, rows are alike if they share these bins: of the residual, of all shift terms
 # together, and of anything else.
 _RESIDUAL_BINS, _TERM_BINS, _OTHER_BINS = 32, 6, 3

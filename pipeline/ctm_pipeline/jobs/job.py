@@ -19,7 +19,6 @@ from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.dataset.resampling import check_bootstrap
 from ctm_pipeline.jobs.attempt import CLOSING_STAGES, Step, attempt
 from ctm_pipeline.jobs.response_job import ResponseJob
-from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.partitions.load import load_rows
 from ctm_pipeline.results.results import Results, open_results
 from ctm_pipeline.stages.schedule import stages_of
@@ -164,7 +163,7 @@ def prepare(
         _usable(out)
 
     readers = None if client is None else partial(_readers, client)
-    datasets = load_rows(analysis, lambda each: model_of(each).why_whole(each), readers)
+    datasets = load_rows(analysis, readers)
     responses = {}
     for name, each in analyses.items():
         with naming_response(name):

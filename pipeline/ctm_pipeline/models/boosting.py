@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs, Stage
 from ctm_pipeline.models.cost import Cost, Work
@@ -31,9 +30,6 @@ class BoostingKind(Model[BoostedCTM]):
 
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "folds": _cross_validate, "fit": self._fit}
-
-    def why_whole(self, analysis: Analysis) -> str:
-        return ""
 
     def held_out(
         self, inputs: Inputs, executor: RunExecutor, rows: np.ndarray

@@ -52,9 +52,6 @@ class ForestKind(Model):
     def has_coefficients(self, analysis: Analysis) -> bool:
         return bool(analysis.model.arguments.get("shift"))
 
-    def why_whole(self, analysis: Analysis) -> str:
-        return ""
-
     def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
         stages: dict[str, Stage] = {}
         if any(cube.store_weights for cube in analysis.cubes.values()):

@@ -23,10 +23,6 @@ class LinearKind(Model[TransformationModel]):
     def has_coefficients(self, analysis: Analysis) -> bool:
         return True
 
-    def why_whole(self, analysis: Analysis) -> str:
-        # The table's sample, which fixes the terms, may lack a rare stratum.
-        return "the linear model has strata" if analysis.model.arguments.get("strata") else ""
-
     def tables(self, fitted: TransformationModel) -> dict[str, pd.DataFrame]:
         return {"tables/coefficients": fitted.summary().rename_axis("term")}
 

@@ -57,10 +57,6 @@ class Model(Generic[Fitted]):
         """The stages that fit. The last one's outputs hold the model and its settings."""
         return {"fit": self._fit}
 
-    def why_whole(self, analysis: Analysis) -> str:
-        """Why one process must hold every row; nothing if it can be fitted on partitions."""
-        return f"a {self.name.lower()} is fitted to all rows at once"
-
     def later_stages(self, analysis: Analysis) -> dict[str, Stage]:
         """The stages that only this kind has, which follow the cubes."""
         return {}

@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.models.cost import Cost
 from ctm_pipeline.models.model import Model
 
 
 class NoModel(Model):
     name = "No model"
-
-    def why_whole(self, analysis: Analysis) -> str:
-        return ""
 
     def cost(self, rows: int, columns: int, settings: dict[str, Any]) -> Cost:
         return Cost({}, refit=0, query=0, size=0)

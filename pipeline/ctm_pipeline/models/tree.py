@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ctm_pipeline.analysis import Analysis
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs, Outputs
 from ctm_pipeline.models.model import Model
@@ -21,9 +20,6 @@ class TreeKind(Model[TransformationTree]):
 
     def tables(self, fitted: TransformationTree) -> dict[str, pd.DataFrame]:
         return {"tables/leaves": fitted.leaves(), "tables/nodes": fitted.nodes()}
-
-    def why_whole(self, analysis: Analysis) -> str:
-        return ""
 
     def _fit(self, inputs: Inputs, executor: RunExecutor) -> Outputs:
         return super()._fit(knowing_psus(inputs), executor)

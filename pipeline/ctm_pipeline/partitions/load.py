@@ -21,17 +21,14 @@ from ctm_pipeline.tables.table import TooLarge
 
 
 def load_rows(
-    analysis: Analysis,
-    why_whole: Callable[[Analysis], str],
-    readers: Callable[[], Workers] | None = None,
+    analysis: Analysis, readers: Callable[[], Workers] | None = None
 ) -> dict[str, Dataset]:
     """The rows of each response, or a `Sampled` table if there are more than `partition_rows`.
 
-    `why_whole` gives a reason of the model's own for needing every row in one process. `readers`
-    is called only if the table is large and other processes could share its reading.
+    `readers` is called only if the table is large and other processes could share its reading.
     """
     data, analyses = analysis.data, analysis.each_response()
-    reasons = {name: why_whole(each) or _why_whole(each) for name, each in analyses.items()}
+    reasons = {name: _why_whole(each) for name, each in analyses.items()}
     for names in of_one_column(analyses):
         # They are protected against each other, so they are all dealt or none is.
         reasons |= dict.fromkeys(names, max(reasons[name] for name in names))

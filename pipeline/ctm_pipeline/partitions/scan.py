@@ -27,6 +27,7 @@ from ctm_pipeline.partitions.units import (
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctm_pipeline.store.blocks import content_key
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable
+from ctm_pipeline.tables.reading import as_list
 from ctmcore.base.errors import InputError
 from ctmcore.tabulation.tabulation import Breaks, steps
 
@@ -50,7 +51,8 @@ def scan(analysis: Analysis, layout: Layout, shared: Shareable) -> Sampled:
     domains = {name: cube for name, cube in analysis.cubes.items() if cube.has_domains}
     # A domain cube has a sample of its own, so that adding a cube never changes the fit.
     by_cube = {name: _cube_reservoir(columns, cube, size) for name, cube in domains.items()}
-    for_fit, tally = _fit_reservoir(columns, size), Tally(columns)
+    model_strata = as_list(analysis.model.arguments.get("strata") or ())
+    for_fit, tally = _fit_reservoir(columns, model_strata, size), Tally(columns)
     reservoirs = [for_fit, *by_cube.values()]
     for group in row_ranges.rounds():
         # A group knows which rows the earlier ones turned away, so it sends back about one sample.
@@ -184,8 +186,17 @@ def understood(
             return replace(layout, requests=requests), {n: each.info for n, each in found.items()}
 
 
-def _fit_reservoir(columns: Columns, size: int) -> Reservoir:
-    return Reservoir(_groupings(columns, size), partial(_certain, columns, _fitted_names(columns)))
+def _fit_reservoir(columns: Columns, model_strata: list[str], size: int) -> Reservoir:
+    """A model has a baseline for each combination of its strata, so the sample holds them all."""
+    groupings = _groupings(columns, size)
+    # The model itself refuses a stratum that is no covariate.
+    if names := [name for name in model_strata if name in columns.known]:
+        groupings.append(Grouping(partial(_combinations, names), round(_SHARE_FOR_LEVELS * size)))
+    return Reservoir(groupings, partial(_certain, columns, _fitted_names(columns)))
+
+
+def _combinations(names: list[str], arrays: Arrays) -> np.ndarray:
+    return np.where(arrays[ANALYZED], combined(arrays[name] for name in names), -1)
 
 
 def _cube_reservoir(columns: Columns, cube: CubeSpec, size: int) -> Reservoir:

@@ -107,6 +107,21 @@ def test_a_linear_model_equals_the_whole_tables(settings, client, tmp_path, sect
     np.testing.assert_allclose(parts.model.predict(at), whole.model.predict(at), rtol=1e-8)
 
 
+def test_a_linear_model_has_a_stratum_that_a_plain_sample_would_miss(
+    settings, survey, client, tmp_path
+):
+    """Both of its levels are common, and only eight rows have them together."""
+    table = survey.assign(side=np.where(survey["sex"] == "f", "left", "right"))
+    table.loc[table.index[table["sex"] == "m"][:1_200:150], "side"] = "left"
+    table.to_parquet(path := tmp_path / "strata.parquet")
+    model = {"kind": "linear", "degree": 1, "strata": ["sex", "side"]}
+    analysis = settings(300, path=path, model=model, data={"covariates": ["x", "sex", "side"]})
+    fitted, rows = results_of(analysis, tmp_path / "run", client).model, table.dropna()
+    X = rows[["x", "sex", "side"]]
+    whole = ctmcore.TransformationModel(degree=1, strata=["sex", "side"]).fit(X, rows.y, rows.w)
+    np.testing.assert_allclose(fitted.predict(X), whole.predict(X), rtol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("model", "data", "bootstrap"),
     [
