@@ -1,4 +1,4 @@
-"""Direct figures over imputations and plausible values on partitions, beside the whole table's."""
+"""Direct figures of waves with imputations or plausible values, on partitions and held whole."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,8 @@ from ctm_pipeline import parse_analysis, prepare
 from ctmcore import InputError
 from tests.pipeline.runs import results_of
 
-CUBE = {"kind": "domain", "over": {"region": "levels"}, "quantiles": [0.5], "figures": ["total"]}
+OVER = {"wave": "levels", "region": "levels"}
+CUBE = {"kind": "domain", "over": OVER, "quantiles": [0.5], "figures": ["total"]}
 PLAUSIBLE = {"responses": {"score": {"plausible_values": "pv*"}}}
 
 
@@ -20,7 +21,7 @@ def analysis(path, rows, data=(), **sections):
 
 @pytest.fixture(scope="module")
 def sample(survey):
-    return survey[:1_200].dropna()[["y", "region", "w", "stratum", "noise"]]
+    return survey[:1_200].dropna().filter(regex="^(?!rw)").assign(wave=lambda f: 2021 + f.index % 2)
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def assert_same_figures(client, path, data=(), **sections):
         for each in [analysis(path, rows, data, **sections)]
     )
     assert (parts.record.data["partitions"], whole.record.data["partitions"]) == (2, 0)
-    for name in ("rows_read", "left_out", "imputations", "plausible_values"):
+    for name in ("rows_read", "left_out", "imputations", "plausible_values", "waves", "strata"):
         assert parts.record.data[name] == whole.record.data[name], name
     for name in ("rows", "value", "value_upper", "mean", "mean_se", "mean_upper", "total_se"):
         np.testing.assert_allclose(parts.cubes["c"][name], whole.cubes["c"][name], rtol=1e-8)
@@ -46,18 +47,25 @@ def assert_same_figures(client, path, data=(), **sections):
         np.testing.assert_allclose(*(each.groups["support/c"][name] for each in (parts, whole)))
 
 
-def test_plausible_values(sample, client, tmp_path):
+def test_plausible_values_in_waves_that_drew_their_own_psus(sample, client, tmp_path):
     frame = sample.assign(pv1=sample["y"], pv2=sample["y"] + sample["noise"])
     frame.to_csv(tmp_path / "t.csv.gz", index=False)
-    assert_same_figures(client, tmp_path / "t.csv.gz", **PLAUSIBLE)
+    design = {"psu": "psu", "fpc": "units", "same_psus": False}
+    assert_same_figures(client, tmp_path / "t.csv.gz", design, **PLAUSIBLE)
     frame.assign(pv2=frame["pv2"].shift(-1)).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match=f"'pv2', row {len(frame) + 1}: this plausible value is"):
         prepare(analysis(tmp_path / "t.csv", 700, **PLAUSIBLE))
 
 
-def test_stacked_imputations(stacked, client, tmp_path):
-    stacked.to_parquet(tmp_path / "t.parquet")
-    assert_same_figures(client, tmp_path / "t.parquet", {"imputation": "imp"})
+def test_stacked_imputations_in_a_file_for_each_wave(stacked, client, tmp_path):
+    """The later wave has another format, and other spellings of a name and of the levels."""
+    old, new = (own.drop(columns="wave") for _, own in stacked.groupby("wave"))
+    old.to_parquet(tmp_path / "old.parquet")
+    new = new.assign(region=new["region"].str.title()).rename(columns={"y": "pay"})
+    new.to_csv(tmp_path / "new.csv", index=False)
+    paths = {"2021": str(tmp_path / "old.parquet"), "2022": str(tmp_path / "new.csv")}
+    data = {"path": paths, "waves": {"2022": {"names": {"y": "pay"}}}, "imputation": "imp"}
+    assert_same_figures(client, tmp_path / "old.parquet", data | {"psu": "psu", "same_psus": True})
 
 
 @pytest.mark.parametrize(

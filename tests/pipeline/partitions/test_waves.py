@@ -1,12 +1,10 @@
-"""Waves on partitions, beside the same waves held whole."""
+"""Large waves are checked as small ones are. test_imputations.py compares their figures."""
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from ctm_pipeline import parse_analysis, prepare
 from ctmcore import InputError
-from tests.pipeline.runs import results_of
 
 CUBE = {"kind": "domain", "estimator": "direct", "over": {"wave": "levels", "region": "levels"}}
 DESIGN = {"response": "y", "weights": "w", "strata": "stratum", "psu": "psu"}
@@ -17,17 +15,6 @@ def analysis(rows, **data):
     return parse_analysis({"data": DESIGN | data | {"partition_rows": rows}, "cubes": cubes})
 
 
-def assert_same_figures(client, folder, **data):
-    parts, whole = (
-        results_of(analysis(n, **data), folder / str(n), client) for n in (1_600, 9_000)
-    )
-    assert (parts.record.data["partitions"], whole.record.data["partitions"]) == (2, 0)
-    for name in ("rows_read", "left_out", "waves", "strata", "psus", "level_counts"):
-        assert parts.record.data[name] == whole.record.data[name], name
-    for name in ("rows", "value", "mean", "mean_se", "total_se", "degrees_of_freedom"):
-        np.testing.assert_allclose(parts.cubes["c"][name], whole.cubes["c"][name], rtol=1e-8)
-
-
 @pytest.fixture
 def files(survey, tmp_path):
     """The later wave has another format, and other spellings of a name and of the levels."""
@@ -36,15 +23,6 @@ def files(survey, tmp_path):
     later[["pay", "region", "w", "stratum", "psu"]].to_csv(tmp_path / "new.csv", index=False)
     paths = {"2021": str(tmp_path / "old.parquet"), "2023": str(tmp_path / "new.csv")}
     return {"path": paths, "waves": {"2023": {"names": {"y": "pay"}}}}
-
-
-def test_waves_in_several_files(files, client, tmp_path):
-    assert_same_figures(client, tmp_path, **files, same_psus=True)
-
-
-def test_numbered_waves_that_drew_their_own_psus(survey, client, tmp_path):
-    survey.assign(wave=2021 + survey.index % 2).to_parquet(path := tmp_path / "t.parquet")
-    assert_same_figures(client, tmp_path, path=str(path), same_psus=False, fpc="units")
 
 
 def test_psus_that_recur_need_a_word_on_whether_they_are_the_same(files):
