@@ -2,26 +2,30 @@
 
 An error here is the variable itself: its value at each end. One pass can answer many questions, so
 a computation is first *rehearsed* with rough answers, only to find out what it will ask.
+
+A variable is known by its *mark*: its products with a few random variables, at a length of 1. So
+its answers also serve its multiples, and still serve after groups were split.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
 from ctmcore.data.columns import members_of
-from ctmcore.partitions.pooled_rows import PooledDesign
+from ctmcore.partitions.ends import Ends
+from ctmcore.partitions.pooled_rows import PooledDesign, PooledRows
 from ctmcore.partitions.variation import Counts, Piece, Products, Variation
 from ctmcore.survey.sampling_errors import Errors
 
 T = TypeVar("T")
 
-# Variables count as multiples of each other if they agree in so many bits.
-_BITS = 44
+# A mark has so many numbers, of so many bits. One row in a billion still changes it.
+_PROBES, _BITS = 3, 32
 # The errors of a contrast of quantiles follow from answers about its cells.
 _REHEARSALS = 2
 
@@ -38,19 +42,35 @@ class Question(NamedTuple):
         return piece.products(self.values, self.few)
 
 
+Ask = Callable[[Sequence[Question]], Sequence[tuple]]
+
+
 @dataclass(eq=False)
 class Answers:
-    """What is known of each variable, and what is still `wanted` while it `is_rehearsing`.
+    """What is `known` of each variable, and what is still `wanted` while it `is_rehearsing`.
 
-    `ask` gives the sums of some questions over all pieces. A key names a kind of question, and the
-    variable, apart from its scale.
+    `ask` gives the sums of some questions over all pieces. `probes` holds the random variables at
+    the ends of the `groups`. A key has a variable's mark, and those of any that it is `beside`.
     """
 
     variation: Variation
-    ask: Callable[[Sequence[Question]], Sequence[tuple]]
+    ask: Ask
+    groups: PooledRows
+    ends: Ends
+    probes: np.ndarray
     is_rehearsing: bool = False
     known: dict[tuple, np.ndarray] = field(default_factory=dict)
     wanted: list[tuple[list[tuple], Question]] = field(default_factory=list)
+
+    @classmethod
+    def first(cls, variation: Variation, ask: Ask, groups: PooledRows, ends: Ends) -> Self:
+        draws = np.random.default_rng(0).standard_normal((len(groups.ends), _PROBES))
+        probes = draws / np.sqrt(groups.squares[groups.of_ends, :1])
+        return cls(variation, ask, groups, ends, probes)
+
+    def after_split(self, ask: Ask, groups: PooledRows, ends: Ends) -> Self:
+        shares = self.ends.shares(groups.keys[groups.of_ends, 0], groups.ends)
+        return replace(self, ask=ask, groups=groups, ends=ends, probes=shares.T @ self.probes)
 
     def rehearsed(self, compute: Callable[[], T]) -> T:
         for _ in range(_REHEARSALS):
@@ -72,8 +92,8 @@ class Answers:
         Without `beside`, they are the `Counts`. With it, they are the variance and the covariances
         with those variables, then the same from the jackknife, and then `of_adjusted`.
         """
-        scales, plain, marks = _standardized(values)
-        kind = None if beside is None else (beside.indices.tobytes(), beside.data.tobytes())
+        scales, plain, marks = self.standardized(values)
+        _, beside, kind = (None, None, None) if beside is None else self.standardized(beside)
         keys = [(kind, mark) for mark in marks]
         asked = {key for own, _ in self.wanted for key in own}
         new = {key: n for n, key in enumerate(keys) if not (key in self.known or key in asked)}
@@ -88,6 +108,19 @@ class Answers:
         if not (keys and all(key in self.known for key in keys)):
             return None
         return scales, np.array([self.known[key] for key in keys])
+
+    def standardized(self, values: sparse.csr_array) -> tuple[np.ndarray, sparse.csr_array, tuple]:
+        """Each row's scale, the rows at a scale of 1, and their marks."""
+        spread = values @ self._roots
+        products = spread @ (self._roots.T @ self.probes)
+        scales = np.copysign(np.sqrt(spread.power(2).sum(axis=1)), products[:, 0])
+        inverse = sparse.diags_array(1 / np.where(scales != 0, scales, np.inf), format="csr")
+        marks = np.rint(inverse @ products * 2.0**_BITS) + 0.0
+        return scales, inverse @ values, tuple(each.tobytes() for each in marks)
+
+    @cached_property
+    def _roots(self) -> sparse.csr_array:
+        return self.groups.roots()
 
     def _ask(self) -> None:
         wanted, self.wanted, variation = self.wanted, [], self.variation
@@ -104,13 +137,9 @@ class Answers:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AskingDesign(PooledDesign):
-    """As a `PooledDesign` it takes each row for a PSU, which gives a rehearsal's rough answers.
-
-    `cells` numbers the finest cells of the ends from 0.
-    """
+    """As a `PooledDesign` it takes each row for a PSU, which gives a rehearsal's rough answers."""
 
     answers: Answers
-    cells: np.ndarray
     is_jackknifed: bool = False
 
     @property
@@ -137,7 +166,9 @@ class AskingDesign(PooledDesign):
             return super().covariances(self._rough(left), self._rough(right))
         (scales, answers), few = found, right.shape[0]
         start = 1 + (1 + few) * self.is_jackknifed
-        return scales[:, None] * answers[:, start : start + few]
+        return (
+            np.outer(scales, self.answers.standardized(right)[0]) * answers[:, start : start + few]
+        )
 
     def df(self, members: sparse.csr_array) -> NDArray[np.float64]:
         return super().df(members) if (counts := self._counts(members)) is None else counts.df
@@ -167,25 +198,10 @@ class AskingDesign(PooledDesign):
 
     def _adjustment(self, errors: sparse.csr_array, of_adjusted: np.ndarray) -> np.ndarray:
         """What it changes that lonely units are compared with the mean unit, and not with 0."""
-        to_cells = members_of(self.cells, self.cells.max() + 1)
+        groups = self.answers.groups
+        distinct, cells = np.unique(groups.keys[groups.of_ends, 0], return_inverse=True)
+        to_cells = members_of(cells, len(distinct))
         if (counts := self._counts((abs(errors) @ to_cells.T @ to_cells).sign())) is None:
             return np.zeros(len(of_adjusted))
         means = (errors @ self.weights)[:, None] / np.maximum(counts.units, 1)
         return (means * (means * counts.adjusted - 2 * of_adjusted)).sum(axis=1)
-
-
-def _standardized(values: sparse.csr_array) -> tuple[np.ndarray, sparse.csr_array, list[int]]:
-    """Each row's scale, the rows at a scale of 1, and a mark that multiples of a row share."""
-    plain = sparse.csr_array(values, dtype=float, copy=True)
-    plain.sum_duplicates()
-    plain.eliminate_zeros()
-    sizes = np.diff(plain.indptr)
-    starts, scales = plain.indptr[:-1][sizes > 0], np.zeros(len(sizes))
-    largest = np.maximum.reduceat(np.abs(plain.data), starts)
-    scales[sizes > 0] = np.copysign(largest, plain.data[starts])
-    plain.data /= scales.repeat(sizes)
-    rounded = np.rint(np.nan_to_num(plain.data) * 2.0**_BITS).astype(np.int64).view(np.uint64)
-    mixed = pd.util.hash_array(rounded + pd.util.hash_array(plain.indices.astype(np.uint64)))
-    marks = np.zeros(len(sizes), np.uint64)
-    marks[sizes > 0] = np.add.reduceat(mixed, starts)
-    return scales, plain, marks.tolist()

@@ -39,7 +39,8 @@ class SummedCalibration:
     def of(cls, hierarchy: Hierarchy, passes: Passes) -> Self:
         final, before, with_ratios, known = passes(_products)
         slopes = calibration.generalized_inverse(final) @ with_ratios
-        is_linear = calibration.is_linear(*passes(partial(_misfits, slopes)), bool(known))
+        (misfits,) = passes(partial(_misfits, slopes))
+        is_linear = calibration.is_linear(misfits, bool(known))
         products = before if is_linear else final
         found = cls(calibration.generalized_inverse(products), is_linear, bool(known))
 
@@ -47,8 +48,8 @@ class SummedCalibration:
         (top,) = _of_most_leverage([(top.assign(is_shared=False),)])
         found = replace(found, psus=top["key"].to_numpy(), strata=top["stratum"].to_numpy())
         strata, stratum = np.unique(found.strata, return_inverse=True)
-        sums = passes(found._sums_of_x)
-        terms = jackknife.terms_of_sums(*sums, products, stratum, hierarchy.sizes[0][strata])
+        (totals, own), sizes = passes(found._sums_of_x), hierarchy.sizes[0][strata]
+        terms = jackknife.terms_of_sums(totals, own, products, stratum, sizes)
         entries = terms.tocoo()
         return replace(found, to_terms=np.array([entries.data, *entries.coords]))
 

@@ -54,8 +54,10 @@ class Cuts:
     def first(cls, sample: np.ndarray, parts: int, is_rough: bool = False) -> Self:
         """At evenly spaced normal scores of a `sample`, so that the tails are cut finely.
 
-        `parts` is how many groups there would be without any cut.
+        `parts` is how many groups there would be without any cut. Few values are all kept apart.
         """
+        if 1 < len(distinct := np.unique(sample)) <= _pieces(parts):
+            return cls(distinct[:-1] + np.diff(distinct) / 2, is_rough=is_rough)
         scores = np.linspace(-_FARTHEST_SCORE, _FARTHEST_SCORE, _pieces(parts))
         common = np.quantile(sample, special.ndtr(scores), method="inverted_cdf")
         return cls(common, is_rough=is_rough)

@@ -5,7 +5,7 @@ adds as a unit of one stage, and takes away as a group of the next. A piece adds
 its own nodes. Only the totals of the shared nodes travel.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -50,9 +50,9 @@ class Counts(NamedTuple):
 
 
 class _Nodes(NamedTuple):
-    """A matrix from rows to the totals of some nodes, and a row of `factors` for each node."""
+    """Pairs of arrays, each of which adds a row's weight to one node; and the nodes' `factors`."""
 
-    matrix: sparse.csr_array
+    entries: list[tuple[np.ndarray, np.ndarray]]
     factors: np.ndarray
 
 
@@ -101,7 +101,9 @@ class Variation:
     def counts(self, held: np.ndarray, squares: np.ndarray, totals: sparse.csr_array) -> Counts:
         """From the sums of `Piece.counts`."""
         factors = self._empty.counting[1].factors
-        df, psus, uncertain, strata, others, *by_stage = (held + totals.sign() @ factors).T
+        df, psus, uncertain, strata, others, *by_stage = (
+            held + _applied(_is_held, totals) @ factors
+        ).T
         squares = squares + totals.power(2) @ factors[:, 2]
         is_averaged = self.hierarchy.lonely_psu == "average"
         inflation = strata / np.maximum(others, 1) if is_averaged else np.ones(len(df))
@@ -156,17 +158,18 @@ class Piece:
     def products(self, values: np.ndarray | sparse.csr_array, few: int) -> Products:
         to_own, to_shared, x = self._to_totals
         totals, factors = values @ to_own, self.variance[0].factors[:, 0]
-        squares = totals**2
+        squares = _applied(np.square, totals)
         first = totals @ (totals[:few] * factors).T if few else np.zeros((totals.shape[0], 0))
         with_x = np.zeros((totals.shape[0], 0)) if x is None else totals @ x
         sums = squares @ factors, squares @ np.abs(factors), _dense(first), _dense(with_x)
         return Products(*sums, values @ to_shared)
 
     def counts(self, cells: sparse.csr_array) -> tuple:
-        """`cells` is positive in each cell's rows."""
+        """`cells` has one sign in all rows of a cell, and is 0 in the others."""
         (to_own, to_shared), factors = self._to_counts, self.counting[0].factors
         totals = cells @ to_own
-        return totals.sign() @ factors, totals.power(2) @ factors[:, 2], cells @ to_shared
+        held, squares = (_applied(each, totals) for each in (_is_held, np.square))
+        return held @ factors, squares @ factors[:, 2], cells @ to_shared
 
     @cached_property
     def variance(self) -> list[_Nodes]:
@@ -187,6 +190,7 @@ class Piece:
             for stage, level in zip(self.stages, self._levels, strict=False)
         ]
         first_drawn, blocks = np.argmax(is_drawn, axis=0), []
+        has_certain = not self.stages[0].factors.all()
 
         def add(level: Level, rows: Any, columns: dict[int, Any]) -> None:
             factors = np.zeros((len(level.parent), 5 + 2 * len(self.stages)), np.float64, "F")
@@ -198,56 +202,81 @@ class Piece:
             stage, own = self.stages[number], first_drawn == number
             is_varied = stage.factors != 0
             is_fixed = stage.is_lonely & (stage.lonely_psu in ("remove", "certainty"))
-            if not number or not self.stages[0].factors.all():
+            held = {5 + 2 * number: stage.sizes, 6 + 2 * number: stage.factors * stage.is_adjusted}
+            if not number:
+                held |= {0: 0 if has_certain else -1, 3: 1, 4: ~stage.is_lonely}
+            add(groups, True, held)
+            if has_certain:
+                add(groups, own, {0: -1})
+            if has_certain or not number:
                 psus = (is_varied & ~is_fixed)[units.parent]
                 add(units, own, {0: 1, 1: psus, 2: is_varied[units.parent]})
-                add(groups, own, {0: -1})
-            held = {5 + 2 * number: stage.sizes, 6 + 2 * number: stage.factors * stage.is_adjusted}
-            add(groups, True, held | ({} if number else {3: 1, 4: ~stage.is_lonely}))
         return self._nodes(blocks)
 
     @cached_property
     def _to_counts(self) -> list[sparse.csr_array]:
-        return [self._from_values(each.matrix) for each in self.counting]
+        return [self._matrix(entries, len(factors)) for entries, factors in self.counting]
 
     @cached_property
     def _to_totals(self) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array | None]:
         """From values to the own nodes, and to all that travels; and those nodes' totals of x."""
-        (own, shared), rows, x = self.variance, self._rows, None
-        pairs = zip(self.stages, self._levels, strict=False)
-        adjusted = [(each.factors * each.is_adjusted)[level.nodes] for each, level in pairs]
-        travel = [shared.matrix, sparse.csr_array((np.array(adjusted) * rows.weights).T)]
-        if self._calibration is not None:
-            travel += self._calibration.columns(rows)
-            x = sparse.csr_array((own.matrix.T @ rows.x) * own.factors)
-        to_shared = sparse.hstack(travel, format="csr")
-        return self._from_values(own.matrix), self._from_values(to_shared), x
+        (own, shared), rows, start = self.variance, self._rows, len(self.variance[1].factors)
+        entries = list(shared.entries)
+        for number, (stage, groups) in enumerate(zip(self.stages, self._levels, strict=False)):
+            if stage.is_adjusted.any():
+                weights = (stage.factors * stage.is_adjusted)[groups.nodes] * rows.weights
+                entries.append((np.full(len(weights), start + number), weights))
+        to_own = self._matrix(own.entries, len(own.factors))
+        to_shared = self._matrix(entries, start + len(self.stages))
+        if self._calibration is None:
+            return to_own, to_shared, None
+        columns = [each[: rows.analyzed] for each in self._calibration.columns(rows)]
+        columns = columns if self._ends is None else [self._ends @ each for each in columns]
+        by_row = _spread(
+            own.entries, sparse.eye_array(len(rows.weights), format="csr"), to_own.shape[1]
+        )
+        x = sparse.csr_array((by_row.T.tocsr() @ rows.x) * own.factors)
+        return to_own, sparse.hstack([to_shared, *columns], format="csr"), x
 
-    def _from_values(self, matrix: sparse.csr_array) -> sparse.csr_array:
-        analyzed = matrix[: self._rows.analyzed]
-        return analyzed if self._ends is None else self._ends @ analyzed
+    def _matrix(self, entries: Sequence[tuple], nodes: int) -> sparse.csr_array:
+        ends = self._ends
+        if ends is None:
+            ends = sparse.eye_array(self._rows.analyzed, format="csr")
+        return _spread(entries, ends, nodes)
 
     def _nodes(self, blocks: Iterable[tuple[Level, Any, np.ndarray]]) -> list[_Nodes]:
         """Each block has a level, a mask of the rows that count, and its nodes' factors."""
-        sides: tuple[list[_Nodes], ...] = [], []
-        weights = self._rows.weights
+        sides: list[tuple[list, list]] = [([], []), ([], [])]
         for level, counts, factors in blocks:
-            is_shared = level.nodes < level.shared
-            parts = (
-                (~is_shared, level.shared, factors[level.shared :]),
-                (is_shared, 0, factors[: level.shared]),
-            )
-            for side, (rows, start, own) in zip(sides, parts, strict=True):
-                rows = rows & counts
-                entries = weights[rows], level.nodes[rows] - start, np.append(0, rows.cumsum())
-                side.append(_Nodes(sparse.csr_array(entries, (len(weights), len(own))), own))
-        return [
-            _Nodes(
-                sparse.hstack([each.matrix for each in side], format="csr"),
-                np.concatenate([each.factors for each in side]),
-            )
-            for side in sides
-        ]
+            spans = (level.shared, len(factors)), (0, level.shared)
+            for (entries, earlier), (start, stop) in zip(sides, spans, strict=True):
+                is_in = counts & (start <= level.nodes) & (level.nodes < stop)
+                if is_in.any():
+                    nodes = (level.nodes - start) * is_in + sum(map(len, earlier))
+                    entries.append((nodes, self._rows.weights * is_in))
+                earlier.append(factors[start:stop])
+        return [_Nodes(entries, np.concatenate(factors)) for entries, factors in sides]
+
+
+def _spread(entries: Sequence[tuple], shares: sparse.csr_array, nodes: int) -> sparse.csr_array:
+    """`shares` times the matrix of `_Nodes`. A later product adds the entries that coincide."""
+    places, weights = (np.empty((shares.nnz, len(entries)), each) for each in (np.int32, float))
+    for number, (own_nodes, own_weights) in enumerate(entries):
+        places[:, number] = own_nodes.take(shares.indices)
+        weights[:, number] = own_weights.take(shares.indices) * shares.data
+    starts = shares.indptr.astype(np.int32) * len(entries)
+    return sparse.csr_array((weights.ravel(), places.ravel(), starts), (shares.shape[0], nodes))
+
+
+def _applied(function: Callable[[np.ndarray], np.ndarray], array: Any) -> Any:
+    """To each entry of a product. SciPy's own methods would first sort them."""
+    if not sparse.issparse(array):
+        return function(array)
+    return sparse.csr_array((function(array.data), array.indices, array.indptr), array.shape)
+
+
+def _is_held(totals: np.ndarray) -> np.ndarray:
+    return (totals != 0).astype(float)
 
 
 def _dense(array: Any) -> np.ndarray:

@@ -22,7 +22,9 @@ from ctm_pipeline.partitions.stored import Partition, StoredPartition
 from ctm_pipeline.partitions.whole import WholeTable
 from ctmcore.data.columns import members_of
 from ctmcore.partitions.asking import Answers, AskingDesign, Question
+from ctmcore.partitions.ends import Ends
 from ctmcore.partitions.hierarchy import DesignRows
+from ctmcore.partitions.narrowing import Cuts
 from ctmcore.partitions.pooled_rows import PooledDesign, PooledRows
 from ctmcore.partitions.variation import Piece, Products, Variation
 from ctmcore.survey.designs import Design
@@ -33,7 +35,8 @@ from ctmcore.survey.strata import SurveyDesign
 _MOST_PATTERNS = 1_000
 _ROWS_AT_ONCE = 500_000
 
-ToEnds = Callable[[Partition], sparse.csr_array]
+Locate = Callable[[Partition], tuple[np.ndarray, np.ndarray]]
+"""Gives each row's cell and response."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,18 +148,21 @@ class WholeStages(WholeDesign):
         executor: RunExecutor,
         partitions: Sequence[StoredPartition],
         groups: PooledRows,
-        to_ends: ToEnds,
+        cuts: Cuts,
+        locate: Locate,
+        earlier: Answers | None,
     ) -> AskingDesign:
-        """`to_ends` shares out a partition's rows among the ends of the `groups`."""
+        """`earlier` are the answers from before some of the `groups` were split."""
+        ends = Ends.of(cuts, groups)
 
         def ask(questions: Sequence[Question]) -> list[tuple]:
-            given = self, executor.share((to_ends, questions))
+            given = self, locate, executor.share(ends), executor.share(questions)
             return merged(executor, _added_each, _answered, partitions, *given)
 
+        make = earlier.after_split if earlier else partial(Answers.first, self.variation)
         rough = self.pooled(groups, np.zeros(len(groups.low), np.intp))
-        cells = np.unique(groups.keys[:, 0], return_inverse=True)[1][groups.of_ends]
         own = {field.name: getattr(rough, field.name) for field in fields(PooledDesign)}
-        return AskingDesign(**own, answers=Answers(self.variation, ask), cells=cells)
+        return AskingDesign(**own, answers=make(ask, groups, ends))
 
     def _pieces(self, partition: Partition) -> Iterator[tuple[Any, DesignRows]]:
         """Once the PSUs are counted, other rows matter only to later stages and a calibration."""
@@ -178,10 +184,8 @@ def design_of(inputs: Inputs, executor: RunExecutor) -> WholeDesign:
     if isinstance(of_sample, ReplicateWeights):
         patterns, template = len(np.unique(of_sample.units)), of_sample.subset(np.empty(0, np.intp))
         return WholeReplicates(template, patterns if patterns <= _MOST_PATTERNS else 1)
-    assert isinstance(of_sample, SurveyDesign)
     if not whole.is_complex:
-        template = _strata(whole.design_rows, whole.fractions)
-        return WholeDesign(template, len(whole.strata))
+        return WholeDesign(_strata(whole.design_rows, whole.fractions), len(whole.strata))
 
     def passes(function: Callable[[DesignRows], tuple], join: Any = added) -> tuple:
         partitions = stored_partitions(inputs, executor)
@@ -223,12 +227,18 @@ def _of_pieces(
 
 
 def _answered(
-    stored: StoredPartition, design: WholeStages, asked: tuple[ToEnds, Sequence[Question]]
+    stored: StoredPartition,
+    design: WholeStages,
+    locate: Locate,
+    ends: Ends,
+    questions: Sequence[Question],
 ) -> list[tuple]:
-    (to_ends, questions), found = asked, []
+    found: list[list[tuple]] = []
     for run in design.runs(stored.read(with_coded=False), _ROWS_AT_ONCE):
-        ends = to_ends(run)
+        shares = ends.shares(*locate(run))
         for at, rows in design._pieces(run):
-            piece = Piece(design.variation, rows, ends if isinstance(at, slice) else ends[:, at])
+            piece = Piece(
+                design.variation, rows, shares if isinstance(at, slice) else shares[:, at]
+            )
             found = [_added_each([*found, [question.sums(piece) for question in questions]])]
     return found[0]

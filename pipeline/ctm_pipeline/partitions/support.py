@@ -21,7 +21,7 @@ from ctmcore.tabulation.axes import Axis
 def of_partitions(
     inputs: Inputs, executor: RunExecutor, axes: list[Axis], design: Design | None
 ) -> Witnesses:
-    rules, whole = inputs.analysis.publish, design and design_of(inputs, executor)
+    rules, whole = inputs.analysis.publish, design_of(inputs, executor) if design else None
     cuts = cuts_of(inputs.cubes.values(), inputs.dataset)
     of_partition = partial(_of_partition, axes, whole, rules, cuts)
     partitions = stored_partitions(inputs, executor)

@@ -17,12 +17,12 @@ from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import survey_in
 from ctm_pipeline.dataset import Dataset
 from ctm_pipeline.partitions.designs import WholeDesign, WholeStages, design_of
-from ctm_pipeline.partitions.ends import Ends
 from ctm_pipeline.partitions.inputs import each_imputation, stored_partitions
 from ctm_pipeline.partitions.pooling import Division, Pooling
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctmcore.base.errors import InputError, RowError
 from ctmcore.figures.request import Request
+from ctmcore.partitions.asking import AskingDesign
 from ctmcore.partitions.narrowing import Cuts, Look, looks_of
 from ctmcore.partitions.pooled_rows import PooledRows
 from ctmcore.partitions.response_grid import ResponseGrid
@@ -78,21 +78,27 @@ def pooled_survey(
     grid = ResponseGrid(y[:1]) if is_plain else ResponseGrid.of(y, parts)
     division = Division(_axes(cube.shell, sample), grid, data.has_design, classes)
 
-    first, latest = Cuts.first(y.known_ends, min(parts * grid.used, len(sample))), []
+    is_rough = classes > 1 or not is_plain
+    first = Cuts.first(y.known_ends, min(parts * grid.used, len(sample)), is_rough)
+    exact: AskingDesign | None = None
 
     def asked(groups: PooledRows) -> list[Look]:
-        """The `latest` survey keeps the answers, so its table need not ask for them again."""
+        """The `exact` design keeps the answers, so the table need not ask for them again."""
+        nonlocal exact
         assert isinstance(design, WholeStages)
-        exact = design.asking(executor, partitions, groups, Ends.of(division.locate, first, groups))
-        latest[:] = [division.survey(groups, exact)]
-        return exact.answers.rehearsed(partial(looks_of, shell.domains(latest[0]), read))
+        earlier = exact.answers if exact else None
+        exact = design.asking(executor, partitions, groups, first, division.locate, earlier)
+        survey = shell.domains(division.survey(groups, exact))
+        return exact.answers.rehearsed(partial(looks_of, survey, read))
 
     def narrowed() -> tuple:
         scratch = executor.within("narrowing", cube.key)
         pooling = Pooling.first(scratch, partitions, division, design, first)
         while True:
             given = pooling.cuts, pooling.groups, division, design, shell, read
-            cuts, ranges = executor.workers.call(_more_cuts, *given)
+            # Rough groups are too many to be a task's argument.
+            more_cuts = _more_cuts if is_rough else partial(executor.workers.call, _more_cuts)
+            cuts, ranges = more_cuts(*given)
             if not len(ranges):
                 break
             pooling = pooling.split(cuts, ranges)
@@ -107,11 +113,9 @@ def pooled_survey(
 
     inner = executor.within("pooled", cube.key, inputs.analysis.level)
     groups = PooledRows(*inner.cached("groups", narrowed))
-    if not isinstance(design, WholeStages):
-        return division.survey(groups, design.pooled(groups, groups.keys[:, -1]))
-    if not latest:
+    if isinstance(design, WholeStages) and exact is None:
         asked(groups)
-    return latest[0]
+    return division.survey(groups, exact or design.pooled(groups, groups.keys[:, -1]))
 
 
 def _axes(shell: Shell, sample: Dataset) -> tuple[Axis, ...]:

@@ -98,7 +98,7 @@ class WholeTable:
         return math.ceil(others / (self.count * self.columns.data.partition_rows))
 
     @property
-    def fractions(self) -> np.ndarray | float:
+    def fractions(self) -> np.ndarray:
         """The share of each stratum that was drawn, where each row is a PSU."""
         fpc = next(iter(self.hierarchy.fpc), np.zeros(len(self.strata)))
         return np.where(fpc > 1, self.design_rows / np.maximum(fpc, 1), fpc)

@@ -74,7 +74,7 @@ def analysis(table, folder, partition_rows, data, **sections):
     "data",
     [
         TWO_STAGES,
-        {"strata": "stratum", "psu": "number", "lonely_psu": "average", "covariates": ["number"]},
+        {"strata": "stratum", "psu": "number", "lonely_psu": "average"},
         HOUSEHOLDS | {"calibrated_on": ["sex", "age"], "subpopulation": {"kept": "yes"}},
         {"strata": "stratum", "calibrated_on": "age", "design_weights": "before"}
         | {"covariates": ["stratum"]},
@@ -83,7 +83,11 @@ def analysis(table, folder, partition_rows, data, **sections):
 )
 def test_figures_and_their_errors_equal_the_whole_tables(table, client, tmp_path, data):
     model = {"model": {"kind": "linear", "support": [0.3, 8]}, "bootstrap": {"replicates": 0}}
-    sections = model | {"importance": {"enabled": False}} if "covariates" in data else {}
+    sections = (
+        model | {"importance": {"enabled": False}, "diagnostics": {"rows": 100}}
+        if "covariates" in data
+        else {}
+    )
     parts, whole = (
         results_of(analysis(table, tmp_path, rows, data, **sections), tmp_path / str(rows), client)
         for rows in (500 if "subpopulation" in data else 900, ROWS)

@@ -1,6 +1,5 @@
-"""Which ends of its group of pooled rows each row of a partition is shared between."""
+"""Which ends of its group of pooled rows each row is shared between."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,29 +7,25 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ctm_pipeline.partitions.stored import Partition
 from ctmcore.partitions.narrowing import Cuts
 from ctmcore.partitions.pooled_rows import PooledRows
 
 
 @dataclass(frozen=True, eq=False)
 class Ends:
-    """`locate` gives the rows' cells and responses. A group has its `cell`, `low` and `high`."""
+    """Each group has its `cell`, `low` and `high`. The groups of one cell do not overlap."""
 
-    locate: Callable[[Partition], tuple[np.ndarray, np.ndarray]]
     cuts: Cuts
     cell: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
     @classmethod
-    def of(cls, locate: Callable[[Partition], tuple], cuts: Cuts, groups: PooledRows) -> Self:
-        """The groups of one cell must not overlap."""
-        return cls(locate, Cuts(cuts.common), groups.keys[:, 0].copy(), groups.low, groups.high)
+    def of(cls, cuts: Cuts, groups: PooledRows) -> Self:
+        return cls(Cuts(cuts.common), groups.keys[:, 0].copy(), groups.low, groups.high)
 
-    def __call__(self, partition: Partition) -> sparse.csr_array:
+    def shares(self, cell: np.ndarray, y: np.ndarray) -> sparse.csr_array:
         """Ends × rows, with the ends in the order of `PooledRows`."""
-        cell, y = self.locate(partition)
         group, spans = self._groups(cell, y), self.high - self.low
         upper_end = np.where(spans > 0, len(spans) + np.cumsum(spans > 0) - 1, 0)
         upper = (y - self.low[group]) / np.where(spans > 0, spans, 1)[group]
