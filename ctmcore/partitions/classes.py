@@ -17,6 +17,7 @@ from ctmcore.data.sample import Sample
 from ctmcore.distributions.family import Family
 from ctmcore.figures.covariates import Covariates
 from ctmcore.figures.response_bins import Binned, ResponseBins
+from ctmcore.forest.boosted_mean import TreeShape
 from ctmcore.forest.centering import Centering
 from ctmcore.tabulation.small_area.scores import Scores
 from ctmcore.trees.binned import BinnedSample
@@ -27,6 +28,7 @@ _LEVELS, _SPREADS = 16, 4
 CLASSES = _LEVELS * _SPREADS
 # The rounds of boosting are fixed, since they set the time for each row.
 _LEVEL_ROUNDS, _SPREAD_ROUNDS = 80, 30
+_SHAPE = TreeShape(depth=5, leaf=4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +57,12 @@ class Classifier:
         overall = Binned(bins, np.broadcast_to(bins.cumulative, (len(rows.X), len(bins))))
         scores = Scores.of(overall, rows.response, rows.weights, len(rows.X)).working
         X, features = covariates.prepared(rows.X), Features(covariates.columns)
-
-        def binned(target: np.ndarray) -> BinnedSample:
-            sample = Sample.build(X, target, rows.weights, rows.groups, lambda _: features)
-            return BinnedSample.learn(sample, (), FOREST_BINS)
-
+        given = Sample.build(X, scores, rows.weights, rows.groups, lambda _: features)
+        sample = BinnedSample.learn(given, (), FOREST_BINS)
         # The same seed deals the same folds.
-        level = Centering.fit(sample := binned(scores), False, seed, _LEVEL_ROUNDS)
-        spread = Centering.fit(binned(np.abs(scores - level.location)), False, seed, _SPREAD_ROUNDS)
+        level = Centering.of_target(sample, scores.take, seed, _LEVEL_ROUNDS, _SHAPE)
+        distances = np.abs(scores - level.location)
+        spread = Centering.of_target(sample, distances.take, seed, _SPREAD_ROUNDS, _SHAPE)
         parts = (level, _cuts(level, _LEVELS)), (spread, _cuts(spread, _SPREADS))
         return cls(covariates, sample.bins, parts, pd.Index(clusters), level.folds[first])
 

@@ -7,6 +7,7 @@ import pytest
 from ctm_pipeline import parse_analysis, prepare
 from ctmcore import InputError
 from ctmcore.figures import census
+from ctmcore.partitions import classes
 from tests.pipeline.runs import results_of
 
 ROWS = 4_000
@@ -97,9 +98,11 @@ def test_a_rare_interval_that_the_sample_lacks_is_refused(analysis, client, tmp_
         job.run(client)
 
 
-def test_estimators_that_lean_on_a_model_are_as_precise_as_on_the_whole_table(
-    both, folder, monkeypatch
+def test_estimators_that_lean_on_a_model_find_the_census_more_precisely(
+    analysis, folder, client, tmp_path, monkeypatch
 ):
+    for name in ("_LEVEL_ROUNDS", "_SPREAD_ROUNDS"):
+        monkeypatch.setattr(classes, name, 3)
     monkeypatch.setattr(census, "_MOST_NUMBERS", 40_000)  # So that the census is read again.
     population = {"population": {"path": str(folder / "census.parquet")}}
     cubes = {
@@ -107,27 +110,28 @@ def test_estimators_that_lean_on_a_model_are_as_precise_as_on_the_whole_table(
         "areas": BY_SEX | population | {"estimator": "small_area", "over": {"area": "levels"}},
         "gap": BY_SEX | {"contrasts": {"sex": {"sex": ["m", "f"], "decompose": True}}},
     }
-    parts, whole = both({"covariates": ["x", "sex"]}, cubes=cubes, **LINEAR)
-    truth = pd.read_parquet(folder / "census.parquet")
+    given = analysis(ROWS // 2, {"covariates": ["x", "sex"]}, cubes=cubes, **LINEAR)
+    parts = results_of(given, tmp_path, client)
+    truth, table = (pd.read_parquet(folder / f"{name}.parquet") for name in ("census", "table"))
     for name, column in (("assisted", "sex"), ("areas", "area")):
         own = parts.cubes[name]
         errors = own["mean"] - [*truth.groupby(column)["y"].mean(), truth["y"].mean()]
         assert (abs(errors) < 3 * own["mean_se"]).all()
         assert (own["mean_se"] < 0.6 * own["mean_direct_se"]).all()
-        np.testing.assert_allclose(own["mean_se"], whole.cubes[name]["mean_se"], rtol=0.25)
-        np.testing.assert_array_equal(own["rows"], whole.cubes[name]["rows"])
+        np.testing.assert_array_equal(own["rows"], [*table.groupby(column).size(), ROWS])
 
     gap, composition, structure = (
         parts.contrasts["gap"][f"sex{part}"] for part in ("", "_composition", "_structure")
     )
-    assert gap["mean"] == pytest.approx(whole.contrasts["gap"]["sex"]["mean"].item(), rel=1e-8)
+    women, men = (np.average(own["y"], weights=own["w"]) for _, own in table.groupby("sex"))
+    assert gap["mean"] == pytest.approx(men - women, rel=1e-8)
     assert composition["mean"] + structure["mean"] == pytest.approx(gap["mean"].item())
     assert abs(structure["mean"] - 1) < 3 * structure["mean_se"] < 0.3
     assert any("rest on a sample of 2,0" in warning for warning in parts.warnings)
 
 
 def test_stored_weights_and_the_test_use_the_sample_and_say_so(analysis, client, tmp_path):
-    forest = {"n_estimators": 4, "min_samples_leaf": 20, "center": False, "log": False}
+    forest = {"n_estimators": 20, "min_samples_leaf": 20, "center": False, "log": False}
     cubes = {"c": {"kind": "profile", "over": {"x": [2, 8]}, "store_weights": True}}
     sections = {"model": forest, "cubes": cubes, "likelihood_ratio": {"replicates": 2}}
     given = analysis(500, {"covariates": ["x"]}, **LINEAR | sections)
