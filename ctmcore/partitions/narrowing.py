@@ -78,10 +78,10 @@ class Cuts:
         The first column of the groups' keys must be their cell.
         """
         found = [_inside(look, groups, self.is_rough) for look in looks]
-        group, at = (np.concatenate(each) for each in zip(*found, (_NONE, _NONE), strict=True))
+        group, at, low, high = map(np.concatenate, zip(*found, (_NONE,) * 4, strict=True))
         if not len(group):
             return self, _NONE
-        cell, low, high = groups.keys[group, 0], groups.low[group], groups.high[group]
+        cell = groups.keys[group, 0]
         inside = pd.DataFrame({"cell": cell, "at": at, "low": low, "high": high})
         ends = inside.groupby(["cell", "at"]).agg({"low": "min", "high": "max"})
         spans, count = ends.reset_index("at"), len(np.unique(group))
@@ -136,8 +136,8 @@ def _pieces(parts: int) -> int:
     return int(np.clip(_GROUPS // parts, _FEWEST_PIECES, _MOST_PIECES))
 
 
-def _inside(look: Look, groups: PooledRows, is_rough: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The groups that a value falls into, each with that value."""
+def _inside(look: Look, groups: PooledRows, is_rough: bool) -> tuple[np.ndarray, ...]:
+    """The groups that a value falls into, each with that value and the span that is to be cut."""
     members, values, is_quantile = look
     entries = members.tocoo()
     group, at = groups.of_ends[entries.col], values[entries.row]
@@ -145,10 +145,18 @@ def _inside(look: Look, groups: PooledRows, is_rough: bool) -> tuple[np.ndarray,
     # A quantile on a group's upper end may belong anywhere in the group.
     is_inside = (low < high) & (low <= at) & ((at <= high) if is_quantile else (at < high))
     if is_rough:
+        # All groups around a look are cut alike. Or the look would pass from one to the next.
+        least, most = np.full((2, len(values)), [[np.inf], [-np.inf]])
+        np.minimum.at(least, entries.row[is_inside], low[is_inside])
+        np.maximum.at(most, entries.row[is_inside], high[is_inside])
+        is_inside = (low < high) & (low <= most[entries.row]) & (least[entries.row] <= high)
+        np.minimum.at(least, entries.row[is_inside], low[is_inside])
+        np.maximum.at(most, entries.row[is_inside], high[is_inside])
+        low, high = least[entries.row], most[entries.row]
         rows = groups.end_rows[entries.col]
         inside, every = (np.bincount(entries.row, n, len(values)) for n in (rows * is_inside, rows))
         is_inside &= (inside > _ROUGH_ROWS * np.sqrt(every))[entries.row]
-    return group[is_inside], at[is_inside]
+    return group[is_inside], at[is_inside], low[is_inside], high[is_inside]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
