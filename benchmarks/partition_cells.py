@@ -108,7 +108,6 @@ def run(settings: dict[str, Any], out: Path, client: Any, meter: Meter) -> dict[
     def tabulated(inputs: Any, executor: Any, cube: Any, original: Any = stage.tabulated) -> Any:
         estimates = original(inputs, executor, cube)
         meter.lap(f"cube {cube.name}")
-        print(cube.name, f"{meter.laps[f'cube {cube.name}']['CPU seconds']:.0f} CPU s", flush=True)
         return estimates
 
     job = prepare(parse_analysis(settings), out, lambda: client)
