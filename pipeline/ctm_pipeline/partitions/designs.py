@@ -200,7 +200,7 @@ def design_of_coefficients(inputs: Inputs, executor: RunExecutor) -> WholeDesign
     """If the data state no design, the analyzed rows alone count as one stratum."""
     if inputs.analysis.data.has_design:
         return design_of(inputs, executor)
-    return WholeDesign(_strata(whole_of(inputs).analyzed_rows, 0.0), 1)
+    return WholeDesign(_strata(np.array([whole_of(inputs).rows]), 0.0), 1)
 
 
 def added(parts: Iterable[tuple]) -> tuple:

@@ -84,7 +84,7 @@ def scan(analysis: Analysis, layout: Layout, shared: Shareable) -> Sampled:
         row_ranges=shared.row_ranges().tables if row_ranges.shareable else [],
         key=content_key(*checksums, data.model_dump(mode="json", exclude={"path"})),
     )
-    if data.has_design:
+    if data.has_design or len(whole.strata) > 1:
         whole = whole.with_units(*for_fit.sample())
     as_sample = partial(_as_sample, analysis, whole, tally, checksums, table.notes + tally.notes)
     samples = {name: as_sample(reservoir, layout) for name, reservoir in by_cube.items()}

@@ -122,6 +122,17 @@ def test_a_fault_in_one_row_of_the_design_is_refused(
         prepare(analysis(bad, tmp_path, 900, data), tmp_path / "run").run(client)
 
 
+def test_many_psus_are_told_apart_however_a_file_spells_them(table, tmp_path):
+    spelled = table.assign(household=table["number"].map(str).where(table.index % 2 == 0))
+    spelled = spelled.fillna({"household": table["number"].map(" {}.0".format)})
+    spelled.loc[:2, "household"] = "007", "12345678901234567", "12345678901234568"
+    settings = analysis(spelled, tmp_path, 900, {"psu": "household"})
+    assert prepare(settings).dataset.summary.psus == table["number"][3:].nunique() + 3
+    spelled.loc[9, ["household", "y"]] = "NA", 1
+    with pytest.raises(InputError, match="'household', row 10"):
+        prepare(analysis(spelled, tmp_path, 900, {"psu": "household"}))
+
+
 def test_too_many_psus_to_hold_are_counted_closely(monkeypatch):
     monkeypatch.setattr(units, "MOST_PSUS_COUNTED", 10_000)
     keys, count = np.random.default_rng(0).integers(2**63, size=100_000), units.PsuCount()
