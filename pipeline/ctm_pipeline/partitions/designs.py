@@ -219,10 +219,12 @@ def _added_each(parts: Iterable[Sequence[tuple]]) -> list[tuple]:
 def _of_pieces(
     stored: StoredPartition, function: Callable[[DesignRows], tuple], join: Callable[..., tuple]
 ) -> tuple:
-    found = []
-    for _, arrays, analyzed in stored.read(with_coded=False).pieces(with_others=True):
-        with naming_rows(stored.whole.columns.layout.file, arrays[ROW]):
-            found.append(function(stored.whole.rows_of_design(arrays, analyzed)))
+    found, whole = [], stored.whole
+    runs = stored.read(with_coded=False).runs_of_units(_ROWS_AT_ONCE)
+    for _, arrays, analyzed in (piece for run in runs for piece in run.pieces(with_others=True)):
+        if len(arrays[ROW]):
+            with naming_rows(whole.columns.layout.file, arrays[ROW]):
+                found.append(function(whole.rows_of_design(arrays, analyzed)))
     return join(found)
 
 
