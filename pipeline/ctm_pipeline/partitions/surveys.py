@@ -33,6 +33,8 @@ from ctmcore.tabulation.shell import Shell
 from ctmcore.tabulation.survey import Domains, Survey
 
 _PLAIN_KINDS = "exact", "count", "ordinal", "binary", "rounded"
+# More groups are too large to be a task's argument, and are read in the driver.
+_MOST_GROUPS_SENT = 80_000
 Read = Callable[[Domains], Any]
 
 
@@ -96,8 +98,8 @@ def pooled_survey(
         pooling = Pooling.first(scratch, partitions, division, design, first)
         while True:
             given = pooling.cuts, pooling.groups, division, design, shell, read
-            # Rough groups are too many to be a task's argument.
-            more_cuts = _more_cuts if is_rough else partial(executor.workers.call, _more_cuts)
+            is_small = len(pooling.groups.rows) <= _MOST_GROUPS_SENT
+            more_cuts = partial(executor.workers.call, _more_cuts) if is_small else _more_cuts
             cuts, ranges = more_cuts(*given)
             if not len(ranges):
                 break
