@@ -17,7 +17,7 @@ PARTS = ["accuracy", "spikes", "wide", "speed", "scaling", "survival", "start-up
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help=f"a folder with {'.csv, '.join(FILES)}.csv")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, "times"], default=PARTS)
     parser.add_argument("--most-rows", type=int, default=10**7, help="for speed and scaling")
     parser.add_argument("--peer-trees", type=int, default=100, help="on the million rows")
     parser.add_argument("--plots", type=Path, default=Path("docs/images"))
@@ -27,6 +27,8 @@ def main() -> None:
     files = file_tasks(options.data)
     if "accuracy" in options.only:
         figures.draw_accuracy(forests.accuracy(files + public_tasks()), options.plots)
+    if "times" in options.only:  # The times of "accuracy", without its slow peers.
+        forests.tuned_times(files + public_tasks())
     if "spikes" in options.only:
         spikes.spikes()
     if "wide" in options.only:

@@ -67,13 +67,27 @@ def accuracy(tasks: list[Task]) -> pd.DataFrame:
     ).join(seconds[["ctmflow", *_TIMED_PEERS]].add_suffix(", seconds"))
     show("Defaults", table)
     print(f"CRPS / best peer, geometric mean: {geometric_mean(table['crps / best peer']):.4f}")
+    _show_time_ratios(tasks, seconds)
+    return results
+
+
+def tuned_times(tasks: list[Task]) -> None:
+    """The time of our defaults, tuning included, beside that of three peers' defaults."""
+    peers = dict(zip(_TIMED_PEERS, (QuantileForest(), CatBoost(), LightGBM()), strict=True))
+    seconds = compare(tasks, {"ctmflow": Ctmflow(), **peers}).seconds.unstack(sort=False)
+    show("Seconds with the defaults", seconds)
+    _show_time_ratios(tasks, seconds)
+
+
+def _show_time_ratios(tasks: list[Task], seconds: pd.DataFrame) -> None:
     large = seconds.loc[[task.name for task in tasks if len(task.y) > LARGE_ROWS]].sum()
     for peer in _TIMED_PEERS:
+        ratios = seconds.ctmflow / seconds[peer]
         print(
-            f"Time / that of {peer}: {geometric_mean(seconds.ctmflow / seconds[peer]):.2f} in the "
-            f"geometric mean, {large.ctmflow / large[peer]:.2f} in total above {LARGE_ROWS:,} rows"
+            f"Time / that of {peer}: {geometric_mean(ratios):.2f} in the geometric mean, "
+            f"{ratios.max():.2f} at most, "
+            f"{large.ctmflow / large[peer]:.2f} in total above {LARGE_ROWS:,} rows"
         )
-    return results
 
 
 def speed(tasks: list[Task], trees: int = 100, peer_trees: int = 100) -> pd.DataFrame:

@@ -101,10 +101,10 @@ class Booster:
         resolution = _STEPS / float(weights.max() * (np.ptp(target) or 1))
         starts = additive_fits(binnings, columns.codes, target, weights, held_out)
         boosters = []
-        for own, seed, (*additive, residuals) in zip(held_out, seeds, starts, strict=True):
-            parts = (np.flatnonzero(part).astype(np.uint32) for part in (~own, own))
-            fold = kernels.Fold(*parts, weights, _LEARNING_RATE, resolution)
-            fitted = BoostedMean(*additive, _NO_TREES, np.empty(0))
+        for own, seed, (mean, effects, residuals) in zip(held_out, seeds, starts, strict=True):
+            training, scored = (np.flatnonzero(part).astype(np.uint32) for part in (~own, own))
+            fold = kernels.Fold(training, scored, weights, _LEARNING_RATE, resolution)
+            fitted = BoostedMean(mean, effects, _NO_TREES, np.empty(0))
             draws = seed, np.arange(len(binnings))
             boosters.append(cls(columns, fold, shape, *draws, residuals, fitted, np.empty(0)))
         return tuple(boosters)
@@ -119,7 +119,8 @@ class Booster:
         """A copy with so many more trees."""
         # Arrays that crossed to another process may have lost their flag.
         columns = shallow.Columns(*(as_input(array, array.dtype) for array in self.columns))
-        fold = kernels.Fold(*(as_input(a, a.dtype) for a in self.fold[:3]), *self.fold[3:])
+        training, held_out, weights = (as_input(array, array.dtype) for array in self.fold[:3])
+        fold = self.fold._replace(training=training, held_out=held_out, weights=weights)
         n_bins, before, residuals = columns.n_bins, self.fitted, self.residuals.copy()
         candidates = int(np.ceil(_FEATURE_SHARE * len(n_bins)))
         shape = shallow.Shape(self.shape.depth, self.shape.leaf, candidates)

@@ -97,6 +97,9 @@ class _Search:
         plain = self._start
         if "split_degree" in self._free and self._has_polynomial(plain):
             plain = replace(plain, split_degree=1)
+        # Under the normal link a few outlying rows would decide the scale, and so that of the mean.
+        if "link" in self._free and not plain.marginal and self._may_center(plain):
+            plain = replace(plain, link="logistic")
         if "log" in self._free and self._may_take_logs():
             # Under delayed entry, no score can see probability that is lost to negative times.
             delayed = self._response.truncation_lower is not None and self._response.kind != "count"
@@ -109,11 +112,12 @@ class _Search:
     def _refined(self, best: ForestSettings) -> ForestSettings:
         if best.center:
             self._pilot.completed(best)
-        best = self._choose_degree(self._choose(best, "link", ["logistic"]))
+        best = self._choose(replace(best, link=self._start.link), "link", ["logistic"])
+        best = self._choose_degree(best)
         n_covariates = len(self._sample.bins.binnings) + best.center
-        # Other trees bring other noise, which must not pass for a gain.
-        chosen = self._choose(best, "split_degree", [None], caution=1)
-        chosen = self._choose(chosen, "max_features", [n_covariates], caution=1)
+        # Residuals leave the trees little to find, and their noise must not pass for a gain.
+        chosen = self._choose(best, "split_degree", [None], caution=best.center)
+        chosen = self._choose(chosen, "max_features", [n_covariates], caution=best.center)
         return self._choose_pull(best if chosen is best else self._choose_leaf(chosen))
 
     def _finalists(self, smooth: ForestSettings) -> list[ForestSettings]:
@@ -161,7 +165,7 @@ class _Search:
         """
         if smooth.marginal or self._response.levels:
             return False
-        smooth = replace(smooth, center=False)
+        smooth = replace(smooth, center=False, link=self._start.link)
         marginal = replace(smooth, marginal=True)
         if self._unconditional_loss(marginal) > self._unconditional_loss(smooth) - _CLEAR_GAIN:
             return False
@@ -208,6 +212,8 @@ class _Search:
         larger = [leaf for leaf in _LEAVES if size < leaf <= SUBSAMPLE * len(self._sample)]
         # A spike lets a single row say something definite.
         smaller = [leaf for leaf in (*reversed(_LEAVES), *[1] * best.marginal) if leaf < size]
+        if best.center:  # In the smallest leaves, the pilot's allowance for the echo is too rough.
+            smaller = [leaf for leaf in smaller if leaf > _LEAVES[0]]
         for leaves in (larger, smaller):
             for leaf in leaves:
                 before, best = best, self._choose(best, "min_samples_leaf", [leaf])
