@@ -122,12 +122,12 @@ def inference(study: Study, rows: int, seeds: range) -> pd.Series:
     )
 
 
-def bands(study: Study, rows: int, seeds: range) -> pd.Series:
-    """90% bands of the effect at 20 new rows, from 20 refits."""
+def bands(study: Study, rows: int, seeds: range, tuned: bool = False) -> pd.Series:
+    """90% bands of the effect at 100 new rows, from 20 refits."""
 
     def one(seed: int) -> dict[str, float]:
-        (X, y, arguments), at = study.draw(rows, seed), study.draw(20, seed + 1)[0]
-        forest = study.forest(seed, **QUICK).fit(X, y, **arguments)
+        (X, y, arguments), at = study.draw(rows, seed), study.draw(100, seed + 1)[0]
+        forest = study.forest(seed, **({} if tuned else QUICK)).fit(X, y, **arguments)
         groups = arguments.get("groups")
         design = SurveyDesign.of(arguments.get("sample_weight", np.ones(rows)), psu=groups)
         band = survey_bootstrap(
@@ -137,7 +137,8 @@ def bands(study: Study, rows: int, seeds: range) -> pd.Series:
         covers = np.mean((lower <= truth) & (truth <= upper))
         return {"90% covers": covers, "width": np.mean(upper - lower)}
 
-    return pd.DataFrame(map(one, seeds)).mean()
+    runs = pd.DataFrame(map(one, seeds))
+    return pd.concat([runs.mean(), pd.Series({"error of coverage": runs["90% covers"].sem()})])
 
 
 def permuted_trial(seeds: range, **settings: Any) -> pd.Series:
@@ -170,9 +171,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--rows", type=int, default=2_000)
     parser.add_argument("--unadjusted", action="store_true", help="for accuracy and gbsg")
+    parser.add_argument("--tuned", action="store_true", help="for bands: the default forest")
     options = parser.parse_args()
     warnings.simplefilter("ignore", FitWarning)
     settings = {"adjust": False} if options.unadjusted else {}
+    settings |= {"tuned": True} if options.tuned else {}
     if options.part == "gbsg":
         results = {"gbsg": permuted_trial(range(options.runs), **settings)}
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace as with_changes
@@ -258,8 +259,13 @@ class TransformationForest(OutOfBagEstimator, ForestEffects):
         return FittedForest.grow(self._arguments().plan(sample), self.n_jobs)
 
     def _refit(self, sample: Sample, replicate: int) -> FittedForest:
-        seed = derived_seed(self.settings_.seed, Purpose.REFIT, replicate)
-        return self._regrown(sample, with_changes(self.settings_, seed=seed), 1)
+        settings, leaf = self.settings_, self.settings_.min_samples_leaf
+        if settings.adjust:
+            # An effect needs leaves that hold a large share of all rows. A replicate's weights
+            # leave many rows out, and with leaves as large its trees could hardly split.
+            leaf = math.ceil(leaf * min(len(sample) / len(self._plan()), 1))
+        seed = derived_seed(settings.seed, Purpose.REFIT, replicate)
+        return self._regrown(sample, with_changes(settings, seed=seed, min_samples_leaf=leaf), 1)
 
     def _regrown(self, sample: Sample, settings: ForestSettings, longer: int) -> FittedForest:
         plan = self.model_.plan

@@ -205,6 +205,16 @@ def test_bands_of_effects_allow_for_variation_that_shrinkage_dropped(bootstrap):
     assert bands.se.mean() > 1.5 * forest.average_effect().se.item()
 
 
+def test_a_refit_to_half_of_the_rows_still_finds_that_the_effect_jumps():
+    X, shift, rng = study(600, seed=2, effect=lambda X: 3 * (X.c > 0.5))
+    y = rng.normal(shift)
+    forest = plain_forest(10, shift="w", degree=1, max_features=None)
+    forest.set_params(min_samples_leaf=120).fit(X, y)
+    half = forest.refit(X, y, np.arange(600) % 2)
+    low, high = (half.predict_distribution(X[:50].assign(c=c)).effects.mean() for c in (0.1, 0.9))
+    assert high - low > 1.5
+
+
 def test_a_forest_without_shift_terms_has_no_effects():
     X, y, _ = study(100)
     forest = plain_forest(5).fit(X, y)
