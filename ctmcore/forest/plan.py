@@ -31,12 +31,11 @@ from ctmcore.trees.bins import FOREST_BINS, Binning
 from ctmcore.trees.flat_trees import Forest
 from ctmcore.trees.growing import Grower, ScoreUnits, SplitRules
 
-_NEWTON_STEPS = 1
-_DRIFT = 0.75
+_NEWTON_STEPS, _DRIFT, _LEAF_TO_SEE_DRIFT = 1, 0.75, 10
 _MOST_TREES_PER_SHARD = 25
 _ROWS_PER_SHARD = 10_000_000
 WEIGHTS_PER_BLOCK = 8_000_000
-# With fewer rows, summing the leaves again for each block of queries is quicker than keeping sums.
+# With fewer rows, summing the leaves for each block of queries is quicker than keeping the sums.
 _ROWS_WORTH_KEEPING = 50_000
 _DONORS = 2**16
 _MOST_DILUTION = 0.3
@@ -212,6 +211,8 @@ class ForestPlan:
             settings.split_test,
             settings.max_depth,
         )
+        # A few rows cannot show a drift, and scores of effects or of censoring change with the fit.
+        may_drift = settings.min_samples_leaf >= _LEAF_TO_SEE_DRIFT and not settings.shift
         grower = Grower.for_likelihood(
             sample.bins.covariates(sample.codes),
             self._in_nodes,
@@ -219,7 +220,7 @@ class ForestPlan:
             rules,
             settings.split_on,
             _NEWTON_STEPS,
-            0 if settings.shift else _DRIFT,
+            _DRIFT if self.response.is_complete and may_drift else 0,
         )
         # Each tree has its own two places in one stream.
         seeds = generator(settings.seed, Purpose.TREE).integers(2**63, size=(trees.stop, 2))
