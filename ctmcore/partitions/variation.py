@@ -202,7 +202,8 @@ class Piece:
             stage, own = self.stages[number], first_drawn == number
             is_varied = stage.factors != 0
             is_fixed = stage.is_lonely & (stage.lonely_psu in ("remove", "certainty"))
-            held = {5 + 2 * number: stage.sizes, 6 + 2 * number: stage.factors * stage.is_adjusted}
+            held: dict[int, Any] = {5 + 2 * number: stage.sizes}
+            held[6 + 2 * number] = stage.factors * stage.is_adjusted
             if not number:
                 held |= {0: 0 if has_certain else -1, 3: 1, 4: ~stage.is_lonely}
             add(groups, True, held)
