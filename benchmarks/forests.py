@@ -73,8 +73,9 @@ def accuracy(tasks: list[Task]) -> pd.DataFrame:
 
 def tuned_times(tasks: list[Task]) -> None:
     """The time of our defaults, tuning included, beside that of three peers' defaults."""
-    peers = dict(zip(_TIMED_PEERS, (QuantileForest(), CatBoost(), LightGBM()), strict=True))
-    seconds = compare(tasks, {"ctmflow": Ctmflow(), **peers}).seconds.unstack(sort=False)
+    methods: list[Method] = [Ctmflow(), QuantileForest(), CatBoost(), LightGBM()]
+    named = dict(zip(("ctmflow", *_TIMED_PEERS), methods, strict=True))
+    seconds = compare(tasks, named).seconds.unstack(sort=False)
     show("Seconds with the defaults", seconds)
     _show_time_ratios(tasks, seconds)
 
