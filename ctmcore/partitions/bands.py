@@ -41,8 +41,8 @@ from ctmcore.tabulation.shell import Shell
 from ctmcore.tabulation.survey import Survey
 
 ROUGH_FITS = DRAWS_FOR_BIAS
-_MOST_ROWS = 1_000_000
-"""Of a rough fit, which holds its rows unpacked."""
+_MOST_ROWS = 500_000
+"""Of a rough fit. With fewer it is quicker, but its noise widens the bands."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,8 +77,10 @@ class PartitionedBootstrap(Bootstrap):
         executor = executor.within("figures", *determinants)
         shared = executor.share(tables), executor.share(self)
         if forests[0] is None:
-            given = range(self.replicates), model, rows, *shared
-            return Replicates(executor.cached_map("weights", _reweighted, *given))
+            numbers = range(self.replicates)
+            return Replicates(
+                executor.cached_map("weights", _reweighted, numbers, model, rows, *shared)
+            )
         given = range(ROUGH_FITS), *executor.share_each(forests), *shared
         return Replicates(executor.cached_map("rough", _rough, *given), error=self._beside_rough)
 

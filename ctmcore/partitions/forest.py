@@ -28,6 +28,7 @@ from ctmcore.partitions.encoding import binned_like, folds_like, positions_in
 from ctmcore.trees.flat_trees import Forest
 
 _POINTS_BEYOND = 12
+_CELLS_TO_A_SUM = 8
 
 
 @stored("PooledTrees")
@@ -245,17 +246,15 @@ class PartitionedPlan(ForestPlan):
     ) -> sparse.csr_array:
         refuse_row_weights(by_row)
         assert isinstance(forest, PooledTrees)
-        leaves = forest.leaves(queries.codes, queries.leave_out)
-        sums = forest.sums.astype(np.float64), forest.columns, forest.starts
-        by_node = sparse.csr_array(sums, (len(forest.nodes), len(forest.atoms)))
-        weights = forest.reached(leaves) @ by_node
-
         known = _atom_table(self.likelihood)
         first, atom = distinct_rows(np.concatenate([known, forest.atoms])[:, :3].T)
-        columns = first[atom[len(known) :]].astype(np.int32)[weights.indices]
-        return sparse.csr_array(
-            (weights.data, columns, weights.indptr), (leaves.shape[1], len(known))
-        )
+        columns = first[atom[len(known) :]].astype(np.int32)[forest.columns]
+        sums = forest.sums.astype(np.float64), columns, forest.starts
+        by_node = sparse.csr_array(sums, (len(forest.nodes), len(known)))
+        reached = forest.reached(forest.leaves(queries.codes, queries.leave_out))
+        # Large leaves hold most atoms, and a dense product is then several times as quick.
+        is_dense = len(forest.nodes) * len(known) <= _CELLS_TO_A_SUM * by_node.nnz
+        return sparse.csr_array(reached @ (by_node.toarray() if is_dense else by_node))
 
 
 def refuse_row_weights(are_wanted: bool) -> None:
