@@ -81,8 +81,9 @@ class PartitionedBootstrap(Bootstrap):
             return Replicates(
                 executor.cached_map("weights", _reweighted, numbers, model, rows, *shared)
             )
-        given = range(ROUGH_FITS), *executor.share_each(forests), *shared
-        return Replicates(executor.cached_map("rough", _rough, *given), error=self._beside_rough)
+        (forest,) = executor.share_each(forests)
+        rough = executor.cached_map("rough", _rough, range(ROUGH_FITS), forest, *shared)
+        return Replicates(rough, error=self._beside_rough)
 
     def _beside_rough(self, spread: Spread) -> tuple[Floats, Floats]:
         """Parts that share large PSUs agree better than the design allows, which is made up for."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.dataset.outcome import build_response
+from ctm_pipeline.partitions.dealt import DealtFile
 from ctm_pipeline.partitions.packing import Packing
 from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, taken
 from ctm_pipeline.partitions.units import unit_keys
@@ -142,10 +143,14 @@ class StoredPartition:
         whole, first = self.whole, self.whole.count + self.position * self.whole.slices
         others = [partial(self._piece, first + number, False) for number in range(whole.slices)]
         rows = self._piece(self.position, with_coded)
-        return Partition(whole, load_once(self.index)[0], rows, others)
+        return Partition(whole, self._dealt()[0], rows, others)
+
+    def _dealt(self) -> tuple[Packing, list[DealtFile]]:
+        """A process can read the index only once it has imported both of these classes."""
+        return load_once(self.index)
 
     def _piece(self, number: int, with_coded: bool) -> Arrays:
-        (packing, files), folder = load_once(self.index), self.index.path.parent
+        (packing, files), folder = self._dealt(), self.index.path.parent
         pieces = [file.piece(folder, number) for file in files]
         names = [name for name in pieces[0] if with_coded or name not in packing.coded]
         return joined([{name: piece[name] for name in names} for piece in pieces])
