@@ -14,7 +14,7 @@ from ctmcore.boosting.bases import DesignMatrix, TermBasis
 from ctmcore.boosting.descent import Descent, still_falling
 from ctmcore.boosting.expansion import Expansion
 from ctmcore.boosting.learners import Learners, smoothings
-from ctmcore.boosting.patterns import Folds, PatternDesign
+from ctmcore.boosting.patterns import FoldedPatterns, PatternDesign
 from ctmcore.data.sample import Sample
 
 _FOLDS = 5
@@ -58,7 +58,7 @@ class AdditiveMean:
         everyone = PatternDesign.collapse(terms, sample.values, sample.weights)
 
         def folds_by(fold: np.ndarray) -> list[_Fold]:
-            folds, numbers = Folds(everyone, fold), range(fold.max() + 1)
+            folds, numbers = FoldedPatterns(everyone, fold), range(fold.max() + 1)
             return [_Fold.of(terms, smoothing, target, folds, number) for number in numbers]
 
         if n_iter is None and sample.groups is not None and sample.groups.any():
@@ -105,7 +105,7 @@ class _Fold:
         terms: Sequence[TermBasis],
         smoothing: np.ndarray,
         target: np.ndarray,
-        folds: Folds,
+        folds: FoldedPatterns,
         number: int,
     ) -> "_Fold":
         left_out, own = folds.fold == number, folds.parts[number]

@@ -106,7 +106,7 @@ class PatternDesign:
         add_rows(state, self.design.rows, *self.design.slots(term), as_input(step))
 
 
-class Folds:
+class FoldedPatterns:
     """The rows of `everyone`, divided by the number of their `fold`."""
 
     def __init__(self, everyone: PatternDesign, fold: np.ndarray) -> None:

@@ -1,9 +1,10 @@
 """A boosting job in pure blocks: the folds of the cross-validation, then the fit."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,7 @@ from ctmcore.boosting.learners import Learners, PartLearners, smoothings
 from ctmcore.boosting.likelihood_risk import LikelihoodRisk
 from ctmcore.boosting.losses import LIKELIHOOD
 from ctmcore.boosting.model import BoostedModel, Settings, Structure
-from ctmcore.boosting.patterns import Folds, PatternDesign
+from ctmcore.boosting.patterns import FoldedPatterns, PatternDesign
 from ctmcore.boosting.residuals import Centered, residuals
 from ctmcore.data.response import Response
 from ctmcore.data.sample import Sample
@@ -105,11 +106,13 @@ class BoostingPlan:
             ].tolist()
         return np.array(risk)
 
-    def fit(self, fold_risks: Sequence[np.ndarray] = (), chosen: int | None = None) -> BoostedModel:
+    def fit(
+        self, fold_risks: Sequence[np.ndarray] = (), chosen: Mapping[str, Any] | None = None
+    ) -> BoostedModel:
         """Boost on all rows, as far as the folds' risks (in the order of `folds`) advise.
 
-        `chosen` is the number of steps that an earlier fit took. It overrules the advice. Like
-        any given number, it is taken step by step.
+        `chosen` holds the settings of an earlier fit. Its `n_iter` overrules the advice, and is
+        taken as that fit took it.
         """
         if len(fold_risks) != len(self.folds):
             raise ValueError(f"Expected the risks of {len(self.folds)} folds")
@@ -123,8 +126,11 @@ class BoostingPlan:
                 FitWarning,
                 stacklevel=3,
             )
-        n_iter = int(np.argmin(risk)) if chosen is None else chosen
-        return replace(self._boost(n_iter, strides=chosen is None), held_out_risk=risk)
+        best = {"n_iter": int(np.argmin(risk)), "strides": True}
+        taken = chosen if chosen and "n_iter" in chosen else best
+        return replace(
+            self._boost(taken["n_iter"], taken.get("strides", False)), held_out_risk=risk
+        )
 
     def held_out(self, fold: int, n_iter: int) -> tuple[np.ndarray, Distribution]:
         """The fold's rows in `sample`, and their distributions from a fit to the other rows."""
@@ -176,8 +182,8 @@ class BoostingPlan:
         return PatternDesign.collapse(self.structure.terms, self.sample.values, self.sample.weights)
 
     @cached_property
-    def _folded(self) -> Folds:
-        return Folds(self._everyone, self._fold_of_rows())
+    def _folded(self) -> FoldedPatterns:
+        return FoldedPatterns(self._everyone, self._fold_of_rows())
 
     def _first(self, rows: np.ndarray, patterns: PatternDesign) -> np.ndarray:
         """Each row's first grid point with Y <= v, after the mean that predictions use."""

@@ -26,7 +26,7 @@ from ctmcore.partitions.encoding import positions_in
 _ROWS_AT_ONCE = 20_000
 
 
-class Pilot(NamedTuple):
+class PilotFits(NamedTuple):
     """A fit to the sample, as a `start` and the sum of the `steps` from there.
 
     There is a fit without each of the first folds, and last one to all rows. Each has its own
@@ -46,11 +46,11 @@ class TiltedPlan(BoostingPlan):
     `table` holds the risk and the negative gradient of that fit's rows of the table, at the pilot.
     """
 
-    pilot: Pilot | None = None
+    pilot: PilotFits | None = None
     table: tuple[float, np.ndarray] | None = None
 
     @classmethod
-    def of(cls, plan: BoostingPlan, pilot: Pilot | None = None) -> Self:
+    def of(cls, plan: BoostingPlan, pilot: PilotFits | None = None) -> Self:
         return cls(plan.settings, plan.structure, plan.sample, plan.centered, pilot=pilot)
 
     @property
@@ -61,14 +61,14 @@ class TiltedPlan(BoostingPlan):
     def folds(self) -> range:
         return self.held_folds[: len(super().folds)]
 
-    def piloted(self, numbers: np.ndarray) -> Pilot:
+    def piloted(self, numbers: np.ndarray) -> PilotFits:
         """One fold tells how far the sample alone should be boosted."""
         risks = [self.fold_risk(0)] * len(self.folds) if self.folds else []
         model, to_steps = self.fit(risks), np.linalg.pinv(self.structure.grid.to_theta)
         unseen = [self._unseen(self._fold_of_rows() == fold) for fold in self.held_folds]
         centered = [each.centered for each in (*unseen, self)]
         steps = np.einsum("ct,tk->ck", model.coefficients, to_steps)
-        return Pilot(np.einsum("t,tk", model.offset, to_steps), steps, centered, numbers)
+        return PilotFits(np.einsum("t,tk", model.offset, to_steps), steps, centered, numbers)
 
     def sums(self, rows: Training, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each fit, a partition's weight, and its weighted risk and gradient at the pilot."""
@@ -136,7 +136,7 @@ class TiltedPlan(BoostingPlan):
 class _Tilted(RowRisk):
     """The risk of some `rows`, tilted to have this value and gradient at the pilot."""
 
-    def __init__(self, rows: RowRisk, pilot: Pilot, risk: float, gradient: np.ndarray) -> None:
+    def __init__(self, rows: RowRisk, pilot: PilotFits, risk: float, gradient: np.ndarray) -> None:
         self.patterns, self.start, self._rows = rows.patterns, rows.start, rows
         own_risk, own_gradient = _at(rows, pilot)
         rows.add(None, -pilot.steps)
@@ -157,7 +157,7 @@ class _Tilted(RowRisk):
         return self._rows.curvature()
 
 
-def _at(rows: RowRisk, pilot: Pilot) -> tuple[float, np.ndarray]:
+def _at(rows: RowRisk, pilot: PilotFits) -> tuple[float, np.ndarray]:
     """Move a risk from its start to the pilot. Give its value and its negative gradient there."""
     gradient = widened(pilot.steps)
     rows.add(None, pilot.steps)

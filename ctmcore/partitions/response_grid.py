@@ -24,7 +24,7 @@ _JUST_BEFORE = 2.0**-30
 
 
 @dataclass(frozen=True, eq=False)
-class ResponseGrid:
+class PoolingGrid:
     """`like` has the kind of the response. Without `points`, all responses are taken to be known.
 
     `used` is about how many keys the rows of a cell have.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
+import dask
 from dask.utils import funcname, key_split
 from distributed import Client, Future
 
@@ -64,7 +65,9 @@ class Workers(Executor):
 
     def share(self, value: T) -> Shared[T]:
         """A future. Unlike a scattered value, it outlives any worker."""
-        return cast(T, self.submit(_shared, value))
+        # Dask warns of a large argument, which is just what this is for.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return cast(T, self.submit(_shared, value))
 
     def results(self, futures: Iterable[Future]) -> Iterator[Any]:
         """The results in order. `futures` should be lazy: it is drawn on as blocks finish."""

@@ -9,7 +9,7 @@ from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.jobs.job import Job
 from ctm_pipeline.jobs.response_job import ResponseJob
 from ctm_pipeline.models.cost import Cost, Work
-from ctm_pipeline.partitions.kinds import cost_of
+from ctm_pipeline.partitions.kinds import bytes_of_a_row, cost_of
 from ctm_pipeline.partitions.whole import Sampled, WholeTable
 from ctm_pipeline.stages.schedule import stages_of
 from ctm_pipeline.store.record import of_response
@@ -17,6 +17,7 @@ from ctmcore.base.limits import DEFAULT_REPLICATES
 from ctmcore.estimators.held_out import FOLDS
 from ctmcore.figures.census import MOST_ROWS
 from ctmcore.figures.populations import BLOCK_QUERIES
+from ctmcore.partitions.bands import ROUGH_FITS
 from ctmcore.resampling.bootstrap import DRAWS_FOR_BIAS
 from ctmcore.resampling.thinning import QUERIES_IN_A_REPLICATE
 from ctmcore.tabulation.targets import Standardization
@@ -25,7 +26,8 @@ _START_SECONDS = 9.0
 _REPORT_SECONDS = 3.0
 _PROCESS_BYTES = 0.5e9
 # For a table in partitions: checking and dealing each value, and one row's part in a domain cube.
-_CHECKING_SECONDS, _DEALING_SECONDS, _NARROWING_SECONDS = 0.12e-6, 0.1e-6, 2.8e-6
+_CHECKING_SECONDS, _DEALING_SECONDS, _NARROWING_SECONDS = 0.06e-6, 0.04e-6, 0.3e-6
+_COMPLEX_DESIGN_SECONDS = 4e-6
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,16 @@ def _of_response(job: ResponseJob, workers: int, threads: int) -> Estimate:
     }
     stages = {name: possible[name] for name in stages_of(analysis, job.dataset) if name in possible}
 
-    table = held = stored = 8 * rows * (columns + 4)
+    table = held = 8 * rows * (columns + 4)
+    dealt = 0
     if isinstance(job.dataset, Sampled):
         whole = job.dataset.whole
         stages = _on_partitions(job, whole, stages)
-        stored = 8 * whole.rows * (len(whole.columns.known) + 1)
-        held = stored // whole.count
+        held = 8 * whole.rows // whole.count * (len(whole.columns.known) + 1)
+        dealt = whole.rows * bytes_of_a_row(analysis, whole)
+        if replicates:
+            rough = ROUGH_FITS * (model.refit + queries * model.query)
+            stages["bootstrap"] = Work(rough, ROUGH_FITS)
     figures = sum(
         8 * cube.shell.size * (len(cube.spec.quantiles) + len(cube.spec.thresholds) + 1)
         for cube in job.cubes.values()
@@ -94,7 +100,8 @@ def _of_response(job: ResponseJob, workers: int, threads: int) -> Estimate:
         driver_memory=4 * table + 10 * figures + min(model.size, 0.5e9),
         worker_memory=(3 + 2 * threads) * held + models * model.size,
         disk=0.5e6
-        + 2 * (stored + model.size)
+        + dealt
+        + 2 * (table + model.size)
         + (4 + replicates) * figures
         + 28 * weighted * min(rows, 3_000),
     )
@@ -106,7 +113,8 @@ def _on_partitions(job: ResponseJob, whole: WholeTable, stages: dict[str, Work])
     reading = {"checking": _CHECKING_SECONDS, "partitions": _DEALING_SECONDS}
     stages = {name: Work(values * each, readers) for name, each in reading.items()} | stages
     if domains := sum(cube.spec.has_domains for cube in job.cubes.values()):
-        seconds = stages["cubes"].seconds + domains * whole.rows * _NARROWING_SECONDS
+        each = _COMPLEX_DESIGN_SECONDS if whole.is_complex else _NARROWING_SECONDS
+        seconds = stages["cubes"].seconds + domains * whole.rows * each
         stages["cubes"] = Work(seconds, max(stages["cubes"].blocks, whole.count))
     return stages
 

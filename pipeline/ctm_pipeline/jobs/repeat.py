@@ -14,6 +14,7 @@ from ctm_pipeline.base import provenance
 from ctm_pipeline.jobs.comparison import Comparison, compare
 from ctm_pipeline.jobs.job import Job, Location, prepare
 from ctm_pipeline.jobs.response_job import ResponseJob
+from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.results.results import open_results
 from ctm_pipeline.store.directory import RunDirectory
 from ctm_pipeline.store.path import StorePath
@@ -101,7 +102,9 @@ def _choices_to_keep(record: Record, model: ModelRecord, job: ResponseJob) -> di
     if record.code == provenance.code_fingerprint():
         return model.chosen
     given, in_force = job.arguments, model.settings
-    return {name: value for name, value in in_force.items() if given.get(name) == "auto" != value}
+    chosen = {name: value for name, value in in_force.items() if given.get(name) == "auto" != value}
+    unasked = model_of(job.analysis).unasked_choices
+    return chosen | {name: in_force[name] for name in unasked if in_force.get(name)}
 
 
 def rerun(run: Location, out: Location, client: Client, data: Location | None = None) -> Comparison:

@@ -1,6 +1,6 @@
 """A boosted model in a run: the folds that choose its number of steps, and then one fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class BoostingKind(Model[BoostedCTM]):
         "{loss} loss."
     )
     citation = "Hothorn, Kneib and Bühlmann (2014), doi:10.1111/rssb.12017"
+    unasked_choices = ("strides",)
 
     def stages(self) -> dict[str, Stage]:
         return {"plan": _plan, "folds": _cross_validate, "fit": self._fit}
@@ -59,7 +60,7 @@ class BoostingKind(Model[BoostedCTM]):
         )
 
     def _fit(self, inputs: Inputs, executor: RunExecutor) -> Outputs:
-        risks, chosen = _risks(executor), inputs.chosen.get("n_iter")
+        risks, chosen = _risks(executor), inputs.chosen
         return self.fit_whole(executor, _boost, executor.block("plan"), risks, chosen)
 
 
@@ -93,7 +94,7 @@ def _fold_risk(fold: int, plan: Block) -> np.ndarray:
     return plan_in(plan).fold_risk(fold)
 
 
-def _boost(stored: Block, risks: list[Block], chosen: int | None) -> BoostedCTM:
+def _boost(stored: Block, risks: list[Block], chosen: Mapping[str, Any]) -> BoostedCTM:
     estimator, plan = load_once(stored)
     return estimator.assemble(plan, plan.fit([block.load() for block in risks], chosen))
 

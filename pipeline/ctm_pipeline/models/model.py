@@ -45,6 +45,8 @@ class Model(Generic[Fitted]):
     citation: ClassVar[str]
     takes_any_missing: ClassVar[bool] = False
     """Whether every covariate may be missing in a prediction, whatever the training rows held."""
+    unasked_choices: ClassVar[tuple[str, ...]] = ()
+    """The switches that a fit may turn on and no argument stands for. A rerun keeps them too."""
 
     def check(self, analysis: Analysis, dataset: Dataset) -> None:
         """Raise an InputError for what only this kind cannot use, before any work starts."""
@@ -120,8 +122,9 @@ def spike_table(family: Family) -> dict[str, pd.DataFrame]:
 
 def settled(inputs: Inputs, but: str = "") -> DistributionEstimator:
     """The unfitted estimator. In a rerun, each "auto" except `but` takes its recorded value."""
-    chosen = {name: value for name, value in inputs.chosen.items() if name != but}
-    return clone(inputs.estimator).set_params(**chosen)
+    estimator = clone(inputs.estimator)
+    names = inputs.chosen.keys() & estimator.get_params(deep=False).keys() - {but}
+    return estimator.set_params(**{name: inputs.chosen[name] for name in names})
 
 
 def store_rows(inputs: Inputs, executor: RunExecutor) -> StoredRows:

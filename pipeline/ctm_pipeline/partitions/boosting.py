@@ -1,7 +1,7 @@
 """Boosting on partitions: a pilot on the sample, one pass for the table's gradient, then fits."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from ctmcore.base.errors import FitWarning
 from ctmcore.boosting.model import BoostedModel
 from ctmcore.distributions.conformal import HeldOutPits
 from ctmcore.estimators.boosted import BoostedCTM
-from ctmcore.partitions.boosting import Pilot, TiltedPlan
+from ctmcore.partitions.boosting import PilotFits, TiltedPlan
 
 _SECONDS_FOR_A_VALUE = 0.25e-6
 
@@ -59,7 +59,7 @@ class BoostingOnPartitions(BoostingKind):
         given, (plan, boosted) = _tilt(executor), map(executor.block, ("plan", "boosted"))
         tuning, held = executor.workers.call(_fold_numbers, plan)
         risks = executor.within("folds").cached_map("fold", _fold_risk, tuning, *given).blocks
-        cautions = fit_once(executor, boosted, _boost, risks, inputs.chosen.get("n_iter"), *given)
+        cautions = fit_once(executor, boosted, _boost, risks, inputs.chosen, *given)
         found = executor.keep(
             executor.block("held-out"),
             lambda: joined(list(executor.map(_fold_scores, held, boosted, *given))),
@@ -93,7 +93,7 @@ def _pilot(plan: Block, numbers: np.ndarray) -> tuple:
 
 
 def _piloted(plan: Block, pilot: Block) -> TiltedPlan:
-    return once((plan, pilot), lambda: TiltedPlan.of(plan_in(plan), Pilot(*pilot.load())))
+    return once((plan, pilot), lambda: TiltedPlan.of(plan_in(plan), PilotFits(*pilot.load())))
 
 
 def _sums(stored: StoredPartition, plan: Block, pilot: Block) -> tuple[np.ndarray, ...]:
@@ -114,7 +114,7 @@ def _fold_risk(fold: int, *tilt: Block) -> np.ndarray:
     return _tilted(fold, *tilt).fold_risk(fold)
 
 
-def _boost(risks: list[Block], chosen: int | None, *tilt: Block) -> BoostedModel:
+def _boost(risks: list[Block], chosen: Mapping[str, Any], *tilt: Block) -> BoostedModel:
     return _tilted(-1, *tilt).fit([block.load() for block in risks], chosen)
 
 

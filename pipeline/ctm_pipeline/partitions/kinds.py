@@ -12,9 +12,10 @@ from ctm_pipeline.models.model import Model
 from ctm_pipeline.partitions.boosting import BoostingOnPartitions
 from ctm_pipeline.partitions.forest import ForestOnPartitions
 from ctm_pipeline.partitions.linear import LinearOnPartitions
+from ctm_pipeline.partitions.packing import exact_columns
 from ctm_pipeline.partitions.shuffle import shuffle
 from ctm_pipeline.partitions.tree import TreeOnPartitions
-from ctm_pipeline.partitions.whole import Sampled
+from ctm_pipeline.partitions.whole import Sampled, WholeTable
 
 _OnPartitions = BoostingOnPartitions | ForestOnPartitions | LinearOnPartitions | TreeOnPartitions
 _MODELS: dict[str, _OnPartitions] = {
@@ -43,3 +44,11 @@ def cost_of(analysis: Analysis, dataset: Dataset, settings: dict[str, Any]) -> C
     if isinstance(dataset, Sampled) and analysis.has_model:
         return _MODELS[analysis.model.kind].cost_of_table(dataset, settings)
     return model_of(analysis).cost(len(dataset), dataset.X.shape[1], settings)
+
+
+def bytes_of_a_row(analysis: Analysis, whole: WholeTable) -> int:
+    """In the partitions, if no number has a narrower type. Its own number takes two."""
+    unbinned = _MODELS[analysis.model.kind].unbinned(analysis) if analysis.has_model else ()
+    binned = set(analysis.data.covariates) - {*unbinned, *exact_columns(analysis)}
+    known = whole.columns.known
+    return 2 + sum(1 if known[name].is_factor or name in binned else 8 for name in known)

@@ -16,7 +16,7 @@ from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import load_once
 from ctmcore.partitions.narrowing import Cuts
 from ctmcore.partitions.pooled_rows import PooledRows
-from ctmcore.partitions.response_grid import ResponseGrid
+from ctmcore.partitions.response_grid import PoolingGrid
 from ctmcore.survey.designs import Design
 from ctmcore.tabulation.axes import Axis
 from ctmcore.tabulation.survey import CLASS, Survey
@@ -32,7 +32,7 @@ class Division:
     """What a cube tells rows apart by: `axes`, the keys of a `grid`, and so many `classes`."""
 
     axes: tuple[Axis, ...]
-    grid: ResponseGrid
+    grid: PoolingGrid
     is_described: bool
     classes: int = 1
 

@@ -25,7 +25,7 @@ from ctmcore.figures.request import Request
 from ctmcore.partitions.asking import AskingDesign
 from ctmcore.partitions.narrowing import Cuts, Look, looks_of
 from ctmcore.partitions.pooled_rows import PooledRows
-from ctmcore.partitions.response_grid import ResponseGrid
+from ctmcore.partitions.response_grid import PoolingGrid
 from ctmcore.tabulation.axes import Axis, Coding
 from ctmcore.tabulation.direct import Direct
 from ctmcore.tabulation.model_check import level_of_tests
@@ -77,7 +77,7 @@ def pooled_survey(
     parts = shell.size * classes * design.unit_count * (len(standard.shares) if standard else 1)
     is_plain = data.response.kind in _PLAIN_KINDS and not data.response.is_truncated
     y = sample.response
-    grid = ResponseGrid(y[:1]) if is_plain else ResponseGrid.of(y, parts)
+    grid = PoolingGrid(y[:1]) if is_plain else PoolingGrid.of(y, parts)
     division = Division(_axes(cube.shell, sample), grid, data.has_design, classes)
 
     is_rough = classes > 1 or not is_plain

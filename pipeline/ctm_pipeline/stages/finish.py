@@ -91,7 +91,8 @@ def _stage_model(
     if len(files) > 1 and model.size_of_shards() <= LARGEST_MODEL_FILE:
         return {place: executor.workers.call(_write_whole, model, directory.staging / place)}
     for name, block in files.items():
-        block.path.duplicate(directory.staging / name)
+        # A large model shares its bytes with the blocks that it came from, where a disk allows.
+        (block.path.duplicate if model.shards else block.path.copy_to)(directory.staging / name)
     return {name: str(block.checksum()) for name, block in files.items()}
 
 

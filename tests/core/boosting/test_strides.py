@@ -8,7 +8,7 @@ from ctmcore import BoostedCTM, load
 from ctmcore.boosting import patterns as patterns_module
 from ctmcore.boosting.expansion import Expansion
 from ctmcore.boosting.grid_risk import GridRisk
-from ctmcore.boosting.patterns import Folds, PatternDesign
+from ctmcore.boosting.patterns import FoldedPatterns, PatternDesign
 
 N = 1500
 RNG = np.random.default_rng(0)
@@ -28,7 +28,7 @@ def test_the_expansion_of_a_folds_squared_error_is_exact(monkeypatch, most_produ
     monkeypatch.setattr(patterns_module, "_MOST_PRODUCTS", most_products)
     plan, fold = BoostedCTM(**SETTINGS).plan(X, NOISE), np.arange(N) % 3
     everyone = PatternDesign.collapse(plan.structure.terms, plan.sample.values, WEIGHTS)
-    others = Folds(everyone, fold).without(1).within(fold != 1)
+    others = FoldedPatterns(everyone, fold).without(1).within(fold != 1)
     assert others.keeps_products == bool(most_products)
     basis = np.hstack([everyone.design.matrix(j).toarray() for j in range(3)])[everyone.of_row]
     shares = WEIGHTS * (fold != 1) / WEIGHTS[fold != 1].sum()
@@ -69,9 +69,13 @@ def test_strides_save_most_passes_and_a_refit_repeats_them(monkeypatch, tmp_path
     np.testing.assert_array_equal(again.predict(X), model.predict(X))
 
 
-def test_the_steps_that_an_earlier_run_chose_are_taken_exactly():
+def test_the_steps_that_an_earlier_run_chose_are_taken_as_it_took_them():
     y, estimator = response(2), BoostedCTM(**SETTINGS)
     plan = estimator.plan(X, y)
-    rerun = plan.fit([plan.fold_risk(fold) for fold in plan.folds], chosen=30)
+    risks = [plan.fold_risk(fold) for fold in plan.folds]
+    first = plan.fit(risks)
+    again = plan.fit([np.sort(risk) for risk in risks], vars(first.settings))
+    np.testing.assert_array_equal(again.coefficients, first.coefficients)
+    rerun = plan.fit(risks, {"n_iter": 30})
     given = estimator.set_params(n_iter=30).fit(X, y).model_
     np.testing.assert_array_equal(rerun.coefficients, given.coefficients)

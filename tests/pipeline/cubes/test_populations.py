@@ -204,14 +204,6 @@ def test_axes_may_be_ranges_or_areas_that_only_the_census_has(folder):
     assert about(cube)["population_units"].tolist() == [[sum(own < 0), sum(own >= 0)]]
 
 
-@pytest.mark.parametrize("name", ["model", "assisted", "small_area", "standardized", "split"])
-def test_they_need_the_survey_whole(folder, name):
-    cubes = {"c": all_cubes(folder)[name]}
-    summary = prepare(settings(folder, cubes, {"partition_rows": 100})).dataset.summary
-    assert summary.partitions == 0
-    assert "holds the whole table" in summary.notes[-1]
-
-
 @pytest.mark.parametrize(
     ("population", "keys", "message"),
     [

@@ -41,7 +41,7 @@ def test_a_subpopulation_may_hold_other_people_in_each_imputation(tmp_path, clie
         expected = estimate(None, frame, frame.y, SurveyDesign.of(frame.w), **asked)
     found = [results.cubes["table"][name].item() for name in ("total", "total_se")]
     assert found == pytest.approx([expected.value[0], expected.se[0]])
-    assert any("whole table" in n and "imputations" in n for n in results.record.data["notes"])
+    assert results.record.data["partitions"]
 
 
 @pytest.mark.parametrize(
