@@ -126,7 +126,7 @@ class BoostingPlan:
                 FitWarning,
                 stacklevel=3,
             )
-        best = {"n_iter": int(np.argmin(risk)), "strides": True}
+        best: Mapping[str, Any] = {"n_iter": int(np.argmin(risk)), "strides": True}
         taken = chosen if chosen and "n_iter" in chosen else best
         return replace(
             self._boost(taken["n_iter"], taken.get("strides", False)), held_out_risk=risk
