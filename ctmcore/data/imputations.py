@@ -122,16 +122,21 @@ def check_sizes(names: list[str], counts: np.ndarray) -> None:
 def refuse_other_order(columns: Mapping[Any, Any], rows: Sequence[np.ndarray]) -> None:
     """A model holds out a person in all imputations at once, and knows them only by their place.
 
-    A column that was not imputed has the same values in each imputation. If they agree row by row
-    hardly better than by chance, the rows are in another order.
+    A column that was not imputed has the same values in each imputation.
     """
     for name, column in columns.items():
         codes = pd.factorize(column, use_na_sentinel=False)[0]
         first = codes[rows[0]]
-        by_chance = 1 - np.sum((np.bincount(first) / len(first)) ** 2)
-        for own in (codes[each] for each in rows[1:] if len(each) == len(first)):
-            if np.mean(own != first) > by_chance / 2 and np.array_equal(*np.sort([own, first])):
-                raise InputError(
-                    f"The imputations hold their rows in different orders, as {name!r} shows. "
-                    "Sort the table by its identifier, so that a model can tell who is who."
-                )
+        for own in (codes[each] for each in rows[1:]):
+            if np.array_equal(np.sort(own), np.sort(first)):
+                refuse_shuffled(name, first, own)
+
+
+def refuse_shuffled(name: Any, first: np.ndarray, own: np.ndarray) -> None:
+    """A column's codes in two imputations must agree row by row, clearly better than by chance."""
+    by_chance = 1 - np.sum((np.bincount(first) / len(first)) ** 2)
+    if np.count_nonzero(own != first) > len(first) * by_chance / 2:
+        raise InputError(
+            f"The imputations hold their rows in different orders, as {name!r} shows. "
+            "Sort the table by its identifier, so that a model can tell who is who."
+        )

@@ -108,7 +108,8 @@ class Stack:
         frame, weights = frame_of(X, len(y)), sampling_weights(sample_weight, len(y))
         rows = np.concatenate([each.rows for each in y.each])
         if groups is None:
-            refuse_other_order({**frame, "sample_weight": weights}, [each.rows for each in y.each])
+            alike = [own.rows for own in y.each if np.array_equal(own.persons, y.each[0].persons)]
+            refuse_other_order({**frame, "sample_weight": weights}, alike)
             units = np.concatenate([each.persons for each in y.each])
         else:
             units = np.full(len(y), -1)

@@ -33,6 +33,10 @@ class SharedFit:
     def training(self) -> Shared[Training]:
         return self._imputations[0]
 
+    def fitted_alone(self) -> Shared[DistributionEstimator] | None:
+        """The fit to all rows of this imputation and no other, if there is one at hand."""
+        return None
+
     def distribution(self, rows: pd.DataFrame) -> Distribution:
         """The rows' distributions, to be put into a piece. In a run they are still under way."""
         return self._model.predict_distribution(rows)

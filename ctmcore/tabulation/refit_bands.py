@@ -79,7 +79,8 @@ def _with_imputations(
     """The bootstrap varies the first imputation. One refit to each shows how much they differ."""
     shells = zip(*(each.shell.imputations for each in tables), strict=True)
     pieces = [(n, [(own.request, own.averages) for own in each]) for n, each in enumerate(shells)]
-    shared = fit.to_refit(), *(fit.of_imputation(number).training() for number, _ in pieces)
+    own = [fit.of_imputation(number) for number, _ in pieces]
+    shared = fit.to_refit(), *(each.fitted_alone() or each.training() for each in own)
     refits = list(executor.cached_map("refit", _of_one_imputation, pieces, *shared))
     return [
         {
@@ -95,12 +96,15 @@ def _with_imputations(
 
 
 def _of_one_imputation(
-    piece: tuple[int, list[tuple[Request, Averages]]], model: DistributionEstimator, *each: Training
+    piece: tuple[int, list[tuple[Request, Averages]]],
+    model: DistributionEstimator,
+    *each: Training | DistributionEstimator,
 ) -> list[tuple]:
     """All refits have one seed, so that they differ in little but their imputation."""
-    rows, tables = each[piece[0]], piece[1]
-    refitted = model.refit(rows.X, rows.response, rows.weights, 0, rows.groups)
-    return [tuple(request.evaluate(refitted, averages).items()) for request, averages in tables]
+    own, tables = each[piece[0]], piece[1]
+    if isinstance(own, Training):
+        own = model.refit(own.X, own.response, own.weights, 0, own.groups)
+    return [tuple(request.evaluate(own, averages).items()) for request, averages in tables]
 
 
 def figures_to_band(

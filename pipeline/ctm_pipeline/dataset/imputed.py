@@ -98,11 +98,15 @@ def _stacked(
 
 
 def count_rows(
-    data: DataSpec, file: str, columns: Mapping[str, Values], numbers: np.ndarray
+    data: DataSpec,
+    file: str,
+    columns: Mapping[str, Values],
+    numbers: np.ndarray,
+    more: Mapping[tuple[str, str], np.ndarray] | None = None,
 ) -> pd.DataFrame:
-    """For each imputation, the counts that `check_counts` needs. They add up over blocks of rows.
+    """For each imputation, the counts that `check_counts` needs, and the sums of any `more`.
 
-    A condition on the imputation itself leaves whole imputations out.
+    They add up over blocks of rows. A condition on the imputation leaves whole imputations out.
     """
     name = str(data.imputation)
     labels = columns[name].data
@@ -113,6 +117,7 @@ def count_rows(
         ("rows", "all"): np.ones(len(numbers), bool),
         ("rows", "without response"): is_missing,
         ("rows", "left out"): is_missing & in_subpopulation(data, columns),
+        **(more or {}),
     }
     chosen = in_subpopulation(data, {name: columns[name]})
     return pd.DataFrame(marks)[chosen].groupby(labels[chosen], observed=True).sum()

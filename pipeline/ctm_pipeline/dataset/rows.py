@@ -78,7 +78,7 @@ class Dataset:
     others: tuple["Dataset", ...] = ()
     """Of several imputations or plausible values this is the first, and those are the rest."""
     persons: np.ndarray | None = None
-    """In a table of stacked imputations, each row's place within its own."""
+    """Where the imputations may hold other rows, a number for each that is the same in all."""
 
     def __len__(self) -> int:
         return len(self.response)

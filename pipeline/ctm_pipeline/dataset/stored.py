@@ -11,6 +11,7 @@ from ctm_pipeline.dataset.rows import Dataset
 from ctm_pipeline.store.blocks import Block
 from ctm_pipeline.store.cache import once
 from ctmcore.data.imputations import Imputation, Imputations, PlausibleValues
+from ctmcore.data.response import Response
 from ctmcore.data.rows import Training
 
 
@@ -18,11 +19,13 @@ from ctmcore.data.rows import Training
 class StoredRows:
     """The rows in a block. The handle is small enough to be an argument of any task.
 
-    It reads those of one `imputation`, except for a fit, which takes them all.
+    It reads those of one `imputation`, except for a fit, which takes them all. If it `is_mixed`,
+    both get the rows of the first, with each person's values in their `picked_imputation`.
     """
 
     block: Block
     imputation: int = 0
+    is_mixed: bool = False
 
     @staticmethod
     def encode(dataset: Dataset) -> list[tuple]:
@@ -48,9 +51,12 @@ class StoredRows:
         return once(self, self.read)
 
     def read(self) -> Training:
-        return _decoded(self.block.load(), self.imputation)
+        stored = self.block.load()
+        return _mixed(stored) if self.is_mixed else _decoded(stored, self.imputation)
 
     def to_fit(self) -> tuple:
+        if self.is_mixed:
+            return fit_arguments([self.read()], [None])
         stored = self.block.load()
         each = [_decoded(stored, number) for number in range(len(stored))]
         return fit_arguments(each, [own[-1] for own in stored])
@@ -62,17 +68,36 @@ def fit_arguments(each: Sequence[Training | Dataset], persons: Sequence[Any]) ->
     if persons[0] is None:
         y = PlausibleValues([own.response for own in each]) if each[1:] else first.response
         return first.X, y, first.weights, first.groups
-    everyone, groups = np.concatenate(persons), None
+    # The persons of a large table's sample have numbers far beyond its size.
+    everyone, groups = pd.factorize(np.concatenate(persons))[0], None
     if first.groups is not None:
         # Someone whom the first imputation puts outside the subpopulation is a group alone.
         by_person = -1 - np.arange(everyone.max() + 1)
-        by_person[persons[0]] = first.groups
+        by_person[: len(persons[0])] = first.groups
         groups = by_person[everyone]
     rows = np.split(np.arange(len(everyone)), np.cumsum([len(own) for own in persons[:-1]]))
     stacked = Imputations.of(map(Imputation, rows, (own.response for own in each), persons))
     weights = [own.weights for own in each if own.weights is not None]
     X = pd.concat([own.X for own in each], ignore_index=True)
     return X, stacked, np.concatenate(weights) if weights else None, groups
+
+
+def picked_imputation(persons: np.ndarray, count: int) -> np.ndarray:
+    """For each person, one of so many, which is unrelated to how rows are sampled or dealt."""
+    return pd.util.hash_array(pd.util.hash_array(persons.astype(np.uint64))) % np.uint64(count)
+
+
+def _mixed(stored: list[tuple]) -> Training:
+    """A person whom the picked imputation lacks keeps the values of the first."""
+    each = [_decoded(stored, number) for number in range(len(stored))]
+    persons, start = stored[0][-1], 0
+    rows, picks = np.arange(len(persons)), picked_imputation(persons, len(each))
+    for number, (*_, own) in enumerate(stored):
+        at = pd.Index(own).get_indexer(persons)
+        rows, start = np.where((picks == number) & (at >= 0), start + at, rows), start + len(own)
+    X, _, weights, _ = fit_arguments(each, [own[-1] for own in stored])
+    response = Response.joined([own.response for own in each])[rows]
+    return Training(X.take(rows).reset_index(drop=True), response, weights[rows], each[0].groups)
 
 
 def _decoded(stored: list[tuple], number: int) -> Training:

@@ -80,7 +80,10 @@ class ResponseJob:
         return self.analysis.model.estimator(**seeded) if self.analysis.has_model else None
 
     def inputs(self, directory: RunDirectory, record: ResponseRecord) -> Inputs:
-        rows = StoredRows(directory.fit_folder(record.model.key).block("data"))
+        block = directory.fit_folder(record.model.key).block("data")
+        rows = StoredRows(
+            block, is_mixed=bool(self.dataset.summary.partitions and self.dataset.others)
+        )
         estimator = self.estimator(record.seed)
         return Inputs(
             self.analysis, self.dataset, rows, self.cubes, record.seed, estimator, self.chosen

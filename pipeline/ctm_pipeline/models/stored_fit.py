@@ -1,12 +1,12 @@
 """A run's fitted model and rows. Workers read both from the store, so only handles travel."""
 
-from dataclasses import replace
 from typing import cast
 
 import pandas as pd
 
 from ctm_pipeline.cluster.executor import RunExecutor
 from ctm_pipeline.cluster.stage import Inputs
+from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.models.kinds import model_of
 from ctm_pipeline.models.model import store_rows
 from ctmcore.base.executor import Handle
@@ -35,7 +35,11 @@ class StoredFit(SharedFit):
 
     def training(self) -> Handle[Training]:
         rows = store_rows(self._inputs, self._executor)
-        return Handle(replace(rows, imputation=self._imputation).load)
+        return Handle(StoredRows(rows.block, self._imputation).load)
+
+    def fitted_alone(self) -> Handle[DistributionEstimator] | None:
+        fits = self._inputs.model.of_imputations
+        return Handle(fits[self._imputation].load) if fits else None
 
     def distribution(self, rows: pd.DataFrame) -> Distribution:
         predictor = model_of(self._inputs.analysis).shared_predictor(self._inputs, self._executor)

@@ -15,7 +15,7 @@ from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.model import fit_once
 from ctm_pipeline.models.scores import Scores, scores
 from ctm_pipeline.partitions.designs import added
-from ctm_pipeline.partitions.inputs import stored_partitions
+from ctm_pipeline.partitions.inputs import partitions_to_fit, sample_of
 from ctm_pipeline.partitions.sampling import joined, taken
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.whole import Sampled
@@ -75,10 +75,10 @@ def _tilt(executor: RunExecutor) -> list[Block]:
 
 def _folds(inputs: Inputs, executor: RunExecutor) -> Outputs:
     plan, pilot, gradients = _tilt(executor)
-    executor.store(_pilot, {pilot: (plan, inputs.dataset.rows)})
+    executor.store(_pilot, {pilot: (plan, sample_of(inputs).numbers)})
 
     def passed() -> tuple:
-        partitions = stored_partitions(inputs, executor)
+        partitions = partitions_to_fit(inputs, executor)
         return added(executor.within("pass").cached_map("sums", _sums, partitions, plan, pilot))
 
     executor.keep(gradients, passed)

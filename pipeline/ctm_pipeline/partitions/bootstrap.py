@@ -10,7 +10,7 @@ from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.cubes.resolve import survey_in
 from ctm_pipeline.partitions.designs import WholeDesign, added, design_of
-from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
+from ctm_pipeline.partitions.inputs import partitions_to_fit, stored_partitions, whole_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctmcore.data.rows import Training
 from ctmcore.partitions.bands import ROUGH_FITS, PartitionedBootstrap
@@ -21,11 +21,7 @@ def on_partitions(
     inputs: Inputs, executor: RunExecutor, plan: Bootstrap, cubes: Sequence[Cube]
 ) -> PartitionedBootstrap:
     """The variance of one share tells how precise the table is, beside its sample and its rows."""
-    dataset, whole, partitions = (
-        inputs.dataset,
-        whole_of(inputs),
-        stored_partitions(inputs, executor),
-    )
+    dataset, whole = inputs.dataset, whole_of(inputs)
     ends, weights = dataset.response.known_ends, dataset.row_weights
     cut = float(np.median(ends[ends < ends.max()]))  # Some rows lie on each side, even of a 0/1.
     below = float(np.average(ends <= cut, weights=weights))
@@ -34,7 +30,7 @@ def on_partitions(
     of_rows = below * (1 - below) * weights.sum() ** 2 / dataset.summary.effective_rows
     of_table = of_rows
     if inputs.analysis.data.has_design:
-        design = design_of(inputs, executor)
+        design, partitions = design_of(inputs, executor), stored_partitions(inputs, executor)
         moments = executor.cached_map("share", _moments, partitions, design, cut, below)
         of_table = design.covariance(*added(moments)).item()
     return PartitionedBootstrap(
@@ -44,7 +40,9 @@ def on_partitions(
         plan.seed,
         share=of_table / of_sample if of_table < of_sample else 1.0,
         effective_rows=whole.rows * of_rows / of_table if of_table else np.inf,
-        partitions=[partial(_rows, each) for each in partitions[:ROUGH_FITS]],
+        partitions=[
+            partial(_rows, each) for each in partitions_to_fit(inputs, executor)[:ROUGH_FITS]
+        ],
         partition_rows=whole.rows // whole.count,
         sources=[(c.shell, survey_in(dataset.for_cube(c.name), inputs.analysis)) for c in cubes],
     )

@@ -15,7 +15,7 @@ from ctm_pipeline.cluster.stage import Inputs
 from ctm_pipeline.cubes.census import census_blocks
 from ctm_pipeline.cubes.cube import Cube
 from ctm_pipeline.partitions.designs import WholeDesign, clusters, design_of
-from ctm_pipeline.partitions.inputs import stored_partitions
+from ctm_pipeline.partitions.inputs import sample_of, stored_partitions
 from ctm_pipeline.partitions.sampling import joined, taken
 from ctm_pipeline.partitions.stored import Partition, StoredPartition
 from ctm_pipeline.partitions.surveys import pooled_survey
@@ -92,7 +92,7 @@ class ClassifiedTable:
 
     @cached_property
     def sample(self) -> Survey:
-        numbers = self.inputs.dataset.for_cube(self.cube.name).rows
+        numbers = sample_of(self.inputs).for_cube(self.cube.name).numbers
         classes, shared = np.zeros(len(numbers), np.uint8), self.executor.share(numbers)
         for sampled, own in self.executor.map(_of_sampled, self.partitions, shared):
             classes[sampled] = own

@@ -10,7 +10,7 @@ import pandas as pd
 from ctm_pipeline.analysis.data import DataSpec
 from ctm_pipeline.dataset.layout import Layout
 from ctm_pipeline.dataset.survey import design_rows
-from ctm_pipeline.partitions.sampling import ROW, Arrays, scrambled
+from ctm_pipeline.partitions.sampling import PERSON, ROW, Arrays, scrambled
 from ctm_pipeline.tables import ColumnInfo, ColumnRequest, InputTable, Values
 from ctmcore.data.response import Response
 
@@ -64,11 +64,13 @@ class Columns:
         # The whole column has settled its kind, so no block has to doubt it again.
         requests = {n: replace(r, kind=self.known[n].kind) for n, r in self.layout.requests.items()}
         for columns, numbers in table.read_blocks(requests, self.known):
+            places = columns.pop(PERSON, None)
             analyzed, left_out, response = self.layout.checked_rows(self.data, columns, numbers)
             in_design = design_rows(self.data, self.layout.for_fit(self.data, columns))
             kept = slice(None) if in_design.all() else in_design
             arrays = {name: _plain(column.data)[kept] for name, column in columns.items()}
             arrays |= {ROW: numbers[kept], ANALYZED: analyzed[kept]}
+            arrays |= {PERSON: _plain(places.data)[kept]} if places else {}
             yield CheckedBlock(arrays, columns, numbers, response, left_out)
 
     def values(self, arrays: Arrays) -> dict[str, Values]:

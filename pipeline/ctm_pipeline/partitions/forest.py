@@ -1,6 +1,6 @@
 """A forest on partitions: the plan comes from the sample, and each shard grows on one partition."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -19,7 +19,7 @@ from ctm_pipeline.models.forest import ForestKind
 from ctm_pipeline.models.forest_stages import described
 from ctm_pipeline.models.model import fit_once, planned, store_rows
 from ctm_pipeline.partitions.effects import effects
-from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
+from ctm_pipeline.partitions.inputs import partitions_to_fit, sample_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block
@@ -65,17 +65,20 @@ class ForestOnPartitions(ForestKind):
 
 
 def _plan(inputs: Inputs, executor: RunExecutor) -> Outputs:
-    whole, rows = whole_of(inputs), store_rows(inputs, executor)
-    given = inputs.estimator, rows, inputs.chosen, inputs.dataset.rows, whole.rows, whole.count
+    sample, rows = sample_of(inputs), store_rows(inputs, executor)
+    whole = sample.whole
+    given = inputs.estimator, rows, inputs.chosen, sample.numbers, whole.rows, whole.count
     return Outputs(warnings=fit_once(executor, executor.block("sample-plan"), _planned, *given))
 
 
 def _trees(inputs: Inputs, executor: RunExecutor) -> Outputs:
-    model = _grown(executor, executor.block("sample-plan"), stored_partitions(inputs, executor))
+    model = _grown(executor, executor.block("sample-plan"), partitions_to_fit(inputs, executor))
     return described(executor, model)
 
 
-def _grown(executor: RunExecutor, first: Block, partitions: list[StoredPartition]) -> StoredModel:
+def _grown(
+    executor: RunExecutor, first: Block, partitions: Sequence[StoredPartition]
+) -> StoredModel:
     """Grow the trees of the plan in `first`, and store the plan that can predict from them."""
 
     # A partition's shards come one after another. They depend on its encoding, so Dask sends them

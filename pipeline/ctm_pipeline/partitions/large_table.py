@@ -10,6 +10,7 @@ from ctm_pipeline.cubes.resolve import survey_in
 from ctm_pipeline.dataset.stored import StoredRows
 from ctm_pipeline.models.stored_fit import StoredFit
 from ctm_pipeline.partitions.classes import ClassifiedTable
+from ctm_pipeline.partitions.inputs import each_imputation
 from ctm_pipeline.partitions.surveys import survey_of
 from ctmcore.survey.strata import SurveyDesign
 from ctmcore.tabulation.estimates import Estimates
@@ -25,7 +26,8 @@ class PartitionedTable:
 
     @cached_property
     def sample(self) -> Survey:
-        survey = survey_in(self.inputs.dataset.for_cube(self.cube.name), self.inputs.analysis)
+        own = replace(self.inputs.dataset.for_cube(self.cube.name), others=())
+        survey = survey_in(own, self.inputs.analysis)
         if not isinstance(design := survey.design, SurveyDesign):
             return survey
         # The table may be a census, or calibrated. Its sample is neither, and is no more precise
@@ -41,7 +43,12 @@ def tabulated(inputs: Inputs, executor: RunExecutor, cube: Cube) -> Estimates:
     """Of a table in partitions, any refit is to the cube's own sample."""
     shell, survey = replace(cube.shell, seed=inputs.seed), survey_of(inputs, executor, cube)
     if inputs.dataset.summary.partitions and cube.spec.has_domains:
-        survey = replace(survey, table=PartitionedTable(inputs, executor, cube))
+        each = zip(survey.imputations, each_imputation(inputs, executor), strict=True)
+        first, *others = (
+            replace(own, table=PartitionedTable(given, inner, given.cubes[cube.name]))
+            for own, (given, inner) in each
+        )
+        survey = replace(first, others=tuple(others))
         sample = inputs.dataset.for_cube(cube.name)
         executor = executor.within("cube-sample", sample.fingerprint)
         inputs = replace(inputs, dataset=sample, rows=StoredRows(executor.block("rows")))

@@ -17,7 +17,7 @@ from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.linear import LinearKind
 from ctm_pipeline.models.model import fit_in_one, fit_once, settled, store_rows
 from ctm_pipeline.partitions.designs import WholeDesign, added, design_of_coefficients
-from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
+from ctm_pipeline.partitions.inputs import each_imputation, stored_partitions, whole_of
 from ctm_pipeline.partitions.stored import StoredPartition
 from ctm_pipeline.partitions.whole import Sampled
 from ctm_pipeline.store.blocks import Block
@@ -44,8 +44,15 @@ class LinearOnPartitions(LinearKind):
         return replace(of_sample, stages=stages)
 
     def _fit(self, inputs: Inputs, executor: RunExecutor) -> Outputs:
-        model = StoredModel(executor.block("model"))
-        executor.keep(model.block, partial(_fitted, inputs, executor))
+        """Each imputation gets a fit of its own, and Rubin's rules combine them."""
+        each, start = list(each_imputation(inputs, executor)), executor.block("start")
+        executor.keep(start, partial(_start, inputs, executor))
+        fits = [
+            inner.keep(inner.block("fit"), partial(_fitted, start, own, inner))
+            for own, inner in each
+        ]
+        model = StoredModel(executor.block("model"), of_imputations=tuple(fits))
+        executor.keep(model.block, partial(_combined, fits))
         is_converged = model.block.load().model_.is_converged
         cautions = Outputs(warnings=[] if is_converged else ["The fit did not converge."])
         cautions |= Outputs(warnings=list(inputs.dataset.design.cautions()))
@@ -54,22 +61,32 @@ class LinearOnPartitions(LinearKind):
 
 def _fit_to_sample(inputs: Inputs, executor: RunExecutor) -> Outputs:
     """This fixes the terms, and gives the fit to all rows a start that is nearly right."""
-    given = settled(inputs), store_rows(inputs, executor)
+    given = settled(inputs), replace(store_rows(inputs, executor), is_mixed=False)
     return Outputs(warnings=fit_once(executor, executor.block("sample-fit"), fit_in_one, *given))
 
 
-def _fitted(inputs: Inputs, executor: RunExecutor) -> TransformationModel:
-    estimator, partitions = executor.block("sample-fit").load(), stored_partitions(inputs, executor)
-    family = estimator.family_
-    if estimator.support is None and not family.levels:
+def _start(inputs: Inputs, executor: RunExecutor) -> TransformationModel:
+    """The fit to the sample, with the support that the whole table gives."""
+    estimator = (block := executor.block("sample-fit")).load()
+    if estimator.support is not None or estimator.family_.levels:
+        return estimator
+    partitions = [p for own in each_imputation(inputs, executor) for p in stored_partitions(*own)]
 
-        def tails(ranges: np.ndarray) -> list[Tails]:
-            return list(executor.map(_tails, partitions, family, ranges))
+    def tails(ranges: np.ndarray) -> list[Tails]:
+        return list(executor.map(_tails, partitions, estimator.family_, ranges))
 
-        family = with_whole_support(family, inputs.dataset.response, tails)
-        estimator = executor.workers.call(
-            _in_family, executor.block("sample-fit"), inputs.rows, family
-        )
+    family = with_whole_support(estimator.family_, inputs.dataset.response, tails)
+    return executor.workers.call(_in_family, block, replace(inputs.rows, is_mixed=False), family)
+
+
+def _combined(blocks: list[Block]) -> TransformationModel:
+    first, *others = (block.load() for block in blocks)
+    models = [each.model_ for each in (first, *others)]
+    return _with_model(first, FittedLinear.combined(models)) if others else first
+
+
+def _fitted(start: Block, inputs: Inputs, executor: RunExecutor) -> TransformationModel:
+    estimator, partitions = start.load(), stored_partitions(inputs, executor)
     model, sums = _maximized(executor, estimator, partitions)
     terms = LinearTerms.of(estimator)
     inverse, unbounded = inverse_information(sums.information / sums.weight, terms.n_baseline)
@@ -111,8 +128,9 @@ def _with_model(estimator: TransformationModel, model: FittedLinear) -> Transfor
 
 
 def _in_family(stored: Block, rows: StoredRows, family: Family) -> TransformationModel:
-    estimator, data = stored.load(), rows.read()
-    sample = Sample.build(data.X, data.response, data.weights, None, lambda _: estimator.features_)
+    estimator, (X, y, weights, groups) = stored.load(), rows.to_fit()
+    sample = Sample.build(X, y, weights, groups, lambda _: estimator.features_).stacked
+    sample = replace(sample, groups=None)
     terms = LinearTerms.of(estimator)
     return _with_model(estimator, FittedLinear.estimate(sample, family, terms.shift, terms.strata))
 

@@ -13,6 +13,8 @@ Arrays = dict[str, np.ndarray]
 
 ROW = "\0row"
 """The column of row numbers in the file. No column of a table can have this name."""
+PERSON = "\0person"
+"""In a table of stacked imputations, the column of each row's place within its own."""
 
 _FEWEST_IN_GROUP = 2
 
@@ -27,6 +29,11 @@ def combined(columns: Iterable[np.ndarray]) -> np.ndarray:
     """A key, never negative, for each row's combination of values. It is the same in any block."""
     hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
     return (hashes.to_numpy() >> np.uint64(1)).astype(np.int64)
+
+
+def persons(block: Arrays) -> np.ndarray:
+    """A number for each row that is the same in every imputation, and rises in the file's order."""
+    return block.get(PERSON, block[ROW])
 
 
 def joined(blocks: Sequence[Arrays]) -> Arrays:
@@ -127,4 +134,4 @@ def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _priorities(block: Arrays) -> np.ndarray:
     """Uniform from 0 to below 1."""
-    return (scrambled(block[ROW]) >> np.uint64(11)) / 2**53
+    return (scrambled(persons(block)) >> np.uint64(11)) / 2**53

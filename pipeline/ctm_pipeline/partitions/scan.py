@@ -17,7 +17,7 @@ from ctm_pipeline.partitions.columns import ANALYZED, Columns
 from ctm_pipeline.partitions.excerpts import ManyUnits
 from ctm_pipeline.partitions.identifiers import IdentifierReader
 from ctm_pipeline.partitions.row_ranges import Shareable
-from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined
+from ctm_pipeline.partitions.sampling import ROW, Arrays, Grouping, Reservoir, combined, persons
 from ctm_pipeline.partitions.tally import MAX_STRATA, Tally
 from ctm_pipeline.partitions.units import (
     is_faulty,
@@ -165,6 +165,7 @@ def _as_sample(
     changed = {
         "weights": dataset.row_weights / chances[analyzed],
         "design": design,
+        "persons": persons(arrays)[analyzed] if data.is_imputed else None,
         "summary": summary.model_copy(update=of_whole),
     }
     return Sampled(**vars(dataset) | changed, whole=whole, cube_samples={})

@@ -28,12 +28,13 @@ _Dealt = tuple[DealtFile, int]
 
 def shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) -> Outputs:
     """The model needs the exact values of the `unbinned` covariates."""
+    packing = Packing.of(inputs.analysis, inputs.dataset, unbinned)
     for each in each_imputation(inputs, executor):
-        _shuffle(unbinned, *each)
+        _shuffle(packing, *each)
     return Outputs()
 
 
-def _shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) -> None:
+def _shuffle(packing: Packing, inputs: Inputs, executor: RunExecutor) -> None:
     index = index_of(inputs, executor)
     folder = index.path.parent
     blocks = blocks_of(index.load()[1], folder) if index.is_sound() else []
@@ -41,7 +42,7 @@ def _shuffle(unbinned: Collection[str], inputs: Inputs, executor: RunExecutor) -
         executor.advance(total=len(blocks), done=len(blocks), reused=len(blocks))
     else:
         index.marker.remove()
-        whole, packing = whole_of(inputs), Packing.of(inputs.analysis, inputs.dataset, unbinned)
+        whole = whole_of(inputs)
         dealer = _Dealer(replace(whole, row_ranges=[]), packing, inputs.seed, folder)
         files = _dealt(whole, dealer, executor)
         executor.workers.forget()  # A worker may remember the index of files that are now replaced.

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ctm_pipeline.dataset.outcome import build_response
+from ctm_pipeline.dataset.stored import picked_imputation
 from ctm_pipeline.partitions.dealt import DealtFile
 from ctm_pipeline.partitions.packing import Packing
-from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, taken
+from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, persons, taken
 from ctm_pipeline.partitions.units import unit_keys
 from ctm_pipeline.partitions.whole import WholeTable
 from ctm_pipeline.store.blocks import Block
@@ -34,8 +35,8 @@ class Partition:
 
     @property
     def numbers(self) -> np.ndarray:
-        """The rows' numbers in the file."""
-        return self.arrays[ROW]
+        """The rows' numbers in the file or, of stacked imputations, within their own."""
+        return persons(self.arrays)
 
     @property
     def weights(self) -> np.ndarray:
@@ -154,3 +155,23 @@ class StoredPartition:
         pieces = [file.piece(folder, number) for file in files]
         names = [name for name in pieces[0] if with_coded or name not in packing.coded]
         return joined([{name: piece[name] for name in names} for piece in pieces])
+
+
+@dataclass(frozen=True)
+class MixedPartition(StoredPartition):
+    """Each person once, with their values in one of the `imputations`, which is picked at random.
+
+    A fit to these estimates the mixture of the imputations, as one to all copies would. It takes
+    no longer than a fit to one, and its tests need not allow for copies.
+    """
+
+    imputations: Sequence[StoredPartition]
+
+    def read(self, with_coded: bool = True) -> Partition:
+        parts = []
+        for number, stored in enumerate(self.imputations):
+            own = stored.read(with_coded)
+            picks = picked_imputation(own.numbers, len(self.imputations))
+            parts.append(taken(own.arrays | {ROW: own.numbers.astype(np.int64)}, picks == number))
+        arrays = joined(parts)
+        return Partition(self.whole, own.packing, taken(arrays, np.argsort(arrays[ROW])))

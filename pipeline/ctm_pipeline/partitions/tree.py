@@ -16,7 +16,7 @@ from ctm_pipeline.models.cost import Cost, Work
 from ctm_pipeline.models.model import fit_once, settled, store_rows
 from ctm_pipeline.models.tree import TreeKind, knowing_psus
 from ctm_pipeline.partitions.dealt import DealtFile
-from ctm_pipeline.partitions.inputs import stored_partitions, whole_of
+from ctm_pipeline.partitions.inputs import partitions_to_fit, whole_of
 from ctm_pipeline.partitions.sampling import ROW, Arrays, joined, taken
 from ctm_pipeline.partitions.stored import Partition, StoredPartition
 from ctm_pipeline.partitions.whole import Sampled
@@ -76,7 +76,7 @@ class _Sorted:
 
 def _plan(inputs: Inputs, executor: RunExecutor) -> Outputs:
     plan, rows = executor.block("plan"), store_rows(knowing_psus(inputs), executor)
-    most_rows, partitions = inputs.analysis.data.partition_rows, stored_partitions(inputs, executor)
+    most_rows, partitions = inputs.analysis.data.partition_rows, partitions_to_fit(inputs, executor)
     cautions = fit_once(executor, plan, _planned, settled(inputs), rows, most_rows)
 
     def from_all_partitions() -> tuple:
@@ -92,7 +92,7 @@ def _branches(inputs: Inputs, executor: RunExecutor) -> Outputs:
     plan, trunk, blocks = executor.block("plan"), executor.block("trunk"), _branch_blocks(executor)
     scratch, rows = executor.within("sorted"), None
     if not executor.are_sound(blocks):
-        partitions, folder = stored_partitions(inputs, executor), scratch.work.path
+        partitions, folder = partitions_to_fit(inputs, executor), scratch.work.path
         files = list(executor.map(_sorted, partitions, plan, trunk, folder))
         rows = executor.share(_Sorted(partitions[0], folder, files))
     executor.store(_branch, {block: (n, plan, trunk, rows) for n, block in enumerate(blocks)})

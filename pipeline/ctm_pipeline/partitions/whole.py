@@ -173,9 +173,14 @@ class Sampled(Dataset):
     """A weighted sample that stands for a `whole` table. Its `summary` is that of the table."""
 
     whole: WholeTable
-    cube_samples: Mapping[str, Dataset]
+    cube_samples: Mapping[str, "Sampled"]
 
-    def for_cube(self, name: str) -> Dataset:
+    @property
+    def numbers(self) -> np.ndarray:
+        """Those by which the partitions know its rows."""
+        return self.rows if self.persons is None else self.persons
+
+    def for_cube(self, name: str) -> "Sampled":
         return self.cube_samples.get(name, self)
 
     def _parts(self) -> Iterator[object]:

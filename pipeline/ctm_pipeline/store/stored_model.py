@@ -14,10 +14,14 @@ if TYPE_CHECKING:  # The models are slow to import, and `ctm status` can do with
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A fitted estimator in one block or, with `shards`, its plan and the parts grown from that."""
+    """A fitted estimator in one block or, with `shards`, its plan and the parts grown from that.
+
+    If it combines fits `of_imputations`, the run that made it keeps those too.
+    """
 
     block: Block
     shards: tuple[Block, ...] = ()
+    of_imputations: tuple[Block, ...] = ()
 
     @classmethod
     def of_run(cls, directory: RunDirectory, response: str = "") -> "StoredModel":
