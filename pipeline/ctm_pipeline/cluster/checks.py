@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 import ctmcore
 from ctm_pipeline.base.errors import ClusterError
 from ctm_pipeline.base.provenance import code_fingerprint
+from ctm_pipeline.cluster.dask_internals import stop_unsafe_profiler
 from ctm_pipeline.cluster.watch import Watch
 from ctm_pipeline.store.path import StorePath
 
@@ -26,6 +27,7 @@ def ready_workers(client: Client, probe_url: str | None = None) -> None:
     if probe_url is not None:
         _check_store(client, probe_url)
     _ask(client, _one_blas_thread)
+    _ask(client, stop_unsafe_profiler)
     _warm_kernels(client)
 
 

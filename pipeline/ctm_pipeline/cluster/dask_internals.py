@@ -3,6 +3,7 @@
 What it uses of dask-jobqueue is in queues.py.
 """
 
+import sys
 import uuid
 from typing import Any
 
@@ -47,3 +48,9 @@ def suspend_pausing(seconds: float, dask_worker: Worker) -> None:
         dask_worker.loop.call_later(seconds, setattr, manager, "memory_pause_fraction", fraction)
     if dask_worker.status == Status.paused:
         dask_worker.status = Status.running
+
+
+def stop_unsafe_profiler(dask_worker: Worker) -> None:
+    """It calls `sys._current_frames`, which can deadlock Python 3.11 (CPython's issue 106883)."""
+    if sys.version_info < (3, 12) and (profiler := dask_worker.periodic_callbacks.get("profile")):
+        profiler.stop()

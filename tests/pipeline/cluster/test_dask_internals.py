@@ -1,10 +1,13 @@
 """What ctmflow assumes of Dask beyond its documentation."""
 
 import inspect
+import sys
 
+import dask.config
 from distributed.worker_memory import NannyMemoryManager
 
 from ctm_pipeline.cluster import dask_internals
+from ctm_pipeline.cluster.checks import ready_workers
 from tests.pipeline.cluster.threads import own_client
 from tests.processes import wait_until
 
@@ -35,3 +38,12 @@ def test_an_adaptive_cluster_is_known_and_a_workers_pausing_comes_back():
 
 def test_a_nanny_logs_a_kill_for_memory_under_our_topic():
     assert f'log_event("{dask_internals.MEMORY_KILLS}"' in inspect.getsource(NannyMemoryManager)
+
+
+def test_a_run_stops_the_profiler_where_it_can_deadlock_python():
+    profiling = dask.config.set({"distributed.worker.profile.enabled": True})
+    with profiling, own_client(n_workers=1) as client:
+        profiler = client.cluster.workers[0].periodic_callbacks["profile"]
+        assert profiler.is_running()
+        ready_workers(client)
+        assert profiler.is_running() == (sys.version_info >= (3, 12))
