@@ -1,11 +1,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 from ctm_pipeline import parse_analysis
 
 ROWS = 3_000
 SMALL_FOREST = {"n_estimators": 12, "min_samples_leaf": 20, "center": True, "log": False}
+BY_X = {"c": {"kind": "profile", "over": {"x": [2, 5, 8]}, "at": {"region": "east"}}}
+
+
+def true_quantiles(x, probabilities=(0.1, 0.25, 0.5, 0.75, 0.9)):
+    """Those of the `survey` in the east, where the PSUs add a spread of 0.58."""
+    x = np.array(x)[:, None]
+    return 20.9 + 2 * x + np.hypot(1 + x / 5, 0.58) * special.ndtri(probabilities)
 
 
 @pytest.fixture(scope="session")

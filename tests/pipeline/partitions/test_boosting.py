@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.pipeline.partitions.test_models import BY_X
+from tests.pipeline.partitions.conftest import BY_X, true_quantiles
 from tests.pipeline.runs import results_of
 
 
@@ -12,9 +12,7 @@ def test_boosting_finds_the_truth_and_holds_out_whole_psus(settings, client, tmp
     analysis = settings(model=model, data={"strata": "stratum", "psu": "psu"}, cubes=BY_X)
     results = results_of(analysis, tmp_path, client)
     assert results.record.data["partitions"] == 3
-    x = np.array([2, 5, 8])[:, None]
-    truth = 20.9 + 2 * x + np.hypot(1 + x / 5, 0.58) * np.array([-1.28, -0.67, 0, 0.67, 1.28])
-    np.testing.assert_allclose(results.cubes["c"]["value"], truth, atol=0.5)
+    np.testing.assert_allclose(results.cubes["c"]["value"], true_quantiles([2, 5, 8]), atol=0.5)
     assert results.importance["importance"].idxmax() == "x"
     assert results.diagnostics.attrs["held_out"] == "clusters"
     assert results.diagnostics["coverage"].sel(level=0.9) == pytest.approx(0.9, abs=0.04)

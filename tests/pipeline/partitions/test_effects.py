@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.pipeline.partitions.conftest import SMALL_FOREST
+from tests.pipeline.partitions.conftest import SMALL_FOREST, true_quantiles
 from tests.pipeline.runs import results_of
 
 
@@ -40,5 +40,4 @@ def test_a_forest_of_rounded_responses_finds_the_truth(settings, survey, client,
     found = results.model.predict(
         pd.DataFrame({"x": x, "region": "east", "noise": 0.0}), [0.1, 0.9]
     )
-    truth = 20.9 + 2 * x[:, None] + np.hypot(1 + x / 5, 0.58)[:, None] * [-1.28, 1.28]
-    np.testing.assert_allclose(found, truth, atol=1.1)
+    np.testing.assert_allclose(found, true_quantiles(x, [0.1, 0.9]), atol=1.1)

@@ -11,10 +11,9 @@ from ctm_pipeline import predict, prepare
 from ctm_pipeline.jobs.estimate import estimate
 from ctm_pipeline.stages import finish
 from ctmcore import loading
-from tests.pipeline.partitions.conftest import SMALL_FOREST
+from tests.pipeline.partitions.conftest import BY_X, SMALL_FOREST, true_quantiles
 from tests.pipeline.runs import computed, results_of
 
-BY_X = {"c": {"kind": "profile", "over": {"x": [2, 5, 8]}, "at": {"region": "east"}}}
 LINEAR = {"kind": "linear", "link": "logistic"}
 JACKKNIFE = {"kind": "replicate_weights", "method": "jackknife"}
 
@@ -28,9 +27,7 @@ def forest(settings, client, tmp_path_factory):
 
 
 def test_a_forest_on_partitions_of_a_sorted_table_finds_the_truth(forest):
-    x = np.array([2, 5, 8])[:, None]
-    truth = 20.9 + 2 * x + np.hypot(1 + x / 5, 0.58) * np.array([-1.28, -0.67, 0, 0.67, 1.28])
-    np.testing.assert_allclose(forest.cubes["c"]["value"], truth, atol=1.1)
+    np.testing.assert_allclose(forest.cubes["c"]["value"], true_quantiles([2, 5, 8]), atol=1.1)
     assert forest.importance["importance"].idxmax() == "x"
     assert forest.diagnostics.attrs["method"] == "out of bag"
     assert forest.diagnostics["coverage"].sel(level=0.9) == pytest.approx(0.9, abs=0.04)
