@@ -20,11 +20,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from benchmarks.measuring import isolated, show
-from benchmarks.partitions import BLOCK_ROWS, GROUP_ROWS, Meter
-from ctm_pipeline import open_results, parse_analysis, prepare
-from ctm_pipeline.analysis.cluster import ClusterSpec
-from ctm_pipeline.cluster.checks import ready_workers
-from ctm_pipeline.cluster.clusters import connect
+from benchmarks.partitions import BLOCK_ROWS, GROUP_ROWS, metered
+from ctm_pipeline import open_results, parse_analysis
 
 STRATA, ROWS_IN_PSU = 50, 10
 CLUSTERS = {"weights": "w", "strata": "stratum", "psu": "psu"}
@@ -70,17 +67,7 @@ def write_table(path: Path, rows: int, psus: int) -> None:
 def measured_run(path: Path, out: Path, design: str, partition_rows: int) -> pd.DataFrame:
     data = {"path": str(path), "response": "y", "partition_rows": partition_rows}
     analysis = parse_analysis({"data": data | DESIGNS[design], "cubes": {"table": CUBE}})
-    with connect(ClusterSpec(workers=2)) as client:
-        client.wait_for_workers(2)
-        ready_workers(client)
-        meter = Meter(client)
-        job = prepare(analysis, out, lambda: client)
-        meter.lap("checking")
-        with job.start() as stages:
-            for stage in stages[: job.stage_names.index("report")]:
-                stage.run(client)
-                meter.lap(stage.name)
-    return pd.DataFrame(meter.laps).T
+    return metered(analysis, out, "report")[1]
 
 
 def cost(path: Path, rows: int, design: str, partition_rows: int) -> None:

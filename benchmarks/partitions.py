@@ -14,6 +14,7 @@ import argparse
 import json
 import subprocess
 import time
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -33,6 +34,7 @@ from ctm_pipeline.analysis.cluster import ClusterSpec
 from ctm_pipeline.cluster.checks import ready_workers
 from ctm_pipeline.cluster.clusters import connect
 from ctm_pipeline.jobs.estimate import estimate
+from ctm_pipeline.jobs.job import Job
 from ctmcore import warm_up
 
 BLOCK_ROWS, GROUP_ROWS = 500_000, 250_000
@@ -157,8 +159,8 @@ class Meter:
         return np.array([usage(), *(each for _, each in of_workers)])
 
 
-def measured_run(analysis: Analysis, out: Path) -> pd.DataFrame:
-    """A run on two workers, stage by stage."""
+def metered(analysis: Analysis, out: Path, stop: str = "") -> tuple[Job, pd.DataFrame]:
+    """A run on two workers, stage by stage, up to any stage named `stop`."""
     with connect(ClusterSpec(workers=2)) as client:
         client.wait_for_workers(2)
         ready_workers(client)
@@ -166,10 +168,16 @@ def measured_run(analysis: Analysis, out: Path) -> pd.DataFrame:
         job = prepare(analysis, out, lambda: client)
         meter.lap("checking")
         with job.start() as stages:
-            for stage in stages:
+            for stage in takewhile(lambda stage: stage.name != stop, stages):
                 stage.run(client)
                 meter.lap(stage.name, is_one_task=stage.name == "plan")
                 print(f"{stage.name}: {meter.laps[stage.name]['seconds']:.0f} s", flush=True)
+    return job, pd.DataFrame(meter.laps).T
+
+
+def measured_run(analysis: Analysis, out: Path) -> pd.DataFrame:
+    """What a whole run uses, beside what `ctm check` foresees."""
+    job, laps = metered(analysis, out)
     expected = estimate(job, workers=2)
     print(
         f"\nctm check expects {expected.seconds:.0f} s, {expected.driver_memory / 1e6:.0f} MB for "
@@ -177,7 +185,7 @@ def measured_run(analysis: Analysis, out: Path) -> pd.DataFrame:
         f"{expected.disk / 1e6:.0f} MB of disk."
     )
     foreseen = pd.Series({name: work.seconds for name, work in expected.stages.items()})
-    return pd.DataFrame(meter.laps).T.assign(**{"CPU seconds foreseen": foreseen})
+    return laps.assign(**{"CPU seconds foreseen": foreseen})
 
 
 def with_total(table: pd.DataFrame) -> pd.DataFrame:

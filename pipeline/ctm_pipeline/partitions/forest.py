@@ -1,5 +1,6 @@
 """A forest on partitions: the plan comes from the sample, and each shard grows on one partition."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -89,9 +90,13 @@ def _grown(
 
     def piece(shard: tuple[int, range, range]) -> tuple:
         position, trees, guests = shard
-        return encoded(position), trees, [partitions[each] for each in guests]
+        # A lone shard does its own encoding, or those of later ones would pile up in memory.
+        rows = encoded(position) if shards_on[position] > 1 else partitions[position]
+        return rows, trees, [partitions[each] for each in guests]
 
-    pieces = OnDemand(piece, executor.workers.call(_shards, first))
+    planned_shards = executor.workers.call(_shards, first)
+    shards_on = Counter(position for position, *_ in planned_shards)
+    pieces = OnDemand(piece, planned_shards)
     shards = executor.within("trees").cached_map("shard", _grow, pieces, first).blocks
     encoded.cache_clear()
 
@@ -133,8 +138,11 @@ def _size_of_encoded(encoded: EncodedPartition) -> int:
     return encoded.plan.sample.codes.nbytes + _BYTES_BESIDE_CODES * len(encoded.plan)
 
 
-def _grow(piece: tuple[EncodedPartition, range, list[StoredPartition]], plan: Block) -> Forest:
-    encoded, trees, guests = piece
+def _grow(
+    piece: tuple[EncodedPartition | StoredPartition, range, list[StoredPartition]], plan: Block
+) -> Forest:
+    rows, trees, guests = piece
+    encoded = _encoded(plan, rows) if isinstance(rows, StoredPartition) else rows
     return encoded.grow(trees, (_encoded(plan, guest) for guest in guests))
 
 
