@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ctmcore.base.errors import InputError, RowError
+from ctmcore.base.formatting import level_name
 
 Level = str | int | float | bool
 
@@ -60,8 +61,13 @@ def level_codes(data: Any, levels: Sequence[Level]) -> tuple[np.ndarray, np.ndar
     """Each value's position in `levels` (else NaN), and which values are present but unknown."""
     found, distinct = pd.factorize(as_series(data))
     position = {level: code for code, level in enumerate(levels)}
-    lookup = np.array([position.get(plain_level(level), np.nan) for level in distinct] + [np.nan])
-    codes = lookup[found]
+
+    def code(level: Level) -> float:
+        # A run reads every level as text, also from a column of booleans or of numbers.
+        text = str(level).lower() if isinstance(level, bool) else level_name(level)
+        return position.get(level, position.get(text, np.nan))
+
+    codes = np.array([code(plain_level(level)) for level in distinct] + [np.nan])[found]
     return codes, np.isnan(codes) & (found >= 0)
 
 

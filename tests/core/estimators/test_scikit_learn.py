@@ -1,6 +1,7 @@
 """The estimators inside scikit-learn's machinery."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -96,3 +97,12 @@ def test_a_row_of_zeros_that_probes_a_model_with_factors_gets_no_prediction():
     assert np.isnan(forest.predict(np.zeros((1, 4)))).tolist() == [True]
     with pytest.raises(InputError, match="not seen in training"):
         forest.predict(np.ones((1, 4)))
+
+
+def test_levels_that_were_read_as_text_are_found_by_booleans_and_numbers():
+    rng = np.random.default_rng(0)
+    typed = pd.DataFrame({"b": rng.random(200) < 0.5, "k": rng.integers(3, size=200)})
+    as_text = typed.astype(str).assign(b=np.where(typed["b"], "true", "false"))
+    model = TransformationModel().fit(as_text, typed.sum(axis=1) + rng.normal(size=200))
+    for given in (typed, typed.astype({"k": float})):
+        np.testing.assert_array_equal(model.predict(given), model.predict(as_text))
