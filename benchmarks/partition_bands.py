@@ -91,7 +91,9 @@ def main() -> None:
     parser.add_argument("--partitions", type=int, default=10)
     options = parser.parse_args()
     warm_up()
-    runs = product(options.models, options.truths, range(10, 10 + options.data_sets))
+    # Each run has a seed of its own, so that their errors are independent.
+    cases = enumerate(product(options.models, options.truths * options.data_sets), 100)
+    runs = [(*case, seed) for seed, case in cases]
     in_process = {"n_workers": 1, "threads_per_worker": 1, "processes": False}
     with Client(**in_process, dashboard_address=None) as client:
         each = (one_run(*run, options.rows, options.partitions, client) for run in runs)

@@ -3,7 +3,7 @@
 With so many rows, a fit errs mostly by what it smooths away or cannot express, and by the noise of
 a plan that rests on a sample. Both show beside *rough fits*: forests that smooth half as much, each
 with a plan and trees of its own from another part of the table. A figure's error is its gap to
-their mean, and the error of that mean.
+their mean, and the variance that it shares with them.
 
 A model that does not smooth, and is clearly better than a forest, has only a variance. That comes
 from refits to the table's sample, scaled to the table.
@@ -86,12 +86,15 @@ class PartitionedBootstrap(Bootstrap):
         return Replicates(rough, error=self._beside_rough)
 
     def _beside_rough(self, spread: Spread) -> tuple[Floats, Floats]:
-        """Parts that share large PSUs agree better than the design allows, which is made up for."""
+        """The gap shows all but the table's own variance, which the fit and the rough fits share.
+
+        So it holds the noise of their mean already. That is only its floor, lest it vanish.
+        """
         count, rows = np.maximum(spread.count, 1), self.partition_rows / self.cuts
-        of_mean = spread.variance * np.maximum(1 / count, rows / self.effective_rows)
-        square = spread.mean**2 + of_mean
+        shared = spread.variance * (rows / self.effective_rows)
+        square = np.maximum(spread.mean**2 + shared, spread.variance / count)
         # The gap is known, so by Satterthwaite's rule it adds to the degrees of freedom.
-        gain = np.divide(square[1], of_mean[1], out=np.ones(count.shape), where=of_mean[1] > 0)
+        gain = np.divide(square[1], shared[1], out=np.ones(count.shape), where=shared[1] > 0)
         return square, (count - 1) * gain**2
 
     @property
