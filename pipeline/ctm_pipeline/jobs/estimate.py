@@ -27,7 +27,7 @@ _REPORT_SECONDS = 3.0
 _PROCESS_BYTES = 0.5e9
 # For a table in partitions: checking and dealing each value, and one row's part in a domain cube.
 _CHECKING_SECONDS, _DEALING_SECONDS, _NARROWING_SECONDS = 0.06e-6, 0.04e-6, 0.3e-6
-_COMPLEX_DESIGN_SECONDS = 4e-6
+_COMPLEX_DESIGN_SECONDS = 9e-6
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _of_response(job: ResponseJob, workers: int, threads: int) -> Estimate:
         whole = job.dataset.whole
         stages = _on_partitions(job, whole, stages)
         held = 8 * whole.rows // whole.count * (len(whole.columns.known) + 1)
-        dealt = whole.rows * bytes_of_a_row(analysis, whole)
+        dealt = len(job.dataset.imputations) * whole.rows * bytes_of_a_row(analysis, whole)
         if replicates:
             rough = ROUGH_FITS * (model.refit + queries * model.query)
             stages["bootstrap"] = Work(rough, ROUGH_FITS)
@@ -109,12 +109,13 @@ def _of_response(job: ResponseJob, workers: int, threads: int) -> Estimate:
 
 def _on_partitions(job: ResponseJob, whole: WholeTable, stages: dict[str, Work]) -> dict[str, Work]:
     """The stages with the work that grows with the table, and not with its sample."""
-    values, readers = whole.rows_read * len(whole.columns.known), max(len(whole.row_ranges), 1)
+    copies, readers = len(job.dataset.imputations), max(len(whole.row_ranges), 1)
+    values = copies * whole.rows_read * len(whole.columns.known)
     reading = {"checking": _CHECKING_SECONDS, "partitions": _DEALING_SECONDS}
     stages = {name: Work(values * each, readers) for name, each in reading.items()} | stages
     if domains := sum(cube.spec.has_domains for cube in job.cubes.values()):
         each = _COMPLEX_DESIGN_SECONDS if whole.is_complex else _NARROWING_SECONDS
-        seconds = stages["cubes"].seconds + domains * whole.rows * each
+        seconds = stages["cubes"].seconds + domains * copies * whole.rows * each
         stages["cubes"] = Work(seconds, max(stages["cubes"].blocks, whole.count))
     return stages
 
