@@ -95,7 +95,7 @@ def main() -> None:
     cases = enumerate(product(options.models, options.truths * options.data_sets), 100)
     runs = [(*case, seed) for seed, case in cases]
     in_process = {"n_workers": 1, "threads_per_worker": 1, "processes": False}
-    with Client(**in_process, dashboard_address=None) as client:
+    with Client(**in_process, dashboard_address="127.0.0.1:0") as client:
         each = (one_run(*run, options.rows, options.partitions, client) for run in runs)
         found = pd.DataFrame([row for rows in each for row in rows])
     found = found.set_index(["model", "truth", "cube"]).map(float)

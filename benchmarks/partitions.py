@@ -56,7 +56,7 @@ import json, sys, time
 from distributed import Client
 from ctm_pipeline import parse_analysis, run
 if __name__ == "__main__":
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
         client.run(exec, "import ctmcore, ctm_pipeline.jobs.job; ctmcore.warm_up()")
         start = time.monotonic()
         run(parse_analysis(json.loads(sys.argv[1])), sys.argv[2], client)
