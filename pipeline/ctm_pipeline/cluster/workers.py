@@ -24,6 +24,8 @@ _BLOCKS_PER_THREAD = 3
 # Dask sizes an adaptive cluster to finish the tasks that it can see within five seconds. With
 # this many in sight, it grows for any block that takes more than a sixth of a second.
 _BLOCKS_PER_THREAD_TO_GROW = 32
+# Dask's advice on an argument above 10 MB, such as a table's sample, is of no use to a run's user.
+_ANY_SIZE = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
 
 class Workers(Executor):
@@ -51,7 +53,7 @@ class Workers(Executor):
         block = block or f'{self._submitted[name]:,} of "{name}"'
         label = BlockLabel(key, f"{name}-{self._family}", block)
         given = code_fingerprint(), timed, label, call, function
-        with self._watch.explaining_loss():
+        with self._watch.explaining_loss(), dask.config.set(_ANY_SIZE):
             future = self.client.submit(with_same_code, *given, *args, key=key)
         self._watch.deadlines.futures[key] = future
         return future
@@ -65,9 +67,7 @@ class Workers(Executor):
 
     def share(self, value: T) -> Shared[T]:
         """A future. Unlike a scattered value, it outlives any worker."""
-        # Dask warns of a large argument, which is just what this is for.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            return cast(T, self.submit(_shared, value))
+        return cast(T, self.submit(_shared, value))
 
     def results(self, futures: Iterable[Future]) -> Iterator[Any]:
         """The results in order. `futures` should be lazy: it is drawn on as blocks finish."""
