@@ -19,6 +19,7 @@ from scipy import optimize, special, stats
 from benchmarks.measuring import show
 from benchmarks.truths import NORMAL_LAWS, QUANTILES, TRUTHS
 from ctm_pipeline import open_results, parse_analysis, prepare
+from ctm_pipeline.cluster.checks import ready_workers
 from ctmcore import warm_up
 from ctmcore.base.limits import FEW_REPLICATES
 
@@ -96,6 +97,7 @@ def main() -> None:
     runs = [(*case, seed) for seed, case in cases]
     in_process = {"n_workers": 1, "threads_per_worker": 1, "processes": False}
     with Client(**in_process, dashboard_address="127.0.0.1:0") as client:
+        ready_workers(client)
         each = (one_run(*run, options.rows, options.partitions, client) for run in runs)
         found = pd.DataFrame([row for rows in each for row in rows])
     found = found.set_index(["model", "truth", "cube"]).map(float)
