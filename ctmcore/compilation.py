@@ -20,6 +20,8 @@ def warm_up() -> None:
     forest = TransformationForest(1, center=True, log=False, min_samples_leaf=5, random_state=0)
     distribution = forest.fit(X, y).predict_distribution(X)
     forest.weights(X[:1])  # Weights on this many rows have a kernel of their own.
+    (trees,), codes = forest.model_.shards, forest.model_.plan.sample.codes
+    trees.leaf_means(trees.leaves(codes), X, np.zeros(len(y), int))
     distribution.log_likelihood(y)
     distribution.average(np.ones((1, len(y)))).quantile(0.5)
 

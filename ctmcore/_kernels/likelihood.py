@@ -11,13 +11,13 @@ import numpy as np
 
 from ctmcore._kernels.jit import helper, inlined, kernel
 from ctmcore._kernels.lanes import LANES, clear, dot, fused, load, plus, store, times, zeros
-from ctmcore._kernels.links import NORMAL, log_density, log_interval
+from ctmcore._kernels.links import NORMAL, factored_density, log_interval
 from ctmcore._kernels.products import BATCH, Products, add_products
 
 EXACT, BETWEEN, ABOVE, BELOW = range(4)
 # The columns of a table of derivatives, which has a row for each term. A term's log-likelihood
-# is PART + log(SLOPE), and its WEIGHT includes its sign.
-PART, SLOPE, WEIGHT, D_U, D_V, D_UU, D_VV, D_UV = range(8)
+# is PART + log(FACTOR), and its WEIGHT includes its sign.
+PART, FACTOR, WEIGHT, D_U, D_V, D_UU, D_VV, D_UV = range(8)
 TABLE_COLUMNS = 8
 
 
@@ -47,13 +47,13 @@ class Terms(NamedTuple):
 @inlined
 def _derivatives_at(
     link: int, kind: int, u: float, v: float
-) -> tuple[float, float, float, float, float, float]:
-    """As `atom_derivatives`, but an exact atom's value lacks log v."""
+) -> tuple[float, tuple[float, float, float, float, float, float]]:
+    """An atom's FACTOR, and what `atom_derivatives` gives, with the PART in place of the value."""
     if kind == EXACT:
-        value, d_u, d_uu = log_density(link, u)
+        part, factor, d_u, d_uu = factored_density(link, u)
         d_v = 1 / v
-        return value, d_u, d_v, d_uu, -d_v * d_v, 0.0
-    return log_interval(link, -np.inf if kind == BELOW else u, np.inf if kind == ABOVE else v)
+        return factor * v, (part, d_u, d_v, d_uu, -d_v * d_v, 0.0)
+    return 1.0, log_interval(link, -np.inf if kind == BELOW else u, np.inf if kind == ABOVE else v)
 
 
 @inlined
@@ -63,8 +63,8 @@ def atom_derivatives(
     """An atom's log-likelihood at coef[row], then its derivatives by u, v, uu, vv and uv."""
     u, v = dot(design.first, atom, coef, row), dot(design.second, atom, coef, row)
     kind = design.kind[atom]
-    value, d_u, d_v, d_uu, d_vv, d_uv = _derivatives_at(design.link, kind, u, v)
-    return value + math.log(v) if kind == EXACT else value, d_u, d_v, d_uu, d_vv, d_uv
+    factor, (part, d_u, d_v, d_uu, d_vv, d_uv) = _derivatives_at(design.link, kind, u, v)
+    return part + math.log(factor) if kind == EXACT else part, d_u, d_v, d_uu, d_vv, d_uv
 
 
 @helper
@@ -91,9 +91,8 @@ def _differentiate(
     for term in range(count):
         atom, out = np.uint32(terms.atoms[term]), table[term]
         u, v = dot(design.first, atom, coef, row), dot(design.second, atom, coef, row)
-        kind = design.kind[atom]
-        out[WEIGHT], out[SLOPE] = terms.weights[term] * design.sign[atom], v if kind == EXACT else 1
-        found = _derivatives_at(link, kind, u, v)
+        out[WEIGHT] = terms.weights[term] * design.sign[atom]
+        out[FACTOR], found = _derivatives_at(link, design.kind[atom], u, v)
         out[PART], out[D_U], out[D_V], out[D_UU], out[D_VV], out[D_UV] = found
 
 
@@ -101,7 +100,7 @@ def _differentiate(
 def log_likelihood(table: np.ndarray, count: int) -> float:
     total = 0.0
     for term in range(count):
-        total += table[term, WEIGHT] * (table[term, PART] + math.log(table[term, SLOPE]))
+        total += table[term, WEIGHT] * (table[term, PART] + math.log(table[term, FACTOR]))
     return total
 
 
@@ -113,10 +112,10 @@ def least_rise(before: np.ndarray, after: np.ndarray, count: int) -> float:
     """
     total = 0.0
     for term in range(count):
-        old, new = before[term, SLOPE], after[term, SLOPE]
+        old, new = before[term, FACTOR], after[term, FACTOR]
         both, fall = new + old, min(new - old, 0.0)
-        of_slope = 2 * (new - old) * both / (both * both - fall * fall)
-        rise = after[term, PART] - before[term, PART] + of_slope
+        of_factor = 2 * (new - old) * both / (both * both - fall * fall)
+        rise = after[term, PART] - before[term, PART] + of_factor
         total += after[term, WEIGHT] * rise
     return total
 

@@ -21,18 +21,27 @@ def mirrored(link: int) -> int:
 
 
 @inlined
-def log_density(link: int, z: float) -> tuple[float, float, float]:
-    """log f(z) and its first two derivatives."""
+def factored_density(link: int, z: float) -> tuple[float, float, float, float]:
+    """The a and b of f(z) = exp(a) b, and the first two derivatives of log f(z).
+
+    A fit seldom needs the value itself, and so saves the logarithm of b.
+    """
     if link == NORMAL:
-        return -0.5 * z * z - _LOG_SQRT_2PI, -z, -1.0
+        return -0.5 * z * z - _LOG_SQRT_2PI, 1.0, -z, -1.0
     if link == LOGISTIC:
         odds = math.exp(-abs(z))
         larger = 1 / (1 + odds)
         first = math.copysign((1 - odds) * larger, -z)
-        return 2 * math.log(larger) - abs(z), first, -2 * odds * larger * larger
+        return -abs(z), larger * larger, first, -2 * odds * larger * larger
     sign = 1.0 if link == MIN_EXTREME else -1.0
     hazard = math.exp(min(sign * z, _LARGEST_EXPONENT))
-    return sign * z - hazard, sign * (1 - hazard), -hazard
+    return sign * z - hazard, 1.0, sign * (1 - hazard), -hazard
+
+
+@inlined
+def log_density(link: int, z: float) -> float:
+    exponent, factor, _, _ = factored_density(link, z)
+    return exponent if factor == 1 else exponent + math.log(factor)
 
 
 @helper
@@ -120,4 +129,4 @@ def log_probabilities(link: int, lower: np.ndarray, upper: np.ndarray, out: np.n
 @kernel
 def log_densities(link: int, z: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
-        out[i] = -np.inf if math.isinf(z[i]) else log_density(link, z[i])[0]
+        out[i] = -np.inf if math.isinf(z[i]) else log_density(link, z[i])

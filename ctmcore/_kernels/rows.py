@@ -10,11 +10,15 @@ from ctmcore._kernels.nodes import CUT, FEATURE, RULE, goes_right
 
 
 class Bag(NamedTuple):
-    """The rows to grow on (`ids`), and the unit and weight of every training row."""
+    """The rows to grow on (`ids`), and the unit and weight of every training row.
+
+    `bits` comes in as zeros, and leaves with a bit set for each of the `ids`.
+    """
 
     ids: np.ndarray
     units: np.ndarray
     weights: np.ndarray
+    bits: np.ndarray
     seed: int
 
 
@@ -43,6 +47,7 @@ def gather(words: np.ndarray, bag: Bag, rows: Rows) -> None:
     for i in range(len(bag.ids)):
         row = np.uint32(bag.ids[i])
         rows.ids[i], rows.units[i], rows.weights[i] = row, bag.units[row], bag.weights[row]
+        bag.bits[np.uintp(row >> 3)] |= 128 >> (row & 7)
         word = 0
         while word < words.shape[1]:
             rows.words[i, np.uintp(word)] = words[row, np.uintp(word)]

@@ -198,7 +198,7 @@ def _average_cdf(spline: Spline, parts: Components, cell: int, t: float) -> tupl
         for k in range(count):
             share, h = parts.shares[first + k], spline.h[k]
             cdf += share * math.exp(upper_tail(mirrored(parts.link), -h)[0])
-            density += share * math.exp(log_density(parts.link, h)[0]) * spline.slope[k]
+            density += share * math.exp(log_density(parts.link, h)) * spline.slope[k]
     return cdf, density
 
 

@@ -105,6 +105,22 @@ def _add_rows(mates: np.ndarray, targets: Targets, sums: np.ndarray) -> None:
 
 
 @kernel
+def leaf_means(leaves: Leaves, values: np.ndarray, column: np.ndarray, out: np.ndarray) -> None:
+    """For each query, the mean over its leaves of its own `column` of the rows' `values`."""
+    found, nodes, rows, _ = leaves
+    for query in range(len(out)):
+        own, total, count = values[:, column[query]], 0.0, 0
+        for node in found[:, query]:
+            if node < 0:
+                continue
+            mates, in_leaf = rows[nodes[node, START] : nodes[node, STOP]], 0.0
+            for row in mates:
+                in_leaf += own[np.uint32(row)]
+            total, count = total + in_leaf / len(mates), count + 1
+        out[query] = total / max(count, 1)
+
+
+@kernel
 def concentration(
     local: Neighborhoods, side: np.ndarray, heaviest: int, mass: np.ndarray, top: np.ndarray
 ) -> None:

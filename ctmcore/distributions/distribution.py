@@ -122,10 +122,10 @@ class Distribution(Transformed):
     def log_likelihood(self, y: Any) -> np.ndarray:
         """Each row's log density, given that it was seen. An interval or spike has a mass."""
         response = self.responses(y)
-        h, slope = self._ends(*response.bounds)
-        link = self.family.link
+        ends, link = self.family.working_ends(*response.bounds), self.family.link
+        h, slope = self._transform(np.column_stack(ends))
         log_density = self._log_density(response.upper, h[:, 1], slope[:, 1])
-        has_density = response.is_exact & np.equal(*self.family.working_ends(*response.bounds))
+        has_density = response.is_exact & np.equal(*ends)
         value = np.where(has_density, log_density, link.log_probability(*h.T))
         if response.is_truncated:
             value -= link.log_probability(*self._ends(*response.window)[0].T)

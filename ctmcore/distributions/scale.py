@@ -89,7 +89,8 @@ class ResponseScale:
         """The t for which Y ≤ y means T ≤ t. At a spike, that is the top of its interval."""
         y = np.asarray(y, dtype=float)
         low, high = self.bounds
-        return np.select([y < low, y >= high], [-np.inf, np.inf], self._evaluate(y, "right")[0])
+        inside = self._evaluate(y, "right")[0]
+        return np.where(y < low, -np.inf, np.where(y >= high, np.inf, inside))
 
     def score_below(self, y: ArrayLike) -> np.ndarray:
         """The t for which Y < y means T ≤ t. It differs from `score` only at a spike."""
@@ -103,9 +104,11 @@ class ResponseScale:
         beyond the outermost response, or that one row would make a mean log score infinite.
         """
         low, high = self.score_below(y), self.score(y)
-        is_new = ~np.isin(y, self.spikes)
-        high[is_new & (y == self.bounds[0])] = self.score(self.outermost[0])
-        low[is_new & (y == self.bounds[1])] = self.score_below(self.outermost[1])
+        lowest, highest = ((y == bound) & (bound not in self.spikes) for bound in self.bounds)
+        if lowest.any():
+            high[lowest] = self.score(self.outermost[0])
+        if highest.any():
+            low[highest] = self.score_below(self.outermost[1])
         return low, high
 
     def slope(self, y: ArrayLike) -> np.ndarray:
@@ -163,8 +166,8 @@ class ResponseScale:
         inside = (y >= self.values[0]) & (y <= self.values[-1])
         t[inside], slope[inside] = self._between_values(y[inside], u[inside], side)
         for tail, end in zip(self._tails, (0, -1), strict=True):
-            beyond = tail.sign * y > tail.sign * self.values[end]
-            t[beyond], slope[beyond] = tail.evaluate(u[beyond])
+            if (beyond := tail.sign * y > tail.sign * self.values[end]).any():
+                t[beyond], slope[beyond] = tail.evaluate(u[beyond])
         return t, slope
 
     def _between_values(self, y: np.ndarray, u: np.ndarray, side: str) -> tuple[np.ndarray, ...]:

@@ -141,6 +141,10 @@ class CrossFit:
                 best = rounds
         return best
 
+    @cached_property
+    def best_centering(self) -> Centering:
+        return self.centering()
+
     @property
     def has_stopped(self) -> bool:
         return self._done >= self._needed
@@ -161,7 +165,7 @@ class CrossFit:
         Either start suits some truths, and their errors differ. The held-out rows give the share.
         A large table has the rows to make up for its start, and many to predict.
         """
-        first = self.centering(rounds)
+        first = self.centering(rounds) if rounds else self.best_centering
         is_additive = self._errors[self.best - 1] >= (1 - _NOT_ADDITIVE) * self._errors[0]
         if is_additive or len(self.codes) > CENTERING_ROWS:
             return first

@@ -24,7 +24,7 @@ from ctmcore.trees.flat_trees import Forest
 SUBSAMPLE = 0.5
 # A third of the rows are scored, within these limits.
 _FEWEST_SCORED, _MOST_SCORED = 1_500, 4_000
-_SCORED_PER_TASK = 1_500
+_SCORED_PER_TASK = 2_500
 _GROWN_PER_TASK = 100_000
 _TREES = 50
 _GRID_POINTS = 40
@@ -69,9 +69,10 @@ class Pilot:
         n_scored = min(max(len(sample) // 3, _FEWEST_SCORED), _MOST_SCORED)
         self.scored = rng.permutation(len(self.rows))[:n_scored]
         self._whole, self._executor = binned, executor
-        self.scale = scales
+        self.scale, self._seed = scales, derived_seed(seed, Purpose.PILOT, 0)
         self._rough: dict[tuple[bool, bool], CrossFit] = {}
         self._complete: dict[tuple[bool, bool], Centering] = {}
+        self._of_own_rows: dict[tuple[bool, bool], Centering] = {}
         self._plans: dict[Any, ForestPlan] = {}
         self._trees: dict[Any, dict[int, Forest]] = {}
         self._noise: dict[Any, float] = {}
@@ -92,7 +93,9 @@ class Pilot:
         if key not in self._complete:
             is_whole = len(self.rows) == len(self._whole)
             begun = self.rough(settings) if is_whole else self._cross_fit(self._whole, settings)
-            self._complete[key] = begun.stopped_early(self._executor).blended(None, self._executor)
+            whole = begun.stopped_early(self._executor).blended(None, self._executor)
+            own = replace(whole, folds=whole.folds[self.rows], location=whole.location[self.rows])
+            self._complete[key], self._of_own_rows[key] = whole, whole if is_whole else own
         return self._complete[key]
 
     def unconditional(self, settings: ForestSettings) -> Distribution:
@@ -171,16 +174,16 @@ class Pilot:
         return CrossFit.of_response(sample, settings.log, settings.seed, self.scale(settings))
 
     def _residuals_of(self, settings: ForestSettings) -> tuple:
-        """All that decides which values the trees and the local fits see."""
-        key = _scale_of(settings)
-        return key, settings.center, settings.center and key in self._complete
+        """All that decides which values the trees and the local fits see.
+
+        A centering that gained nothing by being completed is the same object, and keeps its trials.
+        """
+        return _scale_of(settings), self._centering(settings)
 
     def _centering(self, settings: ForestSettings) -> Centering | None:
         if not settings.center:
             return None
-        if (whole := self._complete.get(_scale_of(settings))) is None:
-            return self.rough(settings).centering()
-        return replace(whole, folds=whole.folds[self.rows], location=whole.location[self.rows])
+        return self._of_own_rows.get(_scale_of(settings)) or self.rough(settings).best_centering
 
     def _plan(self, settings: ForestSettings) -> ForestPlan:
         key = self._residuals_of(settings), settings.link, settings.degree
@@ -188,9 +191,8 @@ class Pilot:
             given = self.sample, settings, self._centering(settings), self.scale(settings)
             self._plans[key] = plan = _RoughPlan.build(*given, _GRID_POINTS)
             _ = plan.likelihood  # Copies of the plan share it from now on.
-        seed = derived_seed(settings.seed, Purpose.PILOT, 0)
-        small = {"n_estimators": _TREES, "subsample": SUBSAMPLE, "replace": False, "seed": seed}
-        return self._plans[key].with_settings(**vars(settings) | small)
+        small = {"n_estimators": _TREES, "subsample": SUBSAMPLE, "replace": False}
+        return self._plans[key].with_settings(**vars(settings) | small | {"seed": self._seed})
 
 
 def _noise_of_few_trees(forest: FittedForest, n_trees: int) -> float:

@@ -140,12 +140,7 @@ class Forest:
         out = Neighborhoods(
             np.zeros(n_queries + 1, np.int64), np.empty(most, np.int32), np.empty(most)
         )
-        found = kernels.Leaves(
-            as_input(leaves, np.int32),
-            as_input(self.nodes, np.int32),
-            as_input(self.rows, np.int32),
-            bool(by_leaf_size),
-        )
+        found = self._found(leaves, by_leaf_size)
         targets = kernels.Targets(as_input(columns, np.int32), as_input(shares))
         if n_columns <= _DENSE_COLUMNS:
             block = min(n_queries + 1, _DENSE_CELLS // padded(n_columns))
@@ -178,11 +173,13 @@ class Forest:
 
     def leaf_means(self, leaves: np.ndarray, values: np.ndarray, column: np.ndarray) -> np.ndarray:
         """For each query, the mean over its leaves of its own `column` of the rows' `values`."""
-        sums = np.zeros((len(self.rows) + 1, values.shape[1]))
-        np.cumsum(values.take(self.rows, axis=0), axis=0, out=sums[1:])
-        start, stop, used = self.nodes[leaves, START], self.nodes[leaves, STOP], leaves >= 0
-        means = (sums[stop, column] - sums[start, column]) / (stop - start)
-        return np.sum(means * used, axis=0) / np.maximum(used.sum(axis=0), 1)
+        means = np.empty(len(column))
+        kernels.leaf_means(self._found(leaves), as_input(values), as_input(column, np.intp), means)
+        return means
+
+    def _found(self, leaves: np.ndarray, by_leaf_size: bool = True) -> kernels.Leaves:
+        arrays = (as_input(array, np.int32) for array in (leaves, self.nodes, self.rows))
+        return kernels.Leaves._make((*arrays, bool(by_leaf_size)))
 
     def reached(self, leaves: np.ndarray) -> sparse.csr_array:
         """Queries × nodes, with a 1 for each leaf that a query falls into."""

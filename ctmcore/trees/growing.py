@@ -155,17 +155,14 @@ class Grower:
         if record_tests:
             tree = tree._replace(tests=np.zeros((len(tree.nodes), *tree.tests.shape[1:])))
         tree.coef[0, : len(self._start)] = self._start
-        bag = Bag(as_input(rows, np.int32), self._units, self._weights, int(seed))
+        in_bag = np.zeros((1, -(-len(self._weights) // 8)), np.uint8)
+        bag = Bag(as_input(rows, np.int32), self._units, self._weights, in_bag[0], int(seed))
         n_nodes, sets_used = kernels.grow(
             self._covariates, self._model, bag, self._options, tree, self._work
         )
-        in_bag = np.zeros(len(self._weights), np.bool_)
-        in_bag[rows] = True
         splits = tree.nodes[:n_nodes].copy(), tree.level_sets[:sets_used].copy()
         by_leaf = tree.rows[: len(rows)].copy()
-        return Forest(
-            *splits, np.zeros(1, np.int32), by_leaf, np.packbits(in_bag)[None]
-        ), tree.tests
+        return Forest(*splits, np.zeros(1, np.int32), by_leaf, in_bag), tree.tests
 
     def _allocate(self, n_rows: int) -> None:
         covariates, size = self._covariates, len(self._start)
