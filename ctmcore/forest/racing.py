@@ -12,7 +12,7 @@ from ctmcore.forest.fitted_forest import FittedForest
 Trial = TypeVar("Trial")
 
 _PROBABILITIES = np.arange(0.05, 1, 0.1)
-FIRST_ROWS = 500
+_FIRST_ROWS = 500
 _ROWS_GROWTH = 3
 _STANDARD_ERRORS = 2
 # A standard error knows nothing of rare rows that have not come up yet. One such row may well
@@ -72,7 +72,7 @@ def race(
     most_rows: int,
 ) -> Trial:
     """The trial of least loss, given the `losses` of some trials on the first so many rows."""
-    n_rows = FIRST_ROWS
+    n_rows = _FIRST_ROWS
     while len(trials) > 1:
         n_rows = n_rows if 2 * n_rows <= most_rows else most_rows
         found = losses(trials, n_rows)

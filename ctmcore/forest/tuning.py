@@ -14,7 +14,7 @@ from ctmcore.distributions.scale import ResponseScale
 from ctmcore.forest.centering import Centering, why_not_centered
 from ctmcore.forest.pilot import SUBSAMPLE, Pilot
 from ctmcore.forest.plan import ForestPlan
-from ctmcore.forest.racing import FIRST_ROWS, Losses, race
+from ctmcore.forest.racing import Losses, race
 from ctmcore.forest.settings import ForestSettings, Scales
 from ctmcore.trees.binned import BinnedSample
 
@@ -208,27 +208,40 @@ class _Search:
 
         The walk is given up once it cannot hope to beat the `rival`.
         """
-        size = best.min_samples_leaf
-        larger = [leaf for leaf in _LEAVES if size < leaf <= SUBSAMPLE * len(self._sample)]
+        if "min_samples_leaf" not in self._free:
+            return best
+        size, larger = best.min_samples_leaf, self._larger_leaves(best)
         # A spike lets a single row say something definite.
         smaller = [leaf for leaf in (*reversed(_LEAVES), *[1] * best.marginal) if leaf < size]
         if best.center:  # In the smallest leaves, the pilot's allowance for the echo is too rough.
             smaller = [leaf for leaf in smaller if leaf > _LEAVES[0]]
         for leaves in (larger, smaller):
             for leaf in leaves:
+                if rival and leaves is smaller and self._is_hopeless(best, rival):
+                    return best
                 before, best = best, self._choose(best, "min_samples_leaf", [leaf])
-                if best is before or (rival and self._is_hopeless(before, best, rival)):
+                if best is before:
                     break
             if best.min_samples_leaf != size:
                 break
         return best
 
-    def _is_hopeless(
-        self, before: ForestSettings, now: ForestSettings, rival: ForestSettings
-    ) -> bool:
-        earlier, own, other = self._losses([before, now, rival], FIRST_ROWS)
-        hope = _GAINS_TO_COME * max(earlier.total - own.total, 0)
-        return own.total - hope > other.total + own.doubt(other)
+    def _larger_leaves(self, settings: ForestSettings) -> list[int]:
+        most = SUBSAMPLE * len(self._sample)
+        return [leaf for leaf in _LEAVES if settings.min_samples_leaf < leaf <= most]
+
+    def _is_hopeless(self, now: ForestSettings, rival: ForestSettings) -> bool:
+        """Whether it would lose to the rival even with all that smaller leaves may still gain."""
+        if not (larger := self._larger_leaves(now)):
+            return False
+        before = replace(now, min_samples_leaf=larger[0])
+
+        def losses(_: Sequence[ForestSettings], n_rows: int) -> list[Losses]:
+            earlier, own, other = self._losses([before, now, rival], n_rows)
+            hope = _GAINS_TO_COME * max(earlier.total - own.total, 0)
+            return [other, own.plus(own.standard_error(other) - hope)]
+
+        return race([rival, now], losses, len(self._pilot.scored)) is rival
 
     def _has_polynomial(self, settings: ForestSettings) -> bool:
         return settings.marginal or not self._response.levels
