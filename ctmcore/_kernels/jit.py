@@ -39,8 +39,18 @@ def inlined(function: Function) -> Function:
     return compiled
 
 
+def as_just_called(compiled: Function) -> Function:
+    """A kernel that was just called, for more calls with arguments of the very same types.
+
+    Finding the types of many arrays takes as long as growing a small tree. If there is only one
+    compiled version, that call has shown it to be the right one.
+    """
+    versions = list(getattr(compiled, "overloads", {}).values())
+    return versions[0].entry_point if len(versions) == 1 else compiled
+
+
 def as_input(array: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
     """A contiguous read-only view. Any other dtype, layout or flag would compile again."""
     view = np.ascontiguousarray(array, dtype=dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

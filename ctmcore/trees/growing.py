@@ -7,7 +7,7 @@ import numpy as np
 
 from ctmcore._kernels import grow as kernels
 from ctmcore._kernels import robust, scores, splits
-from ctmcore._kernels.jit import as_input
+from ctmcore._kernels.jit import as_input, as_just_called
 from ctmcore._kernels.lanes import aligned_zeros, padded
 from ctmcore._kernels.nodes import NODE_FIELDS
 from ctmcore._kernels.rows import Bag, room_for_rows
@@ -103,7 +103,7 @@ class Grower:
     ) -> None:
         self._covariates, self._model, self._options = covariates, model, rules.options
         self._units, self._weights = as_input(units, np.int32), as_input(weights)
-        self._start, self._capacity = start, 0
+        self._start, self._capacity, self._kernel = start, 0, kernels.grow
 
     @classmethod
     def for_likelihood(
@@ -157,9 +157,11 @@ class Grower:
         tree.coef[0, : len(self._start)] = self._start
         in_bag = np.zeros((1, -(-len(self._weights) // 8)), np.uint8)
         bag = Bag(as_input(rows, np.int32), self._units, self._weights, in_bag[0], int(seed))
-        n_nodes, sets_used = kernels.grow(
+        n_nodes, sets_used = self._kernel(
             self._covariates, self._model, bag, self._options, tree, self._work
         )
+        if self._kernel is kernels.grow:
+            self._kernel = as_just_called(kernels.grow)
         splits = tree.nodes[:n_nodes].copy(), tree.level_sets[:sets_used].copy()
         by_leaf = tree.rows[: len(rows)].copy()
         return Forest(*splits, np.zeros(1, np.int32), by_leaf, in_bag), tree.tests
