@@ -147,8 +147,10 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     if not isinstance(X, pd.DataFrame):
         array = check_array(X, ensure_all_finite=False, ensure_min_features=0, ensure_min_samples=0)
         X = pd.DataFrame(array, copy=False)
-    named = list(X.columns) != list(range(X.shape[1]))
-    return X.set_axis([str(name) if named else f"x{name}" for name in X.columns], axis=1), named
+    given = X.columns.tolist()
+    named = given != list(range(len(given)))
+    names = [str(name) if named else f"x{name}" for name in given]
+    return X.copy(deep=False) if given and names == given else X.set_axis(names, axis=1), named
 
 
 def _is_table_with_text(X: Any) -> bool:
@@ -158,6 +160,8 @@ def _is_table_with_text(X: Any) -> bool:
 
 
 def _refuse_repeated(frame: pd.DataFrame, used: list[str]) -> None:
+    if frame.columns.is_unique:
+        return
     repeated = frame.columns[frame.columns.duplicated()].intersection(used)
     if len(repeated):
         raise InputError(f"X has more than one column named {repeated[0]!r}")
