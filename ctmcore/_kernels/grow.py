@@ -169,7 +169,7 @@ def _choose_split(
     Candidates are drawn beyond their number until one can be cut.
     """
     features, hist, n = work.features, work.histogram, len(node.weights)
-    best, tested = np.inf, 0
+    best, tested, white, size = np.inf, 0, work.scores.white, len(work.scores.whitener)
     for drawn in range(len(features)):
         if drawn >= options.candidates and best < np.inf:
             break
@@ -180,7 +180,7 @@ def _choose_split(
         if tree.nodes[node.number, START] < work.constant_until[feature]:
             continue
         n_bins, codes = _n_bins(covariates, feature), node.codes[:, feature]
-        occupied = splits.fill(hist, codes, n_bins, node.weights, node.units, work.scores.white)
+        occupied = splits.fill(hist, codes, n_bins, node.weights, node.units, white, size)
         if occupied < 2:
             work.constant_until[feature] = tree.nodes[node.number, STOP]
             continue

@@ -21,7 +21,6 @@ LANES = 8
 WORDS_AT_ONCE = 4
 _NUMBERS = ir.VectorType(ir.DoubleType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(64), WORDS_AT_ONCE)
-_LANE_NUMBERS = ir.VectorType(ir.IntType(32), LANES)
 _FUSED = ("contract",)
 
 
@@ -57,7 +56,8 @@ def _address(context: Any, builder: Any, kind: Any, place: Any, of: Any = _NUMBE
 
 
 def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(_LANE_NUMBERS, lanes))
+    numbers = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
+    return builder.shuffle_vector(vector, vector, numbers)
 
 
 def _repeated(builder: Any, number: Any) -> Any:
@@ -95,6 +95,17 @@ def store(_: Any, out: Any, k: Any, column: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         builder.store(args[3], _address(context, builder, out, args[:3]), align=8)
+
+    return types.void(out, _INDEX, _INDEX, _VECTOR), generate
+
+
+@intrinsic
+def store_half(_: Any, out: Any, k: Any, column: Any, vector: Any) -> Any:
+    """out[k, column : column + 4] = vector[:4]. LLVM then drops all work on the other half."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        half = _shuffled(builder, args[3], list(range(LANES // 2)))
+        builder.store(half, _address(context, builder, out, args[:3], half.type), align=8)
 
     return types.void(out, _INDEX, _INDEX, _VECTOR), generate
 

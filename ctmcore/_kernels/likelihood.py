@@ -71,28 +71,26 @@ def atom_derivatives(
 def differentiate(
     design: Design, terms: Terms, count: int, coef: np.ndarray, row: int, table: np.ndarray
 ) -> None:
-    """Fill the `table` for the first `count` terms at coef[row]."""
+    """Fill the `table` for the first `count` terms at coef[row].
+
+    In two short loops the processor works on several terms at once, which it cannot in one long.
+    """
+    for term in range(count):
+        atom, out = np.uint32(terms.atoms[term]), table[term]
+        out[D_U], out[D_V] = dot(design.first, atom, coef, row), dot(design.second, atom, coef, row)
+        out[WEIGHT] = terms.weights[term] * design.sign[atom]
     if design.link == NORMAL:  # With this link a constant, the loop calls nothing for exact atoms.
-        _differentiate(NORMAL, design, terms, count, coef, row, table)
+        _differentiate(NORMAL, design.kind, terms.atoms[:count], table)
     else:
-        _differentiate(design.link, design, terms, count, coef, row, table)
+        _differentiate(design.link, design.kind, terms.atoms[:count], table)
 
 
 @inlined
-def _differentiate(
-    link: int,
-    design: Design,
-    terms: Terms,
-    count: int,
-    coef: np.ndarray,
-    row: int,
-    table: np.ndarray,
-) -> None:
-    for term in range(count):
-        atom, out = np.uint32(terms.atoms[term]), table[term]
-        u, v = dot(design.first, atom, coef, row), dot(design.second, atom, coef, row)
-        out[WEIGHT] = terms.weights[term] * design.sign[atom]
-        out[FACTOR], found = _derivatives_at(link, design.kind[atom], u, v)
+def _differentiate(link: int, kinds: np.ndarray, atoms: np.ndarray, table: np.ndarray) -> None:
+    """The `table` comes with u and v in the places of their derivatives."""
+    for term in range(len(atoms)):
+        kind, out = kinds[np.uint32(atoms[term])], table[term]
+        out[FACTOR], found = _derivatives_at(link, kind, out[D_U], out[D_V])
         out[PART], out[D_U], out[D_V], out[D_UU], out[D_VV], out[D_UV] = found
 
 

@@ -22,6 +22,7 @@ from ctmcore._kernels.lanes import (
     plus,
     set_scaled,
     store,
+    store_half,
     zeros,
 )
 from ctmcore._kernels.nodes import MISSING_LEFT, MISSING_RIGHT
@@ -81,13 +82,13 @@ def fill(
     weights: np.ndarray,
     units: np.ndarray,
     white: np.ndarray,
+    size: int,
 ) -> int:
-    """Sum the pseudo-responses by the bins in `codes`, and return the number of occupied bins."""
+    """Sum the `size` pseudo-responses by the bins in `codes`. Returns how many are occupied."""
     totals, counts, bins = hist.totals, hist.counts, hist.bins
     # Adding to the same bin twice in a row waits for memory, so a few bins get several copies.
     copies = _COPIES if n_bins <= _FEW_BINS and len(codes) > 16 * n_bins else 1
-    for column in range(0, totals.shape[1], LANES):
-        _add_rows(totals, counts, codes, weights, n_bins, copies, units, white, column)
+    _add_rows(totals, counts, (codes, weights, units), white, n_bins * (copies > 1), size)
     for copy in range(n_bins * copies - 1, n_bins - 1, -1):
         add_scaled(totals, copy - n_bins, 1.0, totals, copy)
         counts[copy - n_bins] += counts[copy]
@@ -114,21 +115,45 @@ def fill(
 def _add_rows(
     totals: np.ndarray,
     counts: np.ndarray,
-    codes: np.ndarray,
-    weights: np.ndarray,
-    n_bins: int,
-    copies: int,
-    units: np.ndarray,
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
     white: np.ndarray,
-    column: int,
+    spacing: int,
+    size: int,
 ) -> None:
-    """The hottest loop of all. It is kept apart so that it has the registers to itself."""
-    once = np.int32(column == 0)
+    """The hottest loop of all. It is kept apart so that it has the registers to itself.
+
+    The copies of a bin are `spacing` apart. In the first two branches the width is a constant.
+    """
+    if totals.shape[1] == white.shape[1] == LANES:
+        if size <= LANES // 2:
+            _add_lanes(totals, counts, rows, white, spacing, 0, True)
+        else:
+            _add_lanes(totals, counts, rows, white, spacing, 0, False)
+    else:
+        for column in range(0, size, LANES):
+            _add_lanes(totals, counts, rows, white, spacing, column, False)
+
+
+@inlined
+def _add_lanes(
+    totals: np.ndarray,
+    counts: np.ndarray,
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    white: np.ndarray,
+    spacing: int,
+    column: int,
+    half: bool,
+) -> None:
+    codes, weights, units = rows
     for i in range(len(codes)):
-        slot = np.uintp(codes[i] + ((i & (_COPIES - 1)) * n_bins if copies > 1 else 0))
+        slot = np.uintp(codes[i] + (i & (_COPIES - 1)) * spacing)
         response = load(white, np.uint32(units[i]), column)
-        store(totals, slot, column, fused(weights[i], response, load(totals, slot, column)))
-        counts[slot] += once
+        total = fused(weights[i], response, load(totals, slot, column))
+        if half:
+            store_half(totals, slot, column, total)
+        else:
+            store(totals, slot, column, total)
+        counts[slot] += column == 0
 
 
 @inlined
@@ -183,17 +208,24 @@ def best_cut(hist: Histogram, occupied: int, n: int, min_leaf: int, missing: boo
             for k in range(len(order)):
                 running = plus(running, load(hist.sums, order[k], column))
                 squares[k] = inner(running, running) + (squares[k] if column else 0.0)
-        n_left = fewest = most = 0
+        n_left, fewest, most, top = 0, 0, 0, 0.0
         for k in range(len(order)):
             n_left += hist.sizes[np.uintp(order[k])]
             if n_left < min_leaf:
+                squares[k] = 0.0
                 continue
             if n - n_left < min_leaf:
                 break
             tried, most, fewest = tried + 1, n_left, fewest if fewest else n_left
-            statistic = _two_sample(squares[k], n_left, n)
-            if statistic > best * TIE:
-                best, position, rule, best_left = statistic, k + side, side, n_left
+            squares[k] = _two_sample(squares[k], n_left, n)
+            top = max(top, squares[k])
+        # A branch on each new record could not be predicted, so the best cut is looked for again.
+        if top > best * TIE:
+            best, rule, best_left = top, side, 0
+            for k in range(len(order)):
+                position, best_left = k + side, best_left + hist.sizes[np.uintp(order[k])]
+                if squares[k] * TIE >= top:
+                    break
         if most > fewest:
             span += math.log(most / (n - most) * (n - fewest) / fewest)
     if not missing and 2 * best_left < n:
