@@ -20,6 +20,8 @@ from ctmcore.trees.binned import BinnedSample
 
 PILOT_ROWS = 10_000
 _LEAVES = (3, 6, 12, 25, 50, 100, 200, 400)
+# A spike or a narrow mode lets a row or two say something definite.
+_TINY_LEAVES = (1, 2)
 _STRONG_PULL, _WEAK_PULL = 0.01, 0.0005
 _DEGREES = (7, 15)
 LEAF_GROWTH = 0.4
@@ -211,8 +213,8 @@ class _Search:
         if "min_samples_leaf" not in self._free:
             return best
         size, larger = best.min_samples_leaf, self._larger_leaves(best)
-        # A spike lets a single row say something definite.
-        smaller = [leaf for leaf in (*reversed(_LEAVES), *[1] * best.marginal) if leaf < size]
+        sizes = (*_TINY_LEAVES, *_LEAVES) if best.marginal else _LEAVES
+        smaller = [leaf for leaf in reversed(sizes) if leaf < size]
         if best.center:  # In the smallest leaves, the pilot's allowance for the echo is too rough.
             smaller = [leaf for leaf in smaller if leaf > _LEAVES[0]]
         for leaves in (larger, smaller):
