@@ -4,12 +4,12 @@ A pattern is a distinct row of covariates. Its `state` holds the coefficients of
 transformation in the response basis, so that no array of rows by grid points ever exists.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctmcore._kernels.jit import inlined, kernel
-from ctmcore._kernels.lanes import LANES, add_scaled, clear, fused, load, plus, store, times, zeros
+from ctmcore._kernels.lanes import LANES, clear, fused, load, mixed_cubic, plus, store, times, zeros
 
 
 class Rows(NamedTuple):
@@ -32,7 +32,7 @@ class Counts(NamedTuple):
 
 
 class LossTable(NamedTuple):
-    """The loss as cubics in h: [pieces, 2, 4], for Y <= v and for Y > v.
+    """The loss as cubics in h: pieces × 8, four coefficients for Y <= v and four for Y > v.
 
     Piece i starts at h = (i - origin) / resolution. The outer two continue without end.
     """
@@ -59,19 +59,31 @@ def add_rows(
     state: np.ndarray, rows: Rows, first_slot: int, end_slot: int, coefficients: np.ndarray
 ) -> None:
     """state += rows[:, first_slot:end_slot] @ coefficients"""
-    whole = state.shape[1] // LANES * LANES
+    width = state.shape[1]
     for p in range(state.shape[0]):
-        for k in range(0, whole, LANES):
-            vector = load(state, p, k)
-            for slot in range(first_slot, end_slot):
-                column = np.intp(rows.columns[p, slot])
-                vector = plus(vector, times(rows.values[p, slot], load(coefficients, column, k)))
-            store(state, p, k, vector)
-        for k in range(whole, state.shape[1]):
-            total = state[p, k]
-            for slot in range(first_slot, end_slot):
-                total += rows.values[p, slot] * coefficients[np.uintp(rows.columns[p, slot]), k]
-            state[p, k] = total
+        columns, values = rows.columns[p, first_slot:end_slot], rows.values[p, first_slot:end_slot]
+        if width < LANES:
+            for k in range(width):
+                total = state[p, k]
+                for slot in range(len(columns)):
+                    total += values[slot] * coefficients[np.uint32(columns[slot]), k]
+                state[p, k] = total
+            continue
+        # The last vector overlaps the one before, so it is read before that one is written.
+        last = _added(state, p, width - LANES, columns, values, coefficients)
+        for k in range(0, width - LANES, LANES):
+            store(state, p, k, _added(state, p, k, columns, values, coefficients))
+        store(state, p, width - LANES, last)
+
+
+@inlined
+def _added(
+    state: np.ndarray, p: int, k: int, columns: np.ndarray, values: np.ndarray, steps: np.ndarray
+) -> Any:
+    vector = load(state, p, k)
+    for slot in range(len(columns)):
+        vector = plus(vector, times(values[slot], load(steps, np.uint32(columns[slot]), k)))
+    return vector
 
 
 @kernel
@@ -88,20 +100,26 @@ def risk_and_gradient(
         risk += _loss_along_grid(grid.h, n_points, counts, p, loss)
         if gradient.size:
             _combine(grid.slopes, grid.h, 0, n_points, grid.basis)
-            for slot in range(rows.columns.shape[1]):
-                column, value = np.intp(rows.columns[p, slot]), rows.values[p, slot]
-                add_scaled(gradient, column, -value / n_points, grid.slopes, 0)
+            columns, values = rows.columns[p], rows.values[p]
+            for k in range(0, gradient.shape[1], LANES):
+                slopes = times(-1 / n_points, load(grid.slopes, 0, k))
+                for slot in range(len(columns)):
+                    row = np.uint32(columns[slot])
+                    store(gradient, row, k, fused(values[slot], slopes, load(gradient, row, k)))
     return risk / n_points
 
 
 @inlined
 def _combine(out: np.ndarray, factors: np.ndarray, i: int, count: int, matrix: np.ndarray) -> None:
-    """out[0] = factors[i, :count] @ matrix, summed in registers."""
-    for column in range(0, out.shape[1], LANES):
-        total = zeros()
+    """out[0] = factors[i, :count] @ matrix. Two vectors at a time do not wait for each other."""
+    for column in range(0, out.shape[1], 2 * LANES):
+        other = min(column + LANES, out.shape[1] - LANES)
+        first, second = zeros(), zeros()
         for k in range(count):
-            total = fused(factors[i, k], load(matrix, k, column), total)
-        store(out, 0, column, total)
+            first = fused(factors[i, k], load(matrix, k, column), first)
+            second = fused(factors[i, k], load(matrix, k, other), second)
+        store(out, 0, column, first)
+        store(out, 0, other, second)
 
 
 @inlined
@@ -123,11 +141,7 @@ def _loss_along_grid(
         position = h[0, v] * loss.resolution + loss.origin
         # Written so that a NaN also gives an index within the table.
         piece = int(min(position, last)) if position > 0.0 else 0
-        i, t = np.uintp(piece), position - piece
-        c0 = below * cubics[i, 0, 0] + above * cubics[i, 1, 0]
-        c1 = below * cubics[i, 0, 1] + above * cubics[i, 1, 1]
-        c2 = below * cubics[i, 0, 2] + above * cubics[i, 1, 2]
-        c3 = below * cubics[i, 0, 3] + above * cubics[i, 1, 3]
-        summed += c0 + t * (c1 + t * (c2 + t * c3))
-        h[0, v] = (c1 + t * (2.0 * c2 + 3.0 * t * c3)) * loss.resolution
+        value, slope = mixed_cubic(below, above, load(cubics, piece, 0), position - piece)
+        summed += value
+        h[0, v] = slope * loss.resolution
     return summed

@@ -163,6 +163,26 @@ def fused(_: Any, x: Any, v: Any, total: Any) -> Any:
 
 
 @intrinsic
+def mixed_cubic(_: Any, x: Any, y: Any, v: Any, t: Any) -> Any:
+    """The value and the slope at t of the cubic with the coefficients x v[:4] + y v[4:]."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fuse(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=_FUSED), c, flags=_FUSED)
+
+        x, y, v, t = args
+        second = builder.fmul(_repeated(builder, y), _shuffled(builder, v, [4, 5, 6, 7] * 2))
+        mixed = fuse(_repeated(builder, x), v, second)
+        c0, c1, c2, c3 = (builder.extract_element(mixed, ir.IntType(32)(k)) for k in range(4))
+        linear = fuse(c3, t, c2)
+        quadratic = fuse(linear, t, c1)
+        both = fuse(quadratic, t, c0), fuse(fuse(c3, t, linear), t, quadratic)
+        return context.make_tuple(builder, signature.return_type, both)
+
+    return types.UniTuple(_NUMBER, 2)(_NUMBER, _NUMBER, _VECTOR, _NUMBER), generate
+
+
+@intrinsic
 def inner(_: Any, u: Any, v: Any) -> Any:
     """u · v"""
 

@@ -32,7 +32,7 @@ def loss_table(loss: str, link: Link) -> LossTable:
     cubics[1:-1, :, 2] = 3 * rise - 2 * left - right
     cubics[1:-1, :, 3] = left + right - 2 * rise
     cubics[0, :, 0], cubics[0, :, 1] = value[0] - slope[0], slope[0]
-    return LossTable(cubics, _REACH * _RESOLUTION + 1.0, float(_RESOLUTION))
+    return LossTable(cubics.reshape(-1, 8), _REACH * _RESOLUTION + 1.0, float(_RESOLUTION))
 
 
 def natural_rate(loss: str, link: Link) -> float:

@@ -16,6 +16,8 @@ from ctmcore.data.columns import distinct_rows
 
 # B'WB grows with the square of the terms, and each fold keeps its own. This many entries are 24 MB.
 _MOST_PRODUCTS = 2_000_000
+# In a product, one entry of a sparse matrix costs as much as so many of a dense one.
+_DENSE_WORTH = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +84,14 @@ class PatternDesign:
             self._crosses[term] = (
                 _total(share * part._cross(term) for share, part in self.parts)
                 if self.parts
-                else (self._weighted(term).T.tocsr() @ self.design.whole).T.tocsr()
+                else self._own_cross(self._weighted(term))
             )
         return self._crosses[term]
+
+    def _own_cross(self, weighted: sparse.csr_array) -> sparse.csr_array:
+        if weighted.shape[0] * weighted.shape[1] <= _DENSE_WORTH * weighted.nnz:
+            return sparse.csr_array(self.design.whole.T @ weighted.toarray())
+        return (weighted.T.tocsr() @ self.design.whole).T.tocsr()
 
     @cached_property
     def _crosses(self) -> dict[int, sparse.sparray]:
