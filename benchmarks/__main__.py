@@ -11,7 +11,7 @@ from benchmarks.start_up import start_up
 from benchmarks.survival import survival
 from benchmarks.tasks import FILES, file_tasks, public_task, public_tasks, synthetic_task
 
-PARTS = ["accuracy", "spikes", "wide", "speed", "scaling", "survival", "start-up"]
+PARTS = ["accuracy", "modes", "spikes", "wide", "speed", "scaling", "survival", "start-up"]
 
 
 def main() -> None:
@@ -29,6 +29,8 @@ def main() -> None:
         figures.draw_accuracy(forests.accuracy(files + public_tasks()), options.plots)
     if "times" in options.only:  # The times of "accuracy", without its slow peers.
         forests.tuned_times(files + public_tasks())
+    if "modes" in options.only:
+        forests.modes()
     if "spikes" in options.only:
         spikes.spikes()
     if "wide" in options.only:

@@ -1,7 +1,9 @@
 """The forest's accuracy, time and memory, beside quantile-forest and three boosted peers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import geometric_mean, isolated, show
@@ -16,7 +18,7 @@ from benchmarks.methods import (
     QuantileForest,
     evaluate,
 )
-from benchmarks.tasks import Task, synthetic_task
+from benchmarks.tasks import Task, public_task, synthetic_task
 
 LARGE_ROWS = 10_000
 _TIMED_PEERS = ("quantile-forest", "CatBoost", "LightGBM")
@@ -69,6 +71,21 @@ def accuracy(tasks: list[Task]) -> pd.DataFrame:
     print(f"CRPS / best peer, geometric mean: {geometric_mean(table['crps / best peer']):.4f}")
     _show_time_ratios(tasks, seconds)
     return results
+
+
+def modes(splits: int = 5, folds: int = 4) -> pd.DataFrame:
+    """The depth of earthquakes, which has two modes. One split into folds is uncertain by 2%."""
+    task, rows = public_task("datasets/quakes", "depth"), []
+    for split in range(splits):
+        fold = np.random.default_rng(split).permutation(len(task.y)) % folds
+        tasks = [replace(task, name=str(k), test=fold == k) for k in range(folds)]
+        results = compare(tasks, {"ctmflow": Ctmflow(), "quantile-forest": QuantileForest()})
+        rows.append(results.crps.groupby("method").mean())
+    table = pd.DataFrame(rows, index=pd.RangeIndex(splits, name="split"))
+    table.loc["mean"] = table.mean()
+    table["ratio"] = table["ctmflow"] / table["quantile-forest"]
+    show(f"CRPS of the depth in {task.name}, over {folds} folds", table)
+    return table
 
 
 def tuned_times(tasks: list[Task]) -> None:
