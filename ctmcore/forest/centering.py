@@ -163,11 +163,12 @@ class CrossFit:
         """The `centering`, with a share of trees that start from a constant if that helps.
 
         Either start suits some truths, and their errors differ. The held-out rows give the share.
-        A large table has the rows to make up for its start, and many to predict.
+        A large table has the rows to make up for its start, and many to predict. In a small one,
+        the errors are so large that a blend helps even where the truth is additive.
         """
         first = self.centering(rounds) if rounds else self.best_centering
         is_additive = self._errors[self.best - 1] >= (1 - _NOT_ADDITIVE) * self._errors[0]
-        if is_additive or len(self.codes) > CENTERING_ROWS:
+        if (is_additive and len(self.codes) >= _FEW_ROWS) or len(self.codes) > CENTERING_ROWS:
             return first
         restarted = tuple(booster.restarted(self.target) for booster in self.boosters)
         second = replace(self, boosters=restarted).stopped_early(executor).centering()
