@@ -164,11 +164,12 @@ class CrossFit:
 
         Either start suits some truths, and their errors differ. The held-out rows give the share.
         A large table has the rows to make up for its start, and many to predict. In a small one,
-        the errors are so large that a blend helps even where the truth is additive.
+        a blend helps even where the truth is additive, but it would undo too many given `rounds`.
         """
         first = self.centering(rounds) if rounds else self.best_centering
         is_additive = self._errors[self.best - 1] >= (1 - _NOT_ADDITIVE) * self._errors[0]
-        if (is_additive and len(self.codes) >= _FEW_ROWS) or len(self.codes) > CENTERING_ROWS:
+        always = len(self.codes) < _FEW_ROWS and not rounds
+        if (is_additive and not always) or len(self.codes) > CENTERING_ROWS:
             return first
         restarted = tuple(booster.restarted(self.target) for booster in self.boosters)
         second = replace(self, boosters=restarted).stopped_early(executor).centering()
