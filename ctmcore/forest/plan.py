@@ -31,7 +31,7 @@ from ctmcore.trees.bins import FOREST_BINS, Binning
 from ctmcore.trees.flat_trees import Forest
 from ctmcore.trees.growing import Grower, ScoreUnits, SplitRules
 
-_NEWTON_STEPS, _DRIFT, _LEAF_TO_SEE_DRIFT = 1, 1.0, 10
+_NEWTON_STEPS, _DRIFT, _LEAF_TO_SEE_DRIFT = 1, 0.75, 10
 _MOST_TREES_PER_SHARD = 25
 _ROWS_PER_SHARD = 10_000_000
 WEIGHTS_PER_BLOCK = 8_000_000
