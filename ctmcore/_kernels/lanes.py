@@ -21,7 +21,6 @@ LANES = 8
 WORDS_AT_ONCE = 4
 _NUMBERS = ir.VectorType(ir.DoubleType(), LANES)
 _WORDS = ir.VectorType(ir.IntType(64), WORDS_AT_ONCE)
-_LANE_NUMBERS = ir.VectorType(ir.IntType(32), LANES)
 _FUSED = ("contract",)
 
 
@@ -57,7 +56,8 @@ def _address(context: Any, builder: Any, kind: Any, place: Any, of: Any = _NUMBE
 
 
 def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(_LANE_NUMBERS, lanes))
+    numbers = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
+    return builder.shuffle_vector(vector, vector, numbers)
 
 
 def _repeated(builder: Any, number: Any) -> Any:
@@ -95,6 +95,17 @@ def store(_: Any, out: Any, k: Any, column: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         builder.store(args[3], _address(context, builder, out, args[:3]), align=8)
+
+    return types.void(out, _INDEX, _INDEX, _VECTOR), generate
+
+
+@intrinsic
+def store_half(_: Any, out: Any, k: Any, column: Any, vector: Any) -> Any:
+    """out[k, column : column + 4] = vector[:4]. LLVM then drops all work on the other half."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        half = _shuffled(builder, args[3], list(range(LANES // 2)))
+        builder.store(half, _address(context, builder, out, args[:3], half.type), align=8)
 
     return types.void(out, _INDEX, _INDEX, _VECTOR), generate
 
@@ -149,6 +160,26 @@ def fused(_: Any, x: Any, v: Any, total: Any) -> Any:
         return builder.fadd(product, args[2], flags=_FUSED)
 
     return _VECTOR(_NUMBER, _VECTOR, _VECTOR), generate
+
+
+@intrinsic
+def mixed_cubic(_: Any, x: Any, y: Any, v: Any, t: Any) -> Any:
+    """The value and the slope at t of the cubic with the coefficients x v[:4] + y v[4:]."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fuse(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=_FUSED), c, flags=_FUSED)
+
+        x, y, v, t = args
+        second = builder.fmul(_repeated(builder, y), _shuffled(builder, v, [4, 5, 6, 7] * 2))
+        mixed = fuse(_repeated(builder, x), v, second)
+        c0, c1, c2, c3 = (builder.extract_element(mixed, ir.IntType(32)(k)) for k in range(4))
+        linear = fuse(c3, t, c2)
+        quadratic = fuse(linear, t, c1)
+        both = fuse(quadratic, t, c0), fuse(fuse(c3, t, linear), t, quadratic)
+        return context.make_tuple(builder, signature.return_type, both)
+
+    return types.UniTuple(_NUMBER, 2)(_NUMBER, _NUMBER, _VECTOR, _NUMBER), generate
 
 
 @intrinsic
