@@ -209,7 +209,7 @@ def _best_cut(sums: np.ndarray, mean: float, n: int, leaf: int) -> tuple[float, 
             if gain > best:
                 best, position, rule, size = gain, np.intp(slot), side, left & _COUNT
     last = position  # The cut goes to the middle of any empty slots.
-    while position and sums[last + 1] == 0:
+    while position and last + 1 < len(sums) and sums[last + 1] == 0:
         last += 1
     if not sums[0] and 2 * size < n:
         rule = MISSING_RIGHT  # Missing values met later follow the majority.
