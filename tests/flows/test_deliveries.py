@@ -61,6 +61,7 @@ def test_five_bad_deliveries_leave_latest_alone_and_reach_the_operator(fire, inb
     assert call("status", "series", "--check")[0] == 0
 
 
+@pytest.mark.operations
 def test_failures_and_overdue_deliveries_reach_the_operator(fire, inbox, call_flow, tmp_path):
     analysis = write_analysis(tmp_path, schedule='notify = "operator"')
     table = households(1).astype({"weight": object})

@@ -73,11 +73,8 @@ def assert_untouched(run, blocks_by_stage):
         assert blocks.items() <= finished(run, stage).items(), f"{stage} were computed again"
 
 
-def in_full(stage):
-    return pytest.param(stage, marks=pytest.mark.operations)
-
-
-@pytest.mark.parametrize("last", [in_full("trees"), in_full("cubes"), "bootstrap", in_full(None)])
+@pytest.mark.parametrize("last", ["trees", "cubes", "bootstrap", None])
+@pytest.mark.operations
 def test_a_worker_is_killed_in_each_stage_and_the_driver_in_the_last(
     last, ctm, call, call_flow, analysis, undisturbed, tmp_path
 ):
@@ -104,6 +101,7 @@ def test_a_worker_is_killed_in_each_stage_and_the_driver_in_the_last(
     assert_untouched(run, before)
 
 
+@pytest.mark.operations
 def test_ctrl_c_ends_every_process_and_a_rival_run_is_refused(
     ctm, call, call_flow, analysis, tmp_path
 ):

@@ -62,6 +62,7 @@ def test_prefects_clients_take_our_deadline_and_its_events_can_be_drained(prefec
     wait_until(stored, "the event", seconds=60)
 
 
+@pytest.mark.operations
 def test_a_run_whose_server_freezes_ends_soon_and_well(ctm, client, small_run, tmp_path):
     """A frozen server is the worst case, because each request waits for an answer."""
     command = ["run", write_analysis(tmp_path), "--address", client.scheduler.address]

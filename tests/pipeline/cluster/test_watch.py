@@ -78,6 +78,7 @@ def test_a_frozen_scheduler_ends_the_wait(tmp_path, notices):
 
 
 @pytest.mark.processes
+@pytest.mark.operations
 def test_a_frozen_worker_is_dropped_and_a_busy_one_is_not(tmp_path, notices):
     def compute_without_heartbeats(seconds):
         # As in one long call of compiled code, no other thread gets Python's global lock.

@@ -88,6 +88,7 @@ def test_one_worker_and_two_give_the_same_bits(folder, client, tmp_path):
 
 
 @pytest.mark.processes
+@pytest.mark.operations
 def test_three_hosts_of_which_one_is_lost_give_the_same_bits(folder, case, client, tmp_path):
     if not may_make_hosts():
         pytest.skip("making network namespaces needs Linux, iproute2 and root")

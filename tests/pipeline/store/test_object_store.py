@@ -25,6 +25,7 @@ def assert_folder_objects_do_no_harm(store, original, settings, client):
 
 
 @pytest.mark.usefixtures("plain_report")
+@pytest.mark.operations
 def test_folder_objects_do_no_harm(people_csv, client, tmp_path):
     moto = pytest.importorskip("moto.server")
     from tests.s3 import bucket
