@@ -161,8 +161,8 @@ class StoredPartition:
 class MixedPartition(StoredPartition):
     """Each person once, with their values in one of the `imputations`, which is picked at random.
 
-    A fit to these estimates the mixture of the imputations, as one to all copies would. It takes
-    no longer than a fit to one, and its tests need not allow for copies.
+    A fit to these estimates the mixture of the imputations, as one to all copies would. All are
+    read, but it has only the rows of one, and its tests need not allow for copies.
     """
 
     imputations: Sequence[StoredPartition]
